@@ -1,0 +1,35 @@
+"""The errors that bad frames give."""
+
+
+class FrameError(ValueError):
+    """A frame cannot be batched. The message names its stream, its times and the remedy."""
+
+
+class InvalidFrameError(FrameError):
+    """The frame is wrong by itself, whatever its neighbours are."""
+
+
+class MismatchError(FrameError):
+    """The frame's dtype, shape or tensor names differ from those of its batch's first frame."""
+
+
+class OverlapError(FrameError):
+    """The frame starts before the previous one ends, or takes another frame's place."""
+
+
+class LateFrameError(FrameError):
+    """In streaming, the frame belongs in or before a batch that has already left."""
+
+
+class _Bare:
+    def __repr__(self) -> str:
+        return "BARE"
+
+
+#: Stands for the key of a stream whose frames come without one.
+BARE = _Bare()
+
+
+def stream_text(key: object) -> str:
+    """Names a stream for a message."""
+    return "the stream" if key is BARE else f"stream {key!r}"

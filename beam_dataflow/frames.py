@@ -1,0 +1,198 @@
+"""Frames, batches and their flags."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from beam_dataflow.times import to_micros
+
+
+class FlowFlag(enum.IntFlag):
+    """What ends with a frame: the stream (``EOS``), a segment (``SEG``), or both."""
+
+    EOS = 1
+    SEG = 2
+    DATA_FLOW_FLAG_EOS = 1
+    DATA_FLOW_FLAG_SEG = 2
+
+
+DATA_FLOW_FLAG_EOS = FlowFlag.EOS
+DATA_FLOW_FLAG_SEG = FlowFlag.SEG
+
+
+class Frame:
+    """A tensor and the half-open span of time that it covers.
+
+    Building a frame checks nothing; ``TimeBatch`` does.
+
+    Args:
+        data: An array, anything that ``np.asarray`` makes a non-object array of, or a dict of
+            those. ``None`` or an array of size 0 makes a marker, which carries only flags.
+        start_time: Milliseconds, int or float.
+        end_time: Milliseconds. Without it the frame is an instant.
+        flags: ``FlowFlag.SEG``, ``FlowFlag.EOS`` or both.
+        seq: Orders frames whose times are equal.
+        meta: Any value that Beam can encode. It is carried along.
+    """
+
+    __slots__ = ("data", "end_time", "flags", "meta", "seq", "start_time")
+
+    def __init__(
+        self,
+        data: Any,
+        start_time: float,
+        end_time: float | None = None,
+        *,
+        flags: int = 0,
+        seq: int = 0,
+        meta: Any = None,
+    ) -> None:
+        self.data = data
+        self.start_time = start_time
+        self.end_time = start_time if end_time is None else end_time
+        self.flags = flags
+        self.seq = seq
+        self.meta = meta
+
+    @property
+    def is_marker(self) -> bool:
+        """Whether the frame has no data and so carries only flags."""
+        if self.data is None:
+            return True
+        tensors = self.data.values() if isinstance(self.data, Mapping) else [self.data]
+        return all(_as_array(tensor).size == 0 for tensor in tensors)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Frame):
+            return NotImplemented
+        return (
+            _same_time(self.start_time, other.start_time)
+            and _same_time(self.end_time, other.end_time)
+            and same_value(self.flags, other.flags)
+            and same_value(self.seq, other.seq)
+            and _same_data(self.data, other.data)
+            and same_value(self.meta, other.meta)
+        )
+
+    def __repr__(self) -> str:
+        parts = [_data_text(self.data), repr(self.start_time), repr(self.end_time)]
+        if not same_value(self.flags, 0):
+            parts.append(f"flags={flags_text(self.flags)}")
+        if not same_value(self.seq, 0):
+            parts.append(f"seq={self.seq!r}")
+        if self.meta is not None:
+            parts.append(f"meta={self.meta!r}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+class Batch(Frame):
+    """Frames joined into one. It is a ``Frame``, compares as one, and can be batched again.
+
+    Attributes:
+        spans: An n×2 float64 array with the start and end of each frame in the batch.
+        lengths: Each frame's number of items along the batch's axis. Where the tensors of a dict
+            differ in that, it is a dict with one such array for each.
+        metas: A list with each frame's ``meta``.
+        mask: With ``pad_to``, a bool array that is true for real items. Otherwise ``None``.
+    """
+
+    __slots__ = ("lengths", "mask", "metas", "spans")
+
+    def __init__(
+        self,
+        data: Any,
+        start_time: float,
+        end_time: float | None = None,
+        *,
+        flags: int = 0,
+        seq: int = 0,
+        meta: Any = None,
+        spans: np.ndarray | None = None,
+        lengths: Any = None,
+        metas: list[Any] | None = None,
+        mask: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(data, start_time, end_time, flags=flags, seq=seq, meta=meta)
+        self.spans = np.empty((0, 2)) if spans is None else spans
+        self.lengths = np.empty(0, np.int64) if lengths is None else lengths
+        self.metas = [] if metas is None else metas
+        self.mask = mask
+
+
+def same_value(left: Any, right: Any) -> bool:
+    """Equality that looks inside containers and arrays, and in which NaN equals NaN."""
+    if left is right:
+        return True
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return _same_array(left, right)
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return False
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        return left.keys() == right.keys() and all(same_value(left[k], right[k]) for k in left)
+    if isinstance(left, list | tuple) and type(left) is type(right):
+        return len(left) == len(right) and all(map(same_value, left, right))
+    try:
+        if left == right or (left != left and right != right):
+            return True
+        if type(left).__eq__ is not object.__eq__:
+            return False
+    except (TypeError, ValueError, RuntimeError):
+        pass  # Its own comparison met an array.
+    # A copy that went through a coder is another object, so identity says nothing about it.
+    return (
+        type(left) is type(right)
+        and not callable(left)
+        and (state := left.__getstate__()) is not None
+        and same_value(state, right.__getstate__())
+    )
+
+
+def flags_text(flags: Any) -> str:
+    """Writes flags by name."""
+    known = isinstance(flags, int) and 0 < flags <= 3
+    return str(FlowFlag(flags).name) if known else repr(flags)
+
+
+def _same_time(left: Any, right: Any) -> bool:
+    micros = to_micros(left)
+    return same_value(left, right) if micros is None else micros == to_micros(right)
+
+
+def _same_data(left: Any, right: Any) -> bool:
+    if left is None or right is None:
+        return left is right
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        return left.keys() == right.keys() and all(_same_data(left[k], right[k]) for k in left)
+    return _same_array(_as_array(left), _as_array(right))
+
+
+def _same_array(left: np.ndarray, right: np.ndarray) -> bool:
+    if left.dtype != right.dtype or left.shape != right.shape:
+        return False
+    if left.dtype.names:
+        return all(_same_array(left[name], right[name]) for name in left.dtype.names)
+    if left.dtype == object:
+        return all(map(same_value, left.flat, right.flat))
+    return bool(((left == right) | ((left != left) & (right != right))).all())
+
+
+def _as_array(data: Any) -> np.ndarray:
+    """Like ``np.asarray``, but ragged data gives an object array: invalid frames compare too."""
+    try:
+        return np.asarray(data)
+    except (TypeError, ValueError, RuntimeError):
+        holder = np.empty((), object)
+        holder[()] = data
+        return holder
+
+
+def _data_text(data: Any) -> str:
+    if isinstance(data, Mapping):
+        return "{" + ", ".join(f"{name!r}: {_data_text(v)}" for name, v in data.items()) + "}"
+    if not isinstance(data, np.ndarray):
+        return repr(data)
+    if data.size <= 12:
+        return f"{data.dtype}({data.tolist()})"
+    return f"<{data.dtype} {data.shape}>"

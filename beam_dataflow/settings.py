@@ -1,0 +1,122 @@
+"""The parameters of ``TimeBatch``, and what makes them valid."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import numpy as np
+
+from beam_dataflow.times import END_OF_TIME, MS, is_int
+
+SEGMENTS = -1
+STACK = -1
+
+_LONGEST = END_OF_TIME // MS // 2
+_CHOICES = {"align": ("clock", "stream"), "straddle": ("keep", "split")}
+_OPTIONAL = ("hop", "pad_to", "max_overlap", "max_gap", "max_duration")
+#: The least value of each int parameter, and how a message words its range.
+_RANGES = {
+    "time_window": (-1, "a positive number of milliseconds, or -1 to batch by segment"),
+    "batch_dim": (-1, "an axis to concatenate along (0 or more), or -1 to stack"),
+    "max_delay": (0, "0 or more milliseconds"),
+    "max_batch_bytes": (1, "at least 1"),
+} | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Each value is checked when the object is built; ``check`` tests their combination."""
+
+    time_window: int = 0
+    batch_dim: int = STACK
+    drop_remainder: bool = False
+    align: str = "clock"
+    straddle: str = "keep"
+    max_delay: int = 0
+    max_batch_bytes: int = 256 * 2**20
+    hop: int | None = None
+    pad_to: int | None = None
+    pad_value: Any = 0
+    max_overlap: int | None = None
+    max_gap: int | None = None
+    max_duration: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _checked(name, value))
+
+    @property
+    def by_segment(self) -> bool:
+        return self.time_window == SEGMENTS
+
+    @property
+    def by_clock(self) -> bool:
+        return self.time_window > 0 and self.align == "clock"
+
+    @property
+    def splits(self) -> bool:
+        return self.time_window > 0 and self.straddle == "split"
+
+    def check(self) -> None:
+        """Raises ``ValueError`` if the parameters do not work together."""
+        if self.time_window == 0:
+            raise ValueError(f"time_window is not set: give {_RANGES['time_window'][1]}.")
+        if self.straddle == "split" and self.batch_dim == STACK:
+            raise ValueError(
+                'straddle="split" cuts frames along batch_dim, which must be 0 or more, not -1.'
+            )
+        for name in ("hop", "pad_to"):
+            if getattr(self, name) and self.by_segment:
+                raise ValueError(f"{name} needs windows: time_window must be positive, not -1.")
+        for name in ("max_gap", "max_duration"):
+            if getattr(self, name) and not self.by_segment:
+                raise ValueError(
+                    f"{name} needs segments: time_window must be -1, not {self.time_window}."
+                )
+        if self.hop and self.hop > self.time_window:
+            raise ValueError(
+                f"hop must be at most time_window ({self.time_window}), not {self.hop}: "
+                "frames between two windows would be lost."
+            )
+        if self.pad_to and self.batch_dim != STACK and self.straddle != "split":
+            raise ValueError(
+                f'pad_to with batch_dim={self.batch_dim} needs straddle="split": '
+                "a frame that is kept whole may not fit."
+            )
+        if self.max_overlap and self.straddle != "keep":
+            raise ValueError('max_overlap needs straddle="keep", not "split".')
+
+
+def _checked(name: str, value: Any) -> Any:
+    """Returns the value as a plain Python one, or raises."""
+    if name in _RANGES:
+        return None if value is None and name in _OPTIONAL else _checked_int(name, value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if name in _CHOICES:
+        wanted = " or ".join(f'"{choice}"' for choice in _CHOICES[name])
+        if not isinstance(value, str):
+            raise _wrong_type(name, wanted, value)
+        if value not in _CHOICES[name]:
+            raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+    elif name == "drop_remainder":
+        if not isinstance(value, bool):
+            raise _wrong_type(name, "a bool", value)
+    elif not isinstance(value, numbers.Complex | str | bytes):
+        raise _wrong_type(name, "one number, bool or string", value)
+    return value
+
+
+def _checked_int(name: str, value: Any) -> int:
+    if not is_int(value):
+        raise _wrong_type(name, "an int", value)
+    least, wanted = _RANGES[name]
+    if value < least:
+        raise ValueError(f"{name} must be {wanted}, not {value}.")
+    if value > _LONGEST and name != "max_batch_bytes":
+        raise ValueError(f"{name} must be at most {_LONGEST}, not {value}.")
+    return int(value)
+
+
+def _wrong_type(name: str, wanted: str, value: Any) -> TypeError:
+    return TypeError(f"{name} must be {wanted}, not {type(value).__name__} {value!r}.")

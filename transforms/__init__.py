@@ -1,0 +1,1 @@
+"""PTransforms and their DoFns."""
