@@ -1,0 +1,56 @@
+"""``PlayAudio``: audio files as live, unbounded streams of frames."""
+
+from typing import Any
+
+import apache_beam as beam
+
+from beam_dataflow.audio_framing import FramerFactory
+from beam_dataflow.times import is_int
+from beam_dataflow.transforms.audio_files import Inputs
+from beam_dataflow.transforms.audio_source import AudioSource, checked_number
+from beam_dataflow.transforms.playing import Play
+
+
+class PlayAudio(AudioSource):
+    """Plays audio files as an unbounded PCollection of ``(path, Frame)``.
+
+    The frames, their window and their timestamps are those of ``ReadAudio``, as is the handling
+    of bad files. All files start together, and a frame is emitted once its end has been played.
+    The watermark is true: it stays behind the start of every frame still to come. After a restore
+    from a checkpoint each file goes on from its sample there, and catches up with the clock.
+
+    Args:
+        inputs: A file, folder or glob on one of Beam's file systems, or several.
+        speed: A multiple of real time. ``math.inf`` plays as fast as the pipeline can go.
+        frame_duration: Milliseconds, rounded to whole samples.
+        watermark_lag: Holds the watermark this many milliseconds further back, as a message
+            queue would.
+        players: How many workers may share the files. Keep it at 1 on Prism, whose watermark is
+            not true with more.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        *,
+        speed: float = 1,
+        frame_duration: float = 20,
+        watermark_lag: float = 0,
+        players: int = 1,
+    ) -> None:
+        super().__init__(inputs, frame_duration)
+        if not is_int(players):
+            raise TypeError(f"players must be an int, not {type(players).__name__} {players!r}.")
+        self._playing: dict[str, Any] = {
+            "speed": checked_number("speed", speed, infinite=True),
+            "watermark_lag": checked_number("watermark_lag", watermark_lag, zero=True),
+            "players": int(checked_number("players", players)),
+        }
+
+    def display_data(self) -> dict[str, Any]:
+        return super().display_data() | self._playing | {"speed": f"{self._playing['speed']:g}x"}
+
+    def _read(
+        self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
+    ) -> tuple[beam.PCollection, beam.PCollection]:
+        return begin | "Live" >> Play(paths, make_framer, **self._playing)
