@@ -1,0 +1,110 @@
+"""``beam-dataflow batch``: audio files in, one ``.npy`` for each batch out."""
+
+import argparse
+import dataclasses
+import functools
+import math
+import os
+import re
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.io.filesystems import FileSystems
+
+from beam_dataflow.audio_framing import FixedFramer
+from beam_dataflow.pipelines.arguments import CommandError, add_shared_arguments, number
+from beam_dataflow.pipelines.batch_files import MANIFEST, read_batches, write_batch
+from beam_dataflow.pipelines.job import Job
+from beam_dataflow.plotting import check_plot, save_plot
+from beam_dataflow.settings import STACK, Settings
+
+SUMMARY = "Cut audio files into batches, and write each as a .npy file with a line in a manifest."
+
+_PARAMETERS = [field.name for field in dataclasses.fields(Settings)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    parser.add_argument("--plot", metavar="FILE", help="draw the cuts (.png, .svg, .pdf or .jpg)")
+    add = parser.add_argument_group("cutting").add_argument
+    millis = functools.partial(add, type=int, metavar="MS")
+    millis("--time-window", required=True, help="length of a window, or -1 for whole files")
+    add(
+        "--batch-dim",
+        type=int,
+        choices=(0, STACK),
+        default=0,
+        help="0 concatenates the samples (default), -1 stacks the frames",
+    )
+    add("--drop-remainder", action="store_true", help="drop a file's last batch if it is short")
+    add("--align", choices=("clock", "stream"), help="where windows start (default: clock)")
+    add(
+        "--straddle",
+        choices=("split", "keep"),
+        help="for a frame that crosses a window's end (default: split, where that is possible)",
+    )
+    add(
+        "--frame-duration",
+        type=number(float),
+        default=20,
+        metavar="MS",
+        help="length of the frames that files are read in (default: 20)",
+    )
+    millis("--hop", help="start a window this often, so that windows overlap")
+    add("--pad-to", type=int, metavar="N", help="give every batch exactly N samples or frames")
+    add("--pad-value", type=float, metavar="X", help="value of the padding (default: 0)")
+    millis("--max-overlap", help="let a frame start this long before the previous one ends")
+    millis("--max-gap", help="with -1: close a batch at a longer gap")
+    millis("--max-duration", help="with -1: close a batch that would get longer")
+    millis("--max-delay", help="with --live: wait this long behind the watermark (default: 0)")
+    add("--max-batch-bytes", type=int, metavar="N", help="close a larger batch (default: 256 MiB)")
+
+
+def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
+    settings = _settings(args)
+    if args.plot is not None:
+        _check_plot(args.plot, args.overwrite)
+    job = Job(args, beam_flags)
+    fill = settings.pad_value if settings.batch_dim == STACK else None
+    make_framer = functools.partial(FixedFramer, frame_duration=args.frame_duration, fill=fill)
+    batches = job.batches(make_framer, settings)
+    job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder))
+    job.run()
+    status = job.finish(MANIFEST, "batch", "batches")
+    if args.plot is not None:
+        with FileSystems.create(args.plot) as file:
+            kind = os.path.splitext(args.plot)[1][1:].lower()
+            save_plot(read_batches(job.folder), file, settings, format=kind)
+    return status
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    given = {name: value for name in _PARAMETERS if (value := getattr(args, name)) is not None}
+    given.setdefault("straddle", "keep" if args.batch_dim == STACK or args.max_overlap else "split")
+    try:
+        settings = Settings(**given)
+        settings.check()
+    except (TypeError, ValueError) as error:
+        raise CommandError(_in_flags(str(error))) from error
+    if float(np.finfo(np.float32).max) < abs(settings.pad_value) < math.inf:
+        raise CommandError(f"--pad-value must fit in float32, which {settings.pad_value} does not.")
+    return settings
+
+
+def _in_flags(message: str) -> str:
+    """Rewords a message about parameters as one about flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        return "--" + found[1].replace("_", "-") + (f" {found[2]}" if found[2] else "")
+
+    return re.sub(rf'\b({"|".join(_PARAMETERS)})\b(?:="?([\w-]+)"?)?', flag, message)
+
+
+def _check_plot(path: str, overwrite: bool) -> None:
+    try:
+        check_plot(path)
+        exists = FileSystems.exists(path)
+    except (ImportError, ValueError) as error:
+        raise CommandError(str(error)) from error
+    if exists and not overwrite:
+        raise CommandError(f"{path} exists. Add --overwrite to replace it, or name another --plot.")

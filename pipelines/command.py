@@ -1,0 +1,50 @@
+"""The ``beam-dataflow`` command."""
+
+import argparse
+import importlib.metadata
+import sys
+import traceback
+from collections.abc import Sequence
+
+from beam_dataflow.pipelines import batch
+from beam_dataflow.pipelines.arguments import CommandError, Parser
+from beam_dataflow.pipelines.beam_flags import split_flags
+from beam_dataflow.pipelines.console import PROGRAM, logging_for, say
+
+#: Each module has ``SUMMARY``, ``add_arguments(parser)`` and ``run(args, beam_flags) -> status``.
+_SUBCOMMANDS = {"batch": batch}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    verbose = "--verbose" in words
+    with logging_for(verbose):
+        try:
+            args, beam_flags = _parse(words)
+            return _SUBCOMMANDS[args.command].run(args, beam_flags)
+        except (CommandError, OSError) as error:
+            if verbose:
+                traceback.print_exc()
+            say("error", str(error))
+            return error.status if isinstance(error, CommandError) else 1
+        except KeyboardInterrupt:
+            say("error", "interrupted, so the result is unfinished.")
+            return 130
+
+
+def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    top = Parser(prog=PROGRAM, description="Cut audio into batches by time, on Apache Beam.")
+    version = importlib.metadata.version("beam-dataflow")
+    top.add_argument("--version", action="version", version=f"{PROGRAM} {version}")
+    subparsers = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _SUBCOMMANDS.items():
+        module.add_arguments(
+            subparsers.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
+        )
+    if not words or words[0] not in _SUBCOMMANDS:
+        top.parse_args(words)
+        top.error(f"the first word must be one of: {', '.join(_SUBCOMMANDS)}")
+    parser = subparsers.choices[words[0]]
+    own, beam_flags = split_flags(words[1:], parser._option_string_actions)
+    return parser.parse_intermixed_args(own, argparse.Namespace(command=words[0])), beam_flags

@@ -1,0 +1,55 @@
+"""What the command says on stderr, and what it keeps quiet."""
+
+import contextlib
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+
+PROGRAM = "beam-dataflow"
+#: Takes a terminal's cursor to the start of its line, and wipes the line.
+WIPE = "\r\x1b[K"
+_REMEMBERED_WARNINGS = 1000
+
+
+def say(kind: str, message: str) -> None:
+    """Writes one line, over the progress line if there is one."""
+    wipe = WIPE if sys.stderr.isatty() else ""
+    line = " ".join(message.splitlines())
+    print(f"{wipe}{PROGRAM}: {kind}: {line}", file=sys.stderr, flush=True)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+@contextlib.contextmanager
+def logging_for(verbose: bool) -> Iterator[None]:
+    """Shows the product's own warnings, each once. With ``verbose``, shows every log."""
+    root = logging.getLogger()
+    handler = logging.StreamHandler() if verbose else _OwnWarnings()
+    handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+    before = root.handlers, root.level
+    root.handlers = [handler]
+    root.setLevel(logging.INFO if verbose else logging.WARNING)
+    try:
+        with warnings.catch_warnings(action=None if verbose else "ignore"):
+            yield
+    finally:
+        # Beam logs as it stops its servers at exit, and would install a handler if there was none.
+        root.handlers = before[0] or [handler]
+        root.setLevel(before[1])
+
+
+class _OwnWarnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.addFilter(logging.Filter("beam_dataflow"))
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._said:
+            if len(self._said) >= _REMEMBERED_WARNINGS:
+                self._said.clear()
+            self._said.add(message)
+            say("warning", message)
