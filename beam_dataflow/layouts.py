@@ -1,0 +1,70 @@
+"""What a frame's bytes mean: the names, dtypes and shapes of its tensors."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beam_dataflow.settings import STACK
+
+Shape = tuple[int, ...]
+
+
+class Layout:
+    """Describes tensors that lie one after another in a block of bytes, each in C order.
+
+    Get one from ``layout_of``, which gives frames that are alike the same object.
+
+    Attributes:
+        names: The keys of a dict of tensors, or None for a single array.
+        axis: The ``batch_dim`` that the frame is batched along.
+        counts: Each tensor's number of items along that axis.
+        kind: Equal for frames that can share a batch.
+    """
+
+    __slots__ = ("axis", "counts", "dtypes", "items", "kind", "names", "nbytes", "shapes", "sizes")
+
+    def __init__(
+        self,
+        names: tuple[Any, ...] | None,
+        dtypes: tuple[np.dtype, ...],
+        shapes: tuple[Shape, ...],
+        axis: int,
+    ) -> None:
+        self.names, self.dtypes, self.shapes, self.axis = names, dtypes, shapes, axis
+        self.sizes = [d.itemsize * math.prod(s) for d, s in zip(dtypes, shapes, strict=True)]
+        self.nbytes = sum(self.sizes)
+        self.counts = tuple(1 if axis == STACK else shape[axis] for shape in shapes)
+        self.items = max(self.counts)
+        self.kind = (names, dtypes, tuple(self.batch_shape(shape, 0) for shape in shapes))
+
+    def batch_shape(self, shape: Shape, items: int) -> Shape:
+        """The shape of a batch that has this many items of one of the tensors."""
+        if self.axis == STACK:
+            return (items, *shape)
+        return (*shape[: self.axis], items, *shape[self.axis + 1 :])
+
+    def arrays(self, data: Any) -> Sequence[np.ndarray]:
+        """Views of the tensors in a row's data."""
+        if isinstance(data, tuple):
+            return data
+        arrays, offset = [], 0
+        for dtype, shape, size in zip(self.dtypes, self.shapes, self.sizes, strict=True):
+            arrays.append(np.ndarray(shape, dtype, data, offset))
+            offset += size
+        return arrays
+
+    def named(self, values: Sequence[Any]) -> Any:
+        """One value for each tensor, in the form that the user gave: alone, or in a dict."""
+        return values[0] if self.names is None else dict(zip(self.names, values, strict=True))
+
+    def __str__(self) -> str:
+        texts = [f"{d} {s}" for d, s in zip(self.dtypes, self.shapes, strict=True)]
+        if self.names is None:
+            return texts[0]
+        return "{" + ", ".join(f"{n!r}: {t}" for n, t in self.named(texts).items()) + "}"
+
+
+layout_of = functools.lru_cache(maxsize=4096)(Layout)

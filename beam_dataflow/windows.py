@@ -1,0 +1,21 @@
+"""Where windows begin and end."""
+
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS, SLACK
+
+
+class Windows:
+    """The windows of one set of parameters. A window is known by its start, in microseconds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.by_clock = settings.by_clock
+        self.length = settings.time_window * MS
+        self.hop = (settings.hop or settings.time_window) * MS
+
+    def opened_by(self, start: int) -> int:
+        """The window of a batch whose first frame starts at this time."""
+        return (start + SLACK) // self.hop * self.hop if self.by_clock else start
+
+    def edge(self, window: int) -> int:
+        """The earliest time that counts as being on or past the window's end."""
+        return window + self.length - SLACK
