@@ -1,5 +1,6 @@
 """TimeBatch for Apache Beam: timestamped tensors in, model-sized batches out."""
 
+from beam_dataflow.audio_reader import AudioError
 from beam_dataflow.errors import (
     FrameError,
     InvalidFrameError,
@@ -8,10 +9,18 @@ from beam_dataflow.errors import (
     OverlapError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
+from beam_dataflow.framing import frames_from_array
+from beam_dataflow.plain import time_batch
+from beam_dataflow.plotting import plot_batches
+from beam_dataflow.transforms.play_audio import PlayAudio
+from beam_dataflow.transforms.read_audio import ReadAudio
+from beam_dataflow.transforms.run_model import RunModel
+from beam_dataflow.transforms.time_batch import TimeBatch
 
 __all__ = [
     "DATA_FLOW_FLAG_EOS",
     "DATA_FLOW_FLAG_SEG",
+    "AudioError",
     "Batch",
     "FlowFlag",
     "Frame",
@@ -20,4 +29,11 @@ __all__ = [
     "LateFrameError",
     "MismatchError",
     "OverlapError",
+    "PlayAudio",
+    "ReadAudio",
+    "RunModel",
+    "TimeBatch",
+    "frames_from_array",
+    "plot_batches",
+    "time_batch",
 ]

@@ -1,0 +1,75 @@
+"""Dead letters and counters."""
+
+import functools
+import traceback
+from typing import Any, Self
+
+import apache_beam as beam
+from apache_beam import typehints
+from apache_beam.metrics import Metrics
+
+from beam_dataflow.outcomes import Counts
+
+NAMESPACE = "beam_dataflow"
+REJECTED_TAG = "rejected"
+#: Any element can be rejected, so the hint cannot be narrower.
+DEAD_LETTER = typehints.Tuple[Any, typehints.Tuple[Any, str, typehints.List[str]]]
+
+_counter = functools.cache(functools.partial(Metrics.counter, NAMESPACE))
+
+
+def report(counts: Counts) -> None:
+    """Moves counts into Beam's counters."""
+    for name, count in counts.items():
+        if count:
+            _counter(name).inc(count)
+    counts.clear()
+
+
+def dead_letter(element: Any, error: Exception) -> tuple[Any, tuple[type, str, list[str]]]:
+    """A record in the shape that Beam's own ``with_exception_handling`` gives."""
+    return element, (type(error), str(error), traceback.format_exception(error))
+
+
+def split_outputs(
+    pcoll: beam.PCollection, label: str, step: beam.ParDo, element_type: Any
+) -> tuple[beam.PCollection, beam.PCollection]:
+    """Applies a step that tags its dead letters. Returns its results, and those."""
+    outputs = pcoll | label >> step.with_outputs(REJECTED_TAG, main="main")
+    main, rejected = outputs.main, outputs[REJECTED_TAG]
+    main.element_type, rejected.element_type = element_type, DEAD_LETTER
+    # Beam marks only the main output as unbounded.
+    main.is_bounded = rejected.is_bounded = pcoll.is_bounded
+    return main, rejected
+
+
+class RejectingTransform(beam.PTransform):
+    """A transform that can set bad elements aside instead of failing."""
+
+    _keeps_rejected = False
+    _error_handler: Any = None
+
+    def with_exception_handling(self) -> Self:
+        """Makes the transform return ``(results, rejected)``.
+
+        Each rejected record is ``(element, (error class, message, traceback lines))``, in the
+        global window.
+        """
+        self._keeps_rejected, self._error_handler = True, None
+        return self
+
+    def with_error_handler(self, error_handler: Any) -> Self:
+        """Sends rejected records to one of Beam's ``ErrorHandler``s. None changes nothing."""
+        if error_handler is not None:
+            self._keeps_rejected, self._error_handler = True, error_handler
+        return self
+
+    def _finish(self, results: Any, rejected: list[beam.PCollection]) -> Any:
+        """The transform's return value, given its results and its steps' dead letters."""
+        if not self._keeps_rejected:
+            return results
+        merged = tuple(rejected) | "MergeRejected" >> beam.Flatten()
+        if self._error_handler is None:
+            return results, merged
+        self._error_handler.add_error_pcollection(merged)
+        return results

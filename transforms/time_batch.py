@@ -1,0 +1,160 @@
+"""The ``TimeBatch`` transform."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import apache_beam as beam
+from apache_beam import typehints
+from apache_beam.options.pipeline_options import StandardOptions
+from apache_beam.transforms import window
+
+from beam_dataflow.frames import Batch
+from beam_dataflow.settings import Settings
+from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
+from beam_dataflow.transforms.bounded import CutGroup, group_early
+from beam_dataflow.transforms.emitting import into_windows
+from beam_dataflow.transforms.keys import Keys
+from beam_dataflow.transforms.packing import PackBounded, PackStreaming
+from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.streaming import CutStream
+
+_RUN = typehints.Tuple[bytes, bytes]
+
+
+class _Parameter:
+    """An attribute that is checked when it is set, and fixed once the transform is applied."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, transform: "TimeBatch | None", owner: type) -> Any:
+        return self if transform is None else getattr(transform._settings, self._name)
+
+    def __set__(self, transform: "TimeBatch", value: Any) -> None:
+        if transform._applied:
+            raise AttributeError(
+                f"{self._name} cannot be set after the transform is applied. Set it before, or "
+                "build another TimeBatch."
+            )
+        transform._settings = dataclasses.replace(transform._settings, **{self._name: value})
+
+
+class TimeBatch(RejectingTransform):
+    """Joins each stream's frames into batches, by time window or by segment.
+
+    The input is ``(key, Frame)`` pairs or bare frames, in any order, bounded or not; its windows
+    are discarded. The output is ``(key, Batch)`` pairs, or bare batches.
+
+    With clock alignment a batch is in its window, stamped with that window's last instant.
+    Otherwise it is in the global window, stamped with its own last instant or, in streaming, the
+    moment that released it if that is later.
+
+    A bad frame fails the pipeline and a late one is dropped, unless ``with_exception_handling``
+    or ``with_error_handler`` is used. Times are milliseconds. Each parameter is also an attribute
+    that can be set until the transform is applied.
+
+    Args:
+        time_window: The length of a window, or -1 to batch by segment.
+        batch_dim: The axis to concatenate along, or -1 to stack on a new axis 0.
+        drop_remainder: Drop a batch that a flag closed before it reached its window's end.
+        align: ``"clock"`` for Beam's fixed windows, or ``"stream"`` to start each window at its
+            first frame.
+        straddle: ``"keep"`` a frame that runs past its window's end whole, or ``"split"`` it.
+        max_delay: In streaming, how long to wait behind the watermark for a missing frame.
+        max_batch_bytes: A batch closes before its data would grow larger.
+        hop: Start a window this often, so that windows overlap.
+        pad_to: Pad every batch to this many items.
+        pad_value: What to pad with.
+        max_overlap: How long a frame may start before the previous one ends.
+        max_gap: A longer pause ends a segment.
+        max_duration: The longest segment.
+    """
+
+    time_window = _Parameter()
+    batch_dim = _Parameter()
+    drop_remainder = _Parameter()
+    align = _Parameter()
+    straddle = _Parameter()
+    max_delay = _Parameter()
+    max_batch_bytes = _Parameter()
+    hop = _Parameter()
+    pad_to = _Parameter()
+    pad_value = _Parameter()
+    max_overlap = _Parameter()
+    max_gap = _Parameter()
+    max_duration = _Parameter()
+
+    def __init__(
+        self,
+        time_window: int = 0,
+        batch_dim: int = -1,
+        drop_remainder: bool = False,
+        *,
+        align: str = "clock",
+        straddle: str = "keep",
+        max_delay: int = 0,
+        max_batch_bytes: int = 256 * 2**20,
+        hop: int | None = None,
+        pad_to: int | None = None,
+        pad_value: Any = 0,
+        max_overlap: int | None = None,
+        max_gap: int | None = None,
+        max_duration: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._settings = Settings(
+            *(time_window, batch_dim, drop_remainder, align, straddle, max_delay, max_batch_bytes),
+            *(hop, pad_to, pad_value, max_overlap, max_gap, max_duration),
+        )
+        self._applied = False
+
+    def display_data(self) -> dict[str, Any]:
+        shown = {name: value for name, value in vars(self._settings).items() if value is not None}
+        shown["pad_value"] = repr(shown["pad_value"])
+        return shown
+
+    def expand(self, frames: beam.PCollection) -> Any:
+        # Step names are part of every savepoint: never change one.
+        settings = self._settings
+        settings.check()
+        self._applied = True
+        keys = Keys(frames.element_type)
+        arguments = settings, keys, self._keeps_rejected
+        streaming = is_streaming(frames)
+        if streaming:
+            self._warn_of_losses(frames)
+        if not frames.windowing.is_default():
+            frames = frames | "DiscardWindows" >> beam.WindowInto(window.GlobalWindows())
+
+        pack = beam.ParDo((PackStreaming if streaming else PackBounded)(*arguments))
+        runs, invalid = split_outputs(frames, "Pack", pack, _RUN)
+        cut = beam.ParDo((CutStream if streaming else CutGroup)(*arguments))
+        batches, rejected = split_outputs(
+            runs if streaming else group_early(runs), "Cut", cut, keys.element_type(Batch)
+        )
+        if self._keeps_rejected and not streaming:
+            rejected = rejected | "WindowRejected" >> beam.WindowInto(window.GlobalWindows())
+        return self._finish(into_windows(batches, settings), [invalid, rejected])
+
+    def _warn_of_losses(self, frames: beam.PCollection) -> None:
+        if not frames.is_bounded and not self._keeps_rejected:
+            warnings.warn(
+                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
+                "the pipeline. Use with_exception_handling() to collect them instead.",
+                stacklevel=1,
+            )
+        flags = frames.pipeline.options.get_all_options(retain_unknown_options=True)
+        interval = str(flags.get("checkpointing_interval") or -1)
+        finishes = str(flags.get("finish_bundle_before_checkpointing")).lower() == "true"
+        if not interval.startswith("-") and not finishes:
+            warnings.warn(
+                "With --checkpointing_interval, Flink can silently lose the output of a bundle "
+                "that a checkpoint closes. Add --finish_bundle_before_checkpointing.",
+                stacklevel=1,
+            )
+
+
+def is_streaming(pcoll: beam.PCollection) -> bool:
+    """Whether to use state and timers rather than a grouping."""
+    return not pcoll.is_bounded or bool(pcoll.pipeline.options.view_as(StandardOptions).streaming)
