@@ -1,0 +1,138 @@
+"""Streams to test with: the recorded cases, and random ones in every mode."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import beam_dataflow as df
+
+SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
+
+
+class Case(NamedTuple):
+    name: str
+    settings: dict
+    frames: list
+    batches: list
+    masks: list
+
+
+def _frames(records):
+    return [
+        df.Frame(
+            None if r["data"] is None else np.array(r["data"], np.int32),
+            r["start"],
+            r["end"],
+            flags=r["flags"],
+        )
+        for r in records
+    ]
+
+
+def recorded_cases():
+    for file in ("cann", "options"):
+        lines = (Path(__file__).parent / "cases" / f"{file}.jsonl").read_text().splitlines()
+        for number, case in enumerate(map(json.loads, lines), 1):
+            settings = case.get("settings") or {
+                "align": "stream",
+                **{name: case[name] for name in ("time_window", "batch_dim", "drop_remainder")},
+            }
+            frames, batches = _frames(case["frames"]), _frames(case["batches"])
+            masks = [batch.get("mask") for batch in case["batches"]]
+            yield Case(f"{file}-{number}", settings, frames, batches, masks)
+
+
+def frame(start, end=None, data=None, flags=0, **fields):
+    """A frame whose data, by default, is its start time."""
+    return df.Frame(np.array([start] if data is None else data), start, end, flags=flags, **fields)
+
+
+def marker(time, flags, **fields):
+    return df.Frame(None, time, flags=flags, **fields)
+
+
+def spans(batches):
+    """Batches as ``(start, end, flags)``; a marker's has "marker" added."""
+    return [
+        (b.start_time, b.end_time, b.flags, *(["marker"] if b.is_marker else [])) for b in batches
+    ]
+
+
+def random_settings(rng):
+    """Any valid combination of parameters."""
+
+    def sometimes(name, *values):
+        if rng.random() < 0.3:
+            settings[name] = rng.choice(values)
+
+    settings = {"time_window": rng.choice([-1, 4, 10, 25]), "batch_dim": rng.choice([-1, 0, 1])}
+    sometimes("max_batch_bytes", 200, 400)
+    sometimes("max_delay", 3, 40)
+    if settings["time_window"] == -1:
+        sometimes("max_gap", 1, 5)
+        sometimes("max_duration", 12, 30)
+    else:
+        settings["align"] = rng.choice(["clock", "stream"])
+        sometimes("drop_remainder", True)
+        sometimes("hop", 2, 3, 4)
+        if settings["batch_dim"] >= 0 and rng.random() < 0.6:
+            settings["straddle"] = "split"
+        if settings["batch_dim"] == -1 or "straddle" in settings:
+            sometimes("pad_to", 3, 8)
+    if "straddle" not in settings:
+        sometimes("max_overlap", 1)
+    return settings
+
+
+def random_frames(rng, settings, most=30, faults=False):
+    """One stream, in order. Every value in its data is different, and none is 0."""
+    time = rng.choice([0, 3, -41, 1_700_000_000_000, 0.25])
+    steady = rng.random() < 0.5
+    lengths = rng.choice([[2], [2], [0], [2, 3, 5, 12], [0, 2, 2.5]])
+    named = rng.random() < 0.2
+    axis = settings["batch_dim"]
+    frames, value = [], 1
+    for seq in range(rng.randint(1, most)):
+        length = rng.choice(lengths)
+        if length == 0 or (not steady and rng.random() < 0.2):
+            time += rng.choice([0, 1, 2, 7, 30])
+        if not steady and rng.random() < 0.1:
+            frames.append(marker(time, rng.choice([1, 2, 3]), seq=seq))
+            continue
+        shape = [2, 2]
+        if axis >= 0 and not steady:
+            shape[axis] = rng.randint(1, 5)
+        data = np.arange(value, value + shape[0] * shape[1], dtype=np.int32).reshape(shape)
+        value += data.size
+        frames.append(
+            df.Frame(
+                {"x": data, "y": data.astype(np.int16)} if named else data,
+                time,
+                time + length,
+                flags=rng.choice([1, 2, 3]) if rng.random() < 0.1 else 0,
+                seq=seq,
+                meta=rng.choice([None, None, "label", {"n": seq}]),
+            )
+        )
+        time += length - (settings.get("max_overlap", 0) if lengths == [2] else 0)
+    for _ in range(rng.randint(1, 3) if faults else 0):
+        at = rng.randrange(len(frames))
+        frames[at] = spoiled(rng, frames[at], overlapping=faults == "any")
+    return frames
+
+
+def spoiled(rng, good, overlapping):
+    """A frame in the place of a good one, with something wrong."""
+    data, start, flags = good.data, good.start_time, good.flags
+    match rng.randrange(4 if overlapping else 3):
+        case 0:
+            data = np.array([None, 1], object)
+        case 1:
+            flags |= 8
+        case 2:
+            data = np.ones((2, 2), np.float32)
+        case 3:
+            start -= 1.5
+    return df.Frame(data, start, good.end_time, flags=flags, seq=good.seq, meta=good.meta)
