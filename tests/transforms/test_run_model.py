@@ -1,0 +1,146 @@
+import random
+
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
+from apache_beam.testing.util import assert_that, equal_to
+
+import beam_dataflow as df
+from beam_dataflow.testing import ShuffledTestStream
+from tests.engines import BUNDLE_BASED, FN_API, Sink
+
+SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
+
+
+class Total(ModelHandler):
+    """A model that adds up each example."""
+
+    def load_model(self):
+        return lambda example: np.sum(example)
+
+    def run_inference(self, batch, model, inference_args=None):
+        offset = (inference_args or {}).get("offset", 0)
+        return [PredictionResult(example, int(model(example)) + offset) for example in batch]
+
+    def validate_inference_args(self, inference_args):
+        pass
+
+
+class CallSize(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return [f"{type(batch).__name__} of {len(batch)}"] * len(batch)
+
+
+class Forgetful(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return []
+
+
+FRAMES = [
+    ("a", df.Frame([1], 0, 5, meta="Ada")),
+    ("a", df.Frame([2], 5, 10)),
+    ("a", df.Frame([4], 10, 15, flags=SEG, seq=7)),
+    ("a", df.Frame(None, 18, flags=EOS)),
+    ("b", df.Frame([8], 0, 5, flags=EOS)),
+]
+RESULTS = [
+    ("a", df.Frame(3, 0, 10, meta="Ada")),
+    ("a", df.Frame(4, 10, 15, flags=SEG, seq=7)),
+    ("a", df.Frame(None, 18, flags=EOS)),
+    ("b", df.Frame(8, 0, 5, flags=EOS)),
+]
+
+
+def shuffled(elements):
+    return random.Random(1).sample(elements, len(elements))
+
+
+def check(elements, transform, expected):
+    with FN_API.pipeline() as pipeline:
+        assert_that(pipeline | beam.Create(shuffled(elements)) | transform, equal_to(expected))
+
+
+def test_results_keep_stream_times_flags_and_meta_and_markers_go_by():
+    check(FRAMES, df.TimeBatch(10) | df.RunModel(Total()), RESULTS)
+
+
+def test_bare_batches_give_bare_results():
+    frames, results = ([f for key, f in pairs if key == "a"] for pairs in (FRAMES, RESULTS))
+    check(frames, df.TimeBatch(10) | df.RunModel(Total()), results)
+
+
+@pytest.mark.parametrize("align", ["clock", "stream"])
+def test_results_keep_the_window_and_timestamp_of_their_batch(align, tmp_path):
+    before, after = Sink(tmp_path / "before"), Sink(tmp_path / "after")
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create(shuffled(FRAMES)) | df.TimeBatch(10, align=align)
+        _ = batches | "Before" >> before.write()
+        _ = batches | df.RunModel(Total()) | "After" >> after.write()
+
+    def places(sink):
+        # Beam's coders keep a timestamp to the millisecond.
+        records = sink.records()
+        return sorted((key, f.start_time, int(stamp), span) for (key, f), stamp, span, _ in records)
+
+    assert len(places(after)) == len(RESULTS)
+    assert places(after) == places(before)
+
+
+@pytest.mark.parametrize("align", ["clock", "stream"])
+@pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param(BUNDLE_BASED, id="bundle-based"),
+        pytest.param("prism", marks=pytest.mark.runners),
+        pytest.param("flink", marks=pytest.mark.flink),
+    ],
+)
+def test_streaming_gives_the_same_results(engine, align, sink, request):
+    engine = request.getfixturevalue(engine) if isinstance(engine, str) else engine
+    with engine.pipeline(streaming=True) as pipeline:
+        frames = pipeline | ShuffledTestStream(FRAMES)
+        batches, _ = frames | df.TimeBatch(10, align=align).with_exception_handling()
+        _ = batches | df.RunModel(Total()) | sink.write()
+    equal_to(RESULTS)(sink.elements())
+
+
+def test_a_call_gets_a_list_of_as_many_batches_as_the_handler_asks_for():
+    batches = [(key, df.Batch([1], 0, 5)) for key in "abcdef"]
+    expected = [(key, df.Frame("list of 3", 0, 5)) for key in "abcdef"]
+    check(batches, df.RunModel(CallSize(min_batch_size=3, max_batch_size=3)), expected)
+
+
+def test_the_handlers_own_steps_and_inference_args_are_applied():
+    handler = (
+        Total()
+        .with_preprocess_fn(lambda data: data * 10)
+        .with_postprocess_fn(lambda result: {"total": result.inference})
+    )
+    run = df.RunModel(handler, inference_args={"offset": 1})
+    check([df.Batch(np.array([1, 2]), 0, 5)], run, [df.Frame({"total": 31}, 0, 5)])
+
+
+def test_without_batching_each_batch_is_one_call():
+    batch = df.Batch(np.array([[1, 2], [3, 4]]), 0, 5)
+    check([batch], df.RunModel(Total().with_no_batching()), [df.Frame([3, 7], 0, 5)])
+
+
+def test_results_have_the_frame_coder():
+    frames = FN_API.pipeline() | beam.Create(FRAMES).with_output_types(tuple[str, df.Frame])
+    results = frames | df.TimeBatch(10) | df.RunModel(Total())
+    assert results.element_type == beam.typehints.Tuple[str, df.Frame]
+
+
+def test_a_handler_that_loses_results_fails_the_pipeline():
+    with pytest.raises(Exception, match=r"Forgetful\.run_inference gave 0 results for 1 batches"):
+        check([df.Batch([1], 0, 5)], df.RunModel(Forgetful()), [])
+
+
+def test_wrong_handlers_and_elements_are_refused():
+    with pytest.raises(TypeError, match="give it the unkeyed model handler"):
+        df.RunModel(KeyedModelHandler(Total()))
+    with pytest.raises(TypeError, match="must be a Beam ModelHandler, not function"):
+        df.RunModel(lambda data: data)
+    with pytest.raises(Exception, match=r"takes batches or \(key, batch\) pairs, not int"):
+        check([("a", 1)], df.RunModel(Total()), [])

@@ -1,0 +1,153 @@
+"""``RunModel``: batches through any Beam ``ModelHandler``, with their streams and times kept."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.ml.inference.base import (
+    KeyedModelHandler,
+    ModelHandler,
+    PredictionResult,
+    RunInference,
+)
+from apache_beam.transforms.window import TimestampedValue
+from apache_beam.typehints.typehints import Tuple, TupleConstraint
+from apache_beam.utils.timestamp import Timestamp
+
+from beam_dataflow.frames import Frame
+
+_MARKERS = "markers"
+
+#: What travels beside an example: the key, if any, the batch without its data, and its timestamp.
+_Label = tuple[tuple[Any, ...], Frame, Timestamp]
+
+
+class RunModel(beam.PTransform):
+    """Runs a model on each batch's ``data`` with Beam's ``RunInference``.
+
+    ``(key, Batch)`` gives ``(key, Frame)``, and bare batches give bare frames. The frame's
+    ``data`` is the model's result (the ``inference`` of a ``PredictionResult``); its times, flags,
+    ``seq`` and ``meta`` are the batch's, as are its window and timestamp. Markers go round the
+    model, unchanged. It works on bounded and unbounded input.
+
+    Args:
+        model_handler: An unkeyed ``ModelHandler``. Its own settings say how many batches go into
+            one call, and its pre- and postprocessing functions are applied. After
+            ``with_no_batching()``, each batch's ``data`` is the examples of one call, and the
+            result is the list of their results.
+        **options: For ``RunInference``, such as ``inference_args``.
+    """
+
+    def __init__(self, model_handler: ModelHandler, **options: Any) -> None:
+        super().__init__()
+        if isinstance(model_handler, KeyedModelHandler):
+            raise TypeError("RunModel keeps the keys itself: give it the unkeyed model handler.")
+        if not isinstance(model_handler, ModelHandler):
+            kind = type(model_handler).__name__
+            raise TypeError(f"model_handler must be a Beam ModelHandler, not {kind}.")
+        self._handler = model_handler
+        self._options = options
+
+    def expand(self, batches: beam.PCollection) -> beam.PCollection:
+        element_type = _output_type(batches.element_type)
+        label = beam.ParDo(_LabelFn(list(self._handler.get_preprocess_fns())))
+        examples = batches | "Label" >> label.with_outputs(_MARKERS)
+        markers = examples[_MARKERS]
+        markers.element_type = element_type
+        handler = KeyedModelHandler(_Core(self._handler))
+        results = (
+            examples[None]
+            | "RunInference" >> RunInference(handler, **self._options)
+            | "Unlabel" >> beam.ParDo(_UnlabelFn(self._handler)).with_output_types(element_type)
+        )
+        return (results, markers) | "AddMarkers" >> beam.Flatten()
+
+
+class _Core:
+    """A handler without the steps around its model, which ``KeyedModelHandler`` refuses."""
+
+    def __init__(self, handler: ModelHandler) -> None:
+        self._handler = handler
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
+            raise AttributeError(name)
+        return getattr(self._handler, name)
+
+    def get_preprocess_fns(self) -> list[Any]:
+        return []
+
+    def get_postprocess_fns(self) -> list[Any]:
+        return []
+
+    def should_skip_batching(self) -> bool:
+        return False
+
+    def batch_elements_kwargs(self) -> Mapping[str, Any]:
+        if self._handler.should_skip_batching():
+            return {"max_batch_size": 1}
+        return dict(self._handler.batch_elements_kwargs())
+
+    def run_inference(self, examples: Sequence[Any], model: Any, args: Any = None) -> list[Any]:
+        if self._handler.should_skip_batching():
+            return [list(self._handler.run_inference(call, model, args)) for call in examples]
+        # Beam hands on a tuple here, where a handler on its own gets a list.
+        results = list(self._handler.run_inference(list(examples), model, args))
+        if len(results) != len(examples):
+            raise ValueError(
+                f"{type(self._handler).__name__}.run_inference gave {len(results)} results for "
+                f"{len(examples)} batches. It must give one for each, in their order."
+            )
+        return results
+
+
+class _LabelFn(beam.DoFn):
+    def __init__(self, steps: list[Callable[[Any], Any]]) -> None:
+        self._steps = steps
+
+    def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+        keyed = isinstance(element, tuple | list) and len(element) == 2
+        key, batch = (tuple(element[:1]), element[1]) if keyed else ((), element)
+        if not isinstance(batch, Frame):
+            kind = type(batch).__name__
+            raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
+        if batch.is_marker:
+            yield beam.pvalue.TaggedOutput(_MARKERS, element)
+        else:
+            yield (key, _with_data(batch, None), timestamp), _apply(self._steps, batch.data)
+
+
+class _UnlabelFn(beam.DoFn):
+    def __init__(self, handler: ModelHandler) -> None:
+        self._steps = [*handler.get_postprocess_fns(), _without_example]
+        self._lists = handler.should_skip_batching()
+
+    def process(self, element: tuple[_Label, Any]) -> Iterator[Any]:
+        (key, batch, timestamp), result = element
+        data = (
+            [_apply(self._steps, r) for r in result] if self._lists else _apply(self._steps, result)
+        )
+        frame = _with_data(batch, data)
+        # RunInference has moved everything to the end of its window.
+        yield TimestampedValue((*key, frame) if key else frame, timestamp)
+
+
+def _apply(steps: list[Callable[[Any], Any]], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
+def _without_example(result: Any) -> Any:
+    return result.inference if isinstance(result, PredictionResult) else result
+
+
+def _with_data(batch: Frame, data: Any) -> Frame:
+    times = batch.start_time, batch.end_time
+    return Frame(data, *times, flags=batch.flags, seq=batch.seq, meta=batch.meta)
+
+
+def _output_type(input_type: Any) -> Any:
+    if isinstance(input_type, TupleConstraint) and len(input_type.tuple_types) == 2:
+        return Tuple[input_type.tuple_types[0], Frame]
+    return Frame if isinstance(input_type, type) and issubclass(input_type, Frame) else Any
