@@ -6,13 +6,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from beam_dataflow.pipelines import batch
+from beam_dataflow.pipelines import batch, transcribe
 from beam_dataflow.pipelines.arguments import CommandError, Parser
 from beam_dataflow.pipelines.beam_flags import split_flags
 from beam_dataflow.pipelines.console import PROGRAM, logging_for, say
 
 #: Each module has ``SUMMARY``, ``add_arguments(parser)`` and ``run(args, beam_flags) -> status``.
-_SUBCOMMANDS = {"batch": batch}
+_SUBCOMMANDS = {"batch": batch, "transcribe": transcribe}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

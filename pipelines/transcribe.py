@@ -1,0 +1,132 @@
+"""``beam-dataflow transcribe``: audio files in, a transcript and subtitles out.
+
+read → mono, 16 kHz → voice detection sets SEG → TimeBatch → RunInference → text
+"""
+
+import argparse
+import contextlib
+import functools
+import importlib.util
+import os
+from collections.abc import Iterator
+
+import apache_beam as beam
+import numpy as np
+
+from beam_dataflow.frames import Batch, Frame
+from beam_dataflow.pipelines.arguments import CommandError, add_shared_arguments
+from beam_dataflow.pipelines.captions import showing_captions
+from beam_dataflow.pipelines.job import Job
+from beam_dataflow.pipelines.journal import Record
+from beam_dataflow.pipelines.subtitles import write_subtitles
+from beam_dataflow.settings import SEGMENTS, Settings
+from beam_dataflow.transforms.run_model import RunModel
+from beam_dataflow.transforms.speech.framing import SpeechFramer
+from beam_dataflow.transforms.speech.recognition import LONGEST, SpeechModel
+
+SUMMARY = "Turn the speech in audio files into a transcript and subtitles, with Whisper."
+TRANSCRIPT = "transcript.jsonl"
+
+_DEFAULT_MODEL = "openai/whisper-base"
+_EXTRA = ("onnxruntime", "silero_vad", "soxr", "torch", "transformers")
+#: No word fits into fewer milliseconds, and some models crash on a sliver.
+_SHORTEST = 100
+#: Three steps of a 16-bit sample: digital silence, with or without dither.
+_SILENT = 1e-4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    add = parser.add_argument_group("recognition").add_argument
+    add(
+        "--model",
+        default=_DEFAULT_MODEL,
+        metavar="NAME_OR_FOLDER",
+        help=f"on the Hugging Face hub, or on disk (default: {_DEFAULT_MODEL})",
+    )
+    add("--language", type=str.lower, metavar="CODE", help="such as en (default: detect it)")
+    add(
+        "--time-window",
+        type=int,
+        default=SEGMENTS,
+        metavar="MS",
+        help="use fixed windows of this length (default: -1, whole utterances)",
+    )
+
+
+def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
+    settings = cutting(args.time_window)
+    _check_extra()
+    job = Job(args, beam_flags)
+    model = _checked_model(args.model, args.language, may_be_silent=not settings.by_segment)
+
+    make_framer = functools.partial(SpeechFramer, detect_voice=settings.by_segment)
+    job.record(
+        job.batches(make_framer, settings)
+        | "SkipSilence" >> beam.Filter(may_have_speech)
+        | "Recognize" >> RunModel(model)
+        | "ToLines" >> beam.FlatMapTuple(_lines)
+    )
+    with showing_captions(job.folder) if args.live else contextlib.nullcontext():
+        job.run()
+    for path in job.paths:
+        write_subtitles(job.folder, path, job.records(path))
+    return job.finish(TRANSCRIPT, "line of text", "lines of text")
+
+
+def cutting(time_window: int) -> Settings:
+    """The parameters of ``TimeBatch`` for a ``--time-window``."""
+    if time_window == SEGMENTS:
+        return Settings(SEGMENTS, 0, max_duration=LONGEST)
+    if not _SHORTEST <= time_window <= LONGEST:
+        raise CommandError(
+            f"--time-window must be from {_SHORTEST} to {LONGEST} ms, which is the most that "
+            f"Whisper hears at once, not {time_window}. Leave it out for whole utterances."
+        )
+    # A file starts at 0 and has no gaps, so these are the clock's windows too. But clock batches
+    # are each in a Beam window of their own, and RunInference puts no two windows in one call.
+    return Settings(time_window, 0, align="stream", straddle="split")
+
+
+def may_have_speech(element: tuple[str, Batch]) -> bool:
+    """Whisper makes up words for whatever it is given, so it is not given what has none."""
+    _, batch = element
+    if batch.is_marker or batch.end_time - batch.start_time < _SHORTEST:
+        return False
+    # The cut at 30 s can leave just the pause that ends an utterance.
+    only_pause = all(is_speech is False for is_speech in batch.metas)
+    return not only_pause and bool(np.ptp(batch.data) > 2 * _SILENT)
+
+
+def _lines(stream: str, result: Frame) -> Iterator[Record]:
+    if any(map(str.isalnum, result.data)):
+        times = {"start_time": result.start_time, "end_time": result.end_time}
+        yield {"stream": stream, **times, "text": result.data}
+
+
+def _check_extra() -> None:
+    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+        raise CommandError(
+            f'transcribe needs {", ".join(missing)}: run pip install "beam-dataflow[speech]".'
+        )
+
+
+def _checked_model(name: str, language: str | None, *, may_be_silent: bool) -> SpeechModel:
+    """Loads the model once here: that downloads it, and fails before any result is replaced."""
+    if not name:
+        raise CommandError(f"--model is empty: name one, such as {_DEFAULT_MODEL}.")
+    source = os.path.abspath(name) if os.path.isdir(name) else name
+    model = SpeechModel(source, language, may_be_silent=may_be_silent)
+    try:
+        loaded = model.load_model()
+    except Exception as error:  # Each of the libraries under it has errors of its own.
+        cause = [*str(error).strip().splitlines(), type(error).__name__][0].split(". ")[0]
+        raise CommandError(
+            f"cannot load the model {name}: {cause.rstrip('.')}. Give --model a speech model's "
+            "name on the Hugging Face hub (its first use needs the network), or its folder."
+        ) from error
+    try:
+        model.check_language(loaded)
+    except ValueError as error:
+        raise CommandError(str(error)) from error
+    return model

@@ -1,0 +1,123 @@
+"""What ``transcribe`` does around the model. tests/speech has the tests with a real one."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from apache_beam.ml.inference.base import ModelHandler
+
+import beam_dataflow as df
+from beam_dataflow.pipelines import transcribe
+from beam_dataflow.pipelines.captions import showing_captions
+from beam_dataflow.pipelines.command import main
+from beam_dataflow.pipelines.journal import RESULTS, Journal
+from beam_dataflow.pipelines.output_folder import OutputFolder
+from beam_dataflow.pipelines.subtitles import clock_time
+from tests.engines import wait_for
+
+GOLDEN = Path(__file__).parent / "golden_transcript"
+
+
+class Listener(ModelHandler):
+    """Stands in for Whisper. It has no words for a quiet clip."""
+
+    def load_model(self):
+        return lambda clip: f'Ça fait "{len(clip)}".' if clip.max() > 0.1 else "..."
+
+    def run_inference(self, batch, model, inference_args=None):
+        return map(model, batch)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(transcribe, "_EXTRA", ())
+    monkeypatch.setattr(transcribe, "_checked_model", lambda *_, **__: Listener())
+    Path("in").mkdir()
+    flags = ["--output", "out", "--time-window", "1000", "--runner", "FnApiRunner"]
+    return lambda *more: main(["transcribe", "in", *flags, *more])
+
+
+def write(name, *parts):
+    """Each part is a level and a number of samples."""
+    samples = np.concatenate([np.resize([1.0, -1.0], n) * level for level, n in parts])
+    soundfile.write(f"in/{name}", samples, 16_000)
+
+
+def files(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+def test_the_output_equals_the_golden_folder(run, capsys):
+    write("b.wav", (0.5, 16_000), (0, 16_000), (0.01, 16_000), (0.5, 8001))
+    write("a.wav", (0.5, 16_320))
+    write("silent.wav", (0, 40_000))
+    assert run() == 0
+    assert files("out") == files(GOLDEN)
+    assert capsys.readouterr().out.startswith("3 files, 7.0 seconds of audio, 3 lines of text")
+
+
+def test_a_bad_file_is_named_and_the_others_are_transcribed(run, capsys):
+    write("a.wav", (0.5, 16_000))
+    Path("in/bad.wav").write_text("not audio")
+    assert run() == 1
+    assert "in/bad.wav" in capsys.readouterr().err
+    assert json.loads(Path("out/rejected.jsonl").read_text())["stream"] == "in/bad.wav"
+    assert json.loads(Path("out/transcript.jsonl").read_text())["stream"] == "in/a.wav"
+
+
+def test_an_earlier_result_is_replaced_only_with_overwrite_and_then_wholly(run):
+    write("a.wav", (0.5, 16_000))
+    assert run() == 0
+    earlier = files("out")
+    write("a.wav", (0, 16_000))
+    assert run() == 2
+    assert files("out") == earlier
+    assert run("--overwrite") == 0
+    assert Path("out/transcript.jsonl").read_text() == ""
+    assert not list(Path("out").rglob("*.srt"))
+
+
+@pytest.mark.parametrize("window", ["0", "-2", "20", "30001"])
+def test_a_window_that_whisper_cannot_take_is_refused(run, window, capsys):
+    assert run("--time-window", window) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "--time-window must be from 100 to 30000 ms" in line
+
+
+def test_without_the_extra_one_line_says_what_to_install(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert main(["transcribe", "a.wav", "--output", str(tmp_path / "out")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith('transformers: run pip install "beam-dataflow[speech]".')
+
+
+@pytest.mark.parametrize(("metas", "wanted"), [([False, False], False), ([True, False], True)])
+def test_a_batch_of_nothing_but_pause_does_not_reach_the_model(metas, wanted):
+    batch = df.Batch(np.resize([0.5, -0.5], 8000), 0, 500, metas=metas)
+    assert transcribe.may_have_speech(("a", batch)) is wanted
+
+
+def test_subtitle_times_carry_into_seconds_minutes_and_hours():
+    times = [0, 59_999.6, 3_723_004, 360_000_000]
+    wanted = ["00:00:00,000", "00:01:00,000", "01:02:03,004", "100:00:00,000"]
+    assert list(map(clock_time, times)) == wanted
+
+
+def test_captions_come_during_the_run_once_each_and_not_from_an_earlier_run(tmp_path, capsys):
+    folder = OutputFolder(str(tmp_path))
+
+    def record(start, text):
+        line = {"stream": "a.wav", "start_time": start, "end_time": start + 500, "text": text}
+        Journal(folder).add(RESULTS, "a.wav", [line])
+
+    record(0, "Earlier.")
+    with showing_captions(folder):
+        record(1500, "One.")
+        assert wait_for(lambda: capsys.readouterr().out, "text") == "00:00:01,500\ta.wav\tOne.\n"
+        record(1500, "One.")
+        record(3000, "Two.")
+    assert capsys.readouterr().out == "00:00:03,000\ta.wav\tTwo.\n"

@@ -1,0 +1,122 @@
+"""Whisper, or another speech model from ``transformers``, as a Beam ``ModelHandler``."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.ml.inference.huggingface_inference import HuggingFacePipelineModelHandler
+
+from beam_dataflow.transforms.speech.resampling import RATE
+
+#: Whisper hears this many milliseconds at a time, and no more.
+LONGEST = 30_000
+
+_CLIPS_PER_CALL = 8
+#: Whisper's own threshold for its own estimate that a clip has no speech.
+_NO_SPEECH = 0.6
+
+# A worker's threads share the model. Its tokenizer is not thread-safe, and one call already uses
+# every core.
+_ONE_CALL = threading.Lock()
+
+
+class SpeechModel(HuggingFacePipelineModelHandler):
+    """Turns clips, each 1-D float32 at 16 kHz, into text. It uses a GPU if there is one.
+
+    Args:
+        model: A name on the Hugging Face hub, or a folder.
+        language: A code such as ``"en"``. Without it Whisper detects each clip's language.
+        may_be_silent: No voice detector has heard the clips, so Whisper is asked whether each has
+            speech at all. Otherwise it writes "you" for a pause.
+    """
+
+    def __init__(self, model: str, language: str | None, *, may_be_silent: bool) -> None:
+        super().__init__(
+            task="automatic-speech-recognition",
+            model=model,
+            # The default passes on Beam's tuple of clips, which the pipeline takes for one clip.
+            inference_fn=self._transcribe,
+            min_batch_size=_CLIPS_PER_CALL,
+            max_batch_size=_CLIPS_PER_CALL,
+        )
+        self._language = language
+        self._may_be_silent = may_be_silent
+
+    def load_model(self) -> Any:
+        import transformers
+
+        # It warns on every call about generation settings that come with Whisper itself.
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        pipeline = super().load_model()
+        if (rate := pipeline.feature_extractor.sampling_rate) != RATE:
+            raise ValueError(f"it takes audio at {rate} Hz, not {RATE}")
+        return pipeline
+
+    def check_language(self, pipeline: Any) -> None:
+        """Raises ``ValueError`` if the loaded model cannot be told to expect the language."""
+        if self._language is None or self._language in (known := _languages(pipeline) or ["en"]):
+            return
+        if known == ["en"]:
+            raise ValueError(f"{self._model} has no choice of language: leave --language out.")
+        raise ValueError(
+            f"{self._model} does not know the language {self._language!r}. "
+            f"Give --language one of: {' '.join(known)}."
+        )
+
+    def _transcribe(self, clips: Sequence[np.ndarray], pipeline: Any, _: Any) -> list[str]:
+        for clip in clips:
+            if clip.dtype != np.float32 or clip.ndim != 1 or len(clip) > LONGEST * RATE // 1000:
+                raise ValueError(
+                    f"A clip must be mono float32 and at most {LONGEST} ms at {RATE} Hz, not "
+                    f"{clip.dtype} {clip.shape}. The model would give fluent nonsense for it."
+                )
+        with _ONE_CALL:
+            if pipeline.model.config.model_type == "whisper":
+                texts = self._whisper(list(clips), pipeline)
+            else:
+                # One at a time: padding changes what a model such as wav2vec2 hears.
+                texts = [result["text"] for result in pipeline(list(clips), batch_size=1)]
+        return [" ".join(text.split()) for text in texts]
+
+    def _whisper(self, clips: list[np.ndarray], pipeline: Any) -> list[str]:
+        # Calling the pipeline would search five beams, and run the encoder, which is most of the
+        # work, once more to detect the language.
+        import torch
+        from transformers.modeling_outputs import BaseModelOutput
+
+        model = pipeline.model
+        features = pipeline.feature_extractor(clips, sampling_rate=RATE, return_tensors="pt")
+        choices = {"task": "transcribe", "language": self._language} if _languages(pipeline) else {}
+        with torch.inference_mode():
+            heard = model.get_encoder()(features.input_features.to(model.device, model.dtype))[0]
+            spoken = list(range(len(clips)))
+            if self._may_be_silent:
+                spoken = [n for n, p in enumerate(_no_speech(model, heard)) if p < _NO_SPEECH]
+            if not spoken:
+                return [""] * len(clips)
+            tokens = model.generate(encoder_outputs=BaseModelOutput(heard[spoken]), **choices)
+        texts = pipeline.tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        by_clip = dict(zip(spoken, texts, strict=True))
+        return [by_clip.get(n, "") for n in range(len(clips))]
+
+
+def _no_speech(model: Any, heard: Any) -> list[float]:
+    """For each clip, the probability that Whisper's first token is "no speech"."""
+    import torch
+
+    tokens = model.generation_config
+    start = torch.full((len(heard), 1), tokens.decoder_start_token_id, device=model.device)
+    first = model(encoder_outputs=(heard,), decoder_input_ids=start, use_cache=False).logits[:, 0]
+    # That token has had two names, but always the place before "no timestamps".
+    probabilities: list[float] = first.softmax(-1)[:, tokens.no_timestamps_token_id - 1].tolist()
+    return probabilities
+
+
+def _languages(pipeline: Any) -> list[str]:
+    """The codes that a multilingual Whisper takes. Other models have none."""
+    settings = getattr(pipeline.model, "generation_config", None)
+    if not getattr(settings, "is_multilingual", False):
+        return []
+    return sorted(token.strip("<|>") for token in getattr(settings, "lang_to_id", {}))
