@@ -146,7 +146,7 @@ class Cutter:
         return True
 
     def _take_plain_rows(self, rows: list[Row], index: int) -> int:
-        """The fast path: takes the rows that would simply join the batch, and stops at any other."""
+        """The fast path: takes rows that would simply join the batch, and stops at any other."""
         if not self.has_batch:
             return index
         last = self.rows[-1]

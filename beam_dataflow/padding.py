@@ -40,7 +40,7 @@ def padded(array: np.ndarray, axis: int, mask: np.ndarray, value: Any) -> np.nda
         return array
     shape = (*array.shape[:axis], len(mask), *array.shape[axis + 1 :])
     result = np.full(shape, np.array(value).astype(array.dtype), array.dtype)
-    result[(*[slice(None)] * axis, mask)] = array
+    np.moveaxis(result, axis, 0)[mask] = np.moveaxis(array, axis, 0)
     return result
 
 

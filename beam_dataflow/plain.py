@@ -106,7 +106,7 @@ def _raise(element: Any, error: FrameError) -> None:
     raise error
 
 
-def _identity(key: Any) -> Hashable:
+def _identity(key: Any) -> tuple[Any, ...]:
     """Tells keys apart as Beam does: 1 is not 1.0, and lists and dicts can be keys."""
     if isinstance(key, tuple | list):
         return type(key), *map(_identity, key)

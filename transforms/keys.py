@@ -3,6 +3,7 @@
 from typing import Any
 
 from apache_beam import coders, typehints
+from apache_beam.typehints.typehints import TupleConstraint
 
 from beam_dataflow.errors import BARE
 from beam_dataflow.frames import Frame
@@ -28,8 +29,7 @@ class Keys:
     def __init__(self, element_type: Any) -> None:
         self._is_bare = isinstance(element_type, type) and issubclass(element_type, Frame)
         self._is_pair = (
-            isinstance(element_type, typehints.TupleConstraint)
-            and len(element_type.tuple_types) == 2
+            isinstance(element_type, TupleConstraint) and len(element_type.tuple_types) == 2
         )
         self._key_type = element_type.tuple_types[0] if self._is_pair else Any
         coder = coders.registry.get_coder(self._key_type)

@@ -113,7 +113,7 @@ def decode_run(run: bytes, offset: int = 0) -> list[Row]:
     columns = [values[at : at + count] for at in range(0, 5 * count, count)]
     fields = zip(*columns, layouts, datas, metas or repeat(None), origins or repeat(None))  # noqa: B905
     # Row(...) would run Python code for each row.
-    return list(map(tuple.__new__, repeat(Row), fields))  # type: ignore[arg-type]
+    return list(map(tuple.__new__, repeat(Row), fields))
 
 
 @functools.lru_cache(maxsize=4096)
