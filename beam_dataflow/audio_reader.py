@@ -10,8 +10,8 @@ import numpy as np
 from beam_dataflow.audio_headers import Repair, inspect_header, read_at
 
 _VALUES_PER_DECODE = 2**15
-#: In other codings the samples after a seek differ from those of a reading from the start.
-_SEEKS_EXACTLY = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+#: In other codings, a seek can give other samples than a reading from the start, or skip damage.
+_UNCODED = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 #: What libsndfile gives as the length of a file that does not state one.
 _NO_LENGTH = 2**63 - 1
 #: How libsndfile's log shows a truncated AIFF, AU, CAF, Wave64 or Ogg file.
@@ -35,8 +35,8 @@ class AudioReader:
     Args:
         file: A seekable binary file. The reader closes it.
         name: What messages call the file.
-        start: The first sample to read. The samples equal those of a reading from 0, so a lossy
-            file is decoded up to there.
+        start: The first sample to read. The samples equal those of a reading from 0, so a
+            compressed file is decoded up to there.
 
     Attributes:
         length: The number of samples that the header announces, or None.
@@ -67,7 +67,6 @@ class AudioReader:
         self._ready = self._blank(0)
         self._decoded = 0
         self._exhausted = False
-        self._fault: str | None = None
         self._skip_to(start)
 
     @property
@@ -106,12 +105,8 @@ class AudioReader:
         self._sound.seekable = lambda: False
 
     def _skip_to(self, start: int) -> None:
-        if start and self._sound.subtype.startswith(_SEEKS_EXACTLY):
-            try:
-                self.position = self._decoded = self._sound.seek(start)
-            except RuntimeError:
-                self._sound.close()
-                self._open()
+        if start and self._sound.format != "FLAC" and self._sound.subtype.startswith(_UNCODED):
+            self.position = self._decoded = self._sound.seek(min(start, self._sound.frames))
         while self.position < start and not self.at_end:
             self.read(min(start - self.position, _VALUES_PER_DECODE))
 
@@ -128,38 +123,32 @@ class AudioReader:
 
     def _decode(self) -> np.ndarray:
         block = self._blank(max(1, _VALUES_PER_DECODE // self.channels))
+        fault = None
         try:
             count = len(self._sound.read(out=block))
+            self._exhausted = not count
         except RuntimeError as error:
-            self._fault = _cause(error)
-            count = self._decoded_despite_fault()
+            fault = _cause(error)
+            count, self._exhausted = 0, True
+            with contextlib.suppress(RuntimeError):
+                count = max(0, self._sound.tell() - self._decoded)
         self._decoded += count
         if isinstance(self._view.failure, Exception):
             self.error = unreadable(self._name, self._view.failure)
             self._exhausted = True
         elif self._view.failure:
             raise self._view.failure
-        elif not count:
-            self._exhausted = True
-            self.warning = self.warning or self._diagnosis()
+        elif self._exhausted:
+            self.warning = self.warning or self._diagnosis(fault)
         return block[:count]
 
-    def _decoded_despite_fault(self) -> int:
-        count = 0
-        with contextlib.suppress(RuntimeError):
-            count = max(0, self._sound.tell() - self._decoded)
-            # The FLAC decoder puts silence in place of a damaged stretch. A seek makes it go on.
-            if count and self._sound.format == "FLAC":
-                self._sound.seek(self._decoded + count)
-        return count
-
-    def _diagnosis(self) -> str | None:
+    def _diagnosis(self, fault: str | None) -> str | None:
         reached = f"{self._decoded / self.sample_rate:,.2f} s"
         if self.length is not None and self._decoded < self.length:
             whole = f"{self.length / self.sample_rate:,.2f} s"
             return f"it is truncated or damaged: {reached} of {whole} could be decoded"
-        if self._fault:
-            return f"it is truncated or damaged ({self._fault}): {reached} could be decoded"
+        if fault and self._decoded != self.length:
+            return f"it is truncated or damaged ({fault}): {reached} could be decoded"
         # A WAV's sizes were judged by inspect_header, which knows the marks that pipes leave.
         if self._sound.format not in ("WAV", "WAVEX", "RF64"):
             for found in _TRUNCATED.finditer(self._sound.extra_info):

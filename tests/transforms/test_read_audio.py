@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import apache_beam as beam
+import numpy as np
+import pytest
+
+import beam_dataflow as df
+from tests.audio_samples import SPEECH, write_noise
+from tests.engines import FN_API, Sink, counters
+
+SOURCES = [df.ReadAudio, lambda *args, **kwargs: df.PlayAudio(*args, speed=np.inf, **kwargs)]
+both_sources = pytest.mark.parametrize("source", SOURCES, ids=["ReadAudio", "PlayAudio"])
+
+
+@both_sources
+def test_each_file_is_a_stream_of_exact_frames_that_ends_with_eos(source, tmp_path, sink):
+    expected = []
+    for name, seconds, rate, channels in [("a.wav", 0.1, 16_000, 1), ("b.flac", 0.25, 11_025, 2)]:
+        samples = write_noise(tmp_path / "in" / name, seconds, rate, channels)
+        for frame in df.frames_from_array(samples, rate, 25):
+            frame.meta = {"sample_rate": rate}
+            expected.append((str(tmp_path / "in" / name), frame))
+    with FN_API.pipeline() as pipeline:
+        frames = pipeline | source(tmp_path / "in", frame_duration=25)
+        frames | sink.write()
+
+    records = sorted(sink.records(), key=lambda record: (record[0][0], record[1]))
+    assert [element for element, *_ in records] == expected
+    assert [stamp for _, stamp, *_ in records] == [frame.start_time for _, frame in expected]
+    assert frames.element_type == beam.typehints.Tuple[str, df.Frame]
+    assert frames.is_bounded == (source is df.ReadAudio)
+
+
+@both_sources
+def test_a_file_without_samples_is_just_eos(source, tmp_path, sink):
+    write_noise(tmp_path / "empty.wav", 0)
+    with FN_API.pipeline() as pipeline:
+        pipeline | source(tmp_path / "empty.wav") | sink.write()
+    assert sink.elements() == [(str(tmp_path / "empty.wav"), df.Frame(None, 0, flags=1))]
+
+
+@both_sources
+def test_an_unreadable_file_fails_the_pipeline_by_name(source, tmp_path):
+    (tmp_path / "bad.wav").write_text("not audio")
+    pipeline = FN_API.pipeline()
+    pipeline | source(tmp_path)
+    with pytest.raises(Exception, match=r"cannot read .*bad\.wav.*with_exception_handling"):
+        pipeline.run()
+
+
+@both_sources
+def test_exception_handling_sets_an_unreadable_file_aside(source, tmp_path, sink, caplog):
+    (tmp_path / "bad.wav").write_text("not audio")
+    (tmp_path / "cut.wav").write_bytes(SPEECH.read_bytes()[: 44 + 6400])
+    letters = Sink(tmp_path / "letters")
+    pipeline = FN_API.pipeline()
+    frames, rejected = pipeline | source(tmp_path).with_exception_handling()
+    frames | "Frames" >> sink.write()
+    rejected | "Letters" >> letters.write()
+    result = pipeline.run()
+
+    [(path, (error, message, _))] = letters.elements()
+    assert (path, error) == (str(tmp_path / "bad.wav"), df.AudioError)
+    assert path in message
+    assert [frame.flags for _, frame in sink.elements()] == [0] * 9 + [df.FlowFlag.EOS]
+    assert "cut.wav: it is truncated" in caplog.text
+    assert counters(result) == {
+        "audio_files_read": 1,
+        "audio_files_damaged": 1,
+        "audio_files_rejected": 1,
+    }
+
+
+@both_sources
+def test_an_input_without_audio_is_refused_when_the_source_is_applied(source, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no audio found in .*typo"):
+        FN_API.pipeline() | source([SPEECH, tmp_path / "typo"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"inputs": []}, ValueError),
+        ({"inputs": 7}, TypeError),
+        ({"frame_duration": 0}, ValueError),
+        ({"frame_duration": np.inf}, ValueError),
+        ({"frame_duration": "20"}, TypeError),
+        ({"speed": np.nan}, ValueError),
+        ({"speed": True}, TypeError),
+        ({"watermark_lag": -1}, ValueError),
+        ({"players": 0}, ValueError),
+        ({"players": 1.5}, TypeError),
+    ],
+)
+def test_a_wrong_argument_is_refused_at_once_by_name(arguments, error):
+    with pytest.raises(error, match=next(iter(arguments))):
+        df.PlayAudio(**{"inputs": SPEECH, **arguments})
+
+
+def test_importing_the_package_does_not_load_the_decoder():
+    code = "import sys, beam_dataflow; sys.exit('soundfile' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
