@@ -14,19 +14,22 @@ from beam_dataflow.frames import FlowFlag
 from beam_dataflow.plot_labels import label_time, short_names
 from beam_dataflow.plot_timelines import Timeline, merged
 from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS, SLACK
 
 _WIDTH = 11
 _DPI = 130
 #: About how many pixels the time axis has, and how many a thing needs to be told from the next.
 _PIXELS = 1150
 _VISIBLE = 4
+_MOST_ROWS = 6
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _SHADES = np.array(["#0072B2", "#56B4E9"])
 _BOXES: dict[str, dict[str, Any]] = {
+    "frame": {"facecolor": "#9CC9E6"},
     "batch": {"facecolor": _SHADES[0]},
     "padding": {"facecolor": "#E3F1FA", "edgecolor": _SHADES[0], "hatch": "/////"},
-    "gap": {"facecolor": "#F6D7A0"},
+    "gap": {"facecolor": "#F4C56B"},
     "in no batch": {"facecolor": "#B0B0B0"},
 }
 _FLAGS: dict[FlowFlag, dict[str, Any]] = {
@@ -49,9 +52,8 @@ def draw(
     timelines: dict[Any, Timeline],
     close_ups: dict[Any, Timeline],
     settings: Settings,
-    *,
-    limits: tuple[float | None, float | None] = (None, None),
-    streams_left_out: int = 0,
+    limits: tuple[float | None, float | None],
+    streams_left_out: int,
 ) -> Figure:
     """One lane for each stream, and below them the close-ups if the cuts are too many to see."""
     panels = [_Panel(timelines, settings, limits)]
@@ -119,10 +121,9 @@ class _Panel:
     def _draw_lane(self, lane: int, timeline: Timeline) -> None:
         batches, frames = timeline.batches.table(), timeline.frames.table()
         dense = self._is_dense(batches[:, 0])
-        rows = 1 if dense else _rows_needed(batches)
-        bars = lane + (0.66 if rows == 1 else 0.56), lane + 0.92
+        rows = np.zeros(1, int) if dense else _rows(batches)
+        bars = lane + (0.56 if rows.any() else 0.66), lane + 0.92
         top, bottom = lane + 0.16, bars[0] - 0.05
-        self._boxes(merged(timeline.gaps(), self._pixel), top, bars[1], "gap")
 
         show_frames = len(frames) > 0 and not self._is_dense(np.unique(frames[:, 0]))
         strip = top, bottom
@@ -134,19 +135,23 @@ class _Panel:
             # A frame that was carried over gets the shade of the first batch that held it.
             self._boxes(frames[::-1, :2], *strip, "frame", _shades(frames[::-1, 2]))
         elif not timeline.envelope:
-            self._boxes(merged(timeline.covered.table(), self._pixel), *strip, "frame", "#9CC9E6")
+            self._boxes(merged(timeline.covered.table(), self._pixel), *strip, "frame")
         unbatched = timeline.unbatched.table()
         if self._is_dense(unbatched[:, 0]):
             unbatched = merged(unbatched, self._pixel)
         self._boxes(unbatched, *strip, "in no batch")
+        gaps = timeline.gaps()
+        # Gaps too many to tell apart would cover everything, as if there were no data.
+        gaps_top = bottom - 0.07 if self._is_dense(gaps[:, 0], 3 * _VISIBLE) else top
+        self._boxes(merged(gaps, self._pixel), gaps_top, bottom, "gap")
 
         padding = timeline.padding.table()
         if dense:
             self._boxes(merged(batches, self._pixel), *bars, "batch")
             self._boxes(merged(padding[:, :2], self._pixel), *bars, "padding")
         else:
-            step = (bars[1] - bars[0]) / rows
-            tops = bars[0] + np.arange(len(batches)) % rows * step
+            step = (bars[1] - bars[0]) / (rows.max(initial=0) + 1)
+            tops = bars[0] + rows * step
             self._boxes(batches, tops, tops + step, "batch", _shades(np.arange(len(batches))))
             tops = tops[padding[:, 2].astype(int)]
             self._boxes(padding[:, :2], tops, tops + step, "padding")
@@ -159,7 +164,7 @@ class _Panel:
         shown = np.isfinite(low) & np.isfinite(high) & (times >= self._start) & (times <= self._end)
         peak = np.abs([low[shown], high[shown]]).max(initial=0) or 1
         lower, upper = (top + bottom) / 2 - np.array([low, high]) / peak * (bottom - top) / 2
-        numbers = 1 if dense else np.searchsorted(timeline.batches.table()[:, 1], times)
+        numbers = 1 if dense else np.searchsorted(timeline.data_ends.table()[:, 0], times)
         for number, shade in enumerate(_SHADES):
             where = shown & (numbers % len(_SHADES) == number)
             self._axes.fill_between(
@@ -221,19 +226,25 @@ def _shades(batch_numbers: np.ndarray) -> Any:
     return _SHADES[batch_numbers.astype(int) % len(_SHADES)].tolist()
 
 
-def _rows_needed(batches: np.ndarray) -> int:
-    """Overlapping batches are staggered, on at most six rows."""
-    overlapped = np.searchsorted(batches[:, 0], batches[:, 1] - 0.002) - np.arange(len(batches))
-    return int(np.clip(overlapped.max(initial=1), 1, 6))
+def _rows(batches: np.ndarray) -> np.ndarray:
+    """Puts each batch on the first row that is free, or else on the one that is free soonest."""
+    ends, rows = np.full(_MOST_ROWS, -np.inf), np.zeros(len(batches), int)
+    for number, (start, end) in enumerate(batches):
+        rows[number] = np.maximum(ends, start + 2 * SLACK / MS).argmin()
+        ends[rows[number]] = end
+    return rows
 
 
 def _add_legend(figure: Figure) -> None:
     """Explains only what the picture has."""
     drawn = {artist.get_label() for axes in figure.axes for artist in axes.get_children()}
-    keys = [
-        *(Patch(label=label, linewidth=0.5, **style) for label, style in _BOXES.items()),
-        Line2D([], [], label="window edge", **_EDGE),
-        *(Line2D([], [], label=flag.name, ls="", **_FLAGS[flag]) for flag in reversed(_FLAGS)),
-    ]
-    if keys := [key for key in keys if key.get_label() in drawn]:
-        figure.legend(handles=keys, loc="outside upper center", ncols=7, frameon=False, fontsize=9)
+    keys: dict[str, Any] = {
+        **{label: Patch(linewidth=0.5, **style) for label, style in _BOXES.items()},
+        "window edge": Line2D([], [], **_EDGE),
+        **{str(flag.name): Line2D([], [], ls="", **_FLAGS[flag]) for flag in reversed(_FLAGS)},
+    }
+    # Frames have their batch's shade, so the key tells the two apart by their size.
+    keys["frame"] = Line2D([], [], color=_SHADES[0], lw=4, ls=(0, (1.2, 0.25)))
+    if keys := {label: key for label, key in keys.items() if label in drawn}:
+        style: dict[str, Any] = {"ncols": len(keys), "frameon": False, "fontsize": 9}
+        figure.legend(keys.values(), keys.keys(), loc="outside upper center", **style)

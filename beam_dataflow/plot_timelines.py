@@ -65,6 +65,7 @@ class Timeline:
 
     Attributes:
         batches: Start and end of each batch.
+        data_ends: Where each batch's real data ends.
         frames: Start, end and batch number of each frame, where the batch lists its frames.
         covered: Start and end of each stretch that has real data.
         padding: Start, end and batch number of each stretch of padding.
@@ -76,7 +77,7 @@ class Timeline:
     def __init__(self, *, sound: bool = False) -> None:
         self._sound = sound
         self.batches, self.covered, self.flags, self.unbatched = (Rows(2) for _ in range(4))
-        self.frames, self.padding = Rows(3), Rows(3)
+        self.data_ends, self.frames, self.padding = Rows(1), Rows(3), Rows(3)
         self.envelope: Envelope | None = None
 
     def add(self, batch: Frame) -> None:
@@ -97,6 +98,7 @@ class Timeline:
                 self.padding.add([start, end, number])
         real = merged(spans) if len(spans) else real
         self.covered.add(real)
+        self.data_ends.add(real[-1, 1])
         # A padded batch ends with its window, but its flag came where its data ends.
         self._add_flags(real[-1, 1], batch.flags)
         if self._sound or _is_sound(batch):

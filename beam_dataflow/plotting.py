@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
@@ -45,8 +46,6 @@ def plot_batches(
         A matplotlib figure. A notebook shows it, and ``savefig`` writes it to a file.
     """
     _require_matplotlib()
-    from beam_dataflow.plot_lanes import draw
-
     settings = Settings(**parameters)
     low = -math.inf if start_time is None else start_time
     high = math.inf if end_time is None else end_time
@@ -56,20 +55,14 @@ def plot_batches(
     inputs = _by_stream(filter(_has_a_span, map(_keyed, frames)), low, high)
 
     streams = _Streams(sound=False)
-    for key in _in_order(outputs.keys() | inputs.keys()):
+    for key in sorted({**outputs, **inputs}, key=_name_order):
         streams.add(key, sorted(outputs.get(key, []), key=_place))
     for key, timeline in streams.whole.items():
         timeline.add_input(inputs.get(key, []))
         if (close_up := streams.close_ups.get(key)) and len(times := close_up.times()):
             end = times.max()
             close_up.add_input([frame for frame in inputs.get(key, []) if frame.end_time <= end])
-    return draw(
-        streams.whole,
-        streams.close_ups,
-        settings,
-        limits=(start_time, end_time),
-        streams_left_out=len(streams.left_out),
-    )
+    return streams.draw(settings, (start_time, end_time))
 
 
 def check_plot(path: str) -> None:
@@ -87,14 +80,10 @@ def save_plot(
 ) -> None:
     """Draws batches of sound, each stream's in time order, holding one batch at a time."""
     _require_matplotlib()
-    from beam_dataflow.plot_lanes import draw
-
     streams = _Streams(sound=True)
     for key, batch in batches:
         streams.add(key, [batch])
-    left_out = len(streams.left_out)
-    figure = draw(streams.whole, streams.close_ups, settings, streams_left_out=left_out)
-    figure.savefig(file, format=format)
+    streams.draw(settings, (None, None)).savefig(file, format=format)
 
 
 class _Streams:
@@ -118,6 +107,15 @@ class _Streams:
             self.whole[key].add(batch)
             if key in self.close_ups and len(self.close_ups[key].batches) < _CLOSE_UP_BATCHES:
                 self.close_ups[key].add(batch)
+
+    def draw(self, settings: Settings, limits: tuple[float | None, float | None]) -> "Figure":
+        from beam_dataflow.plot_lanes import draw
+
+        whole, close_ups = (
+            {key: lanes[key] for key in sorted(lanes, key=_name_order)}
+            for lanes in (self.whole, self.close_ups)
+        )
+        return draw(whole, close_ups, settings, limits, len(self.left_out))
 
 
 def _require_matplotlib() -> None:
@@ -161,8 +159,7 @@ def _place(batch: Frame) -> tuple[float, ...]:
     return batch.start_time, batch.end_time, *first_frame
 
 
-def _in_order(keys: set[Any]) -> list[Any]:
-    try:
-        return sorted(keys)
-    except TypeError:
-        return sorted(keys, key=str)
+def _name_order(key: Any) -> list[Any]:
+    """Numbers in a name count as numbers: call-2 comes before call-10."""
+    parts = re.split(r"(\d+)", str(key))
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]

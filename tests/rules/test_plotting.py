@@ -49,7 +49,7 @@ def test_frames_batches_edges_gaps_and_flags_are_drawn_at_their_times():
     assert drawn(figure, "gap") == [(40, 60)]
     assert (marks(figure, "SEG"), marks(figure, "EOS")) == ([120], [160])
     legend = [text.get_text() for text in figure.legends[0].get_texts()]
-    assert legend == ["batch", "gap", "window edge", "SEG", "EOS"]
+    assert legend == ["frame", "batch", "gap", "window edge", "SEG", "EOS"]
 
 
 def test_a_frame_has_the_colour_of_its_batch():
@@ -106,12 +106,28 @@ def test_sound_gets_a_waveform_that_is_loud_where_the_sound_is_even_after_a_gap(
     assert drawn(figure, "waveform") == [(0, 100), (400, 1000)]
 
 
+def test_padded_batches_of_one_window_get_a_row_and_a_shade_each():
+    frames = df.frames_from_array(np.resize([1.0, -1.0], 32_000), 16_000, 100)
+    frames[2].flags = SEG
+    figure = plot(frames, time_window=1000, batch_dim=0, straddle="split", pad_to=16_000)
+    (bars,) = [c for c in figure.axes[0].collections if c.get_label() == "batch"]
+    first, second, third = (path.get_extents().y0 for path in bars.get_paths())
+    assert first == third < second
+    assert drawn(figure, "waveform") == [(0, 300), (300, 1000), (1000, 2000)]
+
+
 def test_an_hour_is_drawn_with_few_shapes_a_close_up_and_its_one_gap():
     times = [t for t in range(0, 3_600_000, 500) if t != 1_000_000]
     figure = df.plot_batches([df.Batch(np.ones(3), t, t + 500) for t in times], time_window=500)
     assert drawn(figure, "batch") == [(0, 3_600_000)]
     assert [start for start, _ in drawn(figure, "gap")] == [1_000_000]
     assert drawn(figure, "batch", panel=1) == [(t, t + 500) for t in times[:16]]
+
+
+def test_gaps_too_many_to_tell_apart_leave_the_frames_in_sight():
+    figure = df.plot_batches([df.Batch([1], t, t + 490) for t in range(0, 600_000, 500)])
+    shapes = {c.get_label(): c.get_paths()[0].get_extents() for c in figure.axes[0].collections}
+    assert shapes["gap"].height < shapes["frame"].height / 4
 
 
 def test_start_and_end_time_choose_the_part_that_is_drawn():
@@ -125,6 +141,20 @@ def test_streams_that_do_not_fit_are_counted():
     figure = df.plot_batches([(n, df.Batch([1], 0, 10)) for n in reversed(range(130))])
     assert lanes(figure) == [str(n) for n in range(100)]
     assert "30 more" in figure.axes[0].get_title("left")
+
+
+def test_numbers_in_names_are_ordered_as_numbers():
+    names = ["call-1", "call-2", "call-10", "caller"]
+    assert lanes(df.plot_batches([(n, df.Batch([1], 0, 10)) for n in reversed(names)])) == names
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "tick"),
+    [(0, 1000, "500"), (0, 20_000, "10"), (1_990_000, 2_110_000, "0:34:00"), (0, 3.6e6, "0:30:00")],
+)
+def test_the_time_axis_has_a_unit_that_suits_it(start, end, tick):
+    figure = df.plot_batches([df.Batch([1], start, end)], start_time=start, end_time=end)
+    assert tick in [label.get_text() for label in figure.axes[0].get_xticklabels()]
 
 
 def test_names_lose_their_shared_folder_and_are_not_read_as_formulas():
