@@ -52,6 +52,8 @@ class Step:
     stretch: list[Row] = dataclasses.field(default_factory=list)
     #: The room that the first closed batch had left.
     room: Room | None = None
+    #: The end of the last window that had only carried frames. An earlier frame would revive it.
+    skipped: int = BEGINNING_OF_TIME
     #: Frames before this place belong in or before the closed batches.
     floor: Place = ()
     #: The time from which the batch is complete, whether or not its closer has arrived.
@@ -176,7 +178,7 @@ class Cutter:
             since = first if settings.max_gap or settings.max_duration else BEGINNING_OF_TIME
             until = first + settings.max_duration * MS if settings.max_duration else NEVER
         else:
-            since, until = self._window, self._windows.edge(self._window)
+            since, until = max(self._window, self._step.skipped), self._windows.edge(self._window)
         items = settings.pad_to - self._items if settings.pad_to else NEVER
         return Room(since, until, min(settings.max_batch_bytes - self._nbytes, NEVER), items)
 
@@ -358,6 +360,8 @@ class Cutter:
                 step.outcome.counts[outcomes.BATCHED] += len(fresh)
                 step.outcome.counts[outcomes.BATCHES_OUT] += 1
                 step.outcome.cuts.append(Cut(rows, flags, window))
+        else:
+            step.skipped = self._windows.edge(window)
         rows, window = ([], 0) if flags else self._carry(rows, window)
         self._open(rows, window, len(rows))
 

@@ -1,13 +1,14 @@
 """Plans a seeded, out-of-order delivery of frames under a true watermark."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from beam_dataflow.checking import key_and_frame
 from beam_dataflow.errors import InvalidFrameError
-from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS, is_int, to_micros
+from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS, SLACK, is_int, to_micros
 
 
 class Delivery(NamedTuple):
@@ -39,14 +40,16 @@ def deliveries(
     first = min((entry.start for entry in read if entry), default=0)
     entries = [entry or _Entry(first, first, 0, False, 0, "") for entry in read]
     arrivals = [entry.start + rng.random() * disorder * MS for entry in entries]
-    _send_points_early(entries, arrivals)
+    parties = _send_points_early(entries, arrivals)
 
-    order = sorted(range(len(entries)), key=lambda n: (arrivals[n], entries[n][:5]))
+    order = sorted(range(len(entries)), key=lambda n: (arrivals[n], parties[n], entries[n][:5]))
     stamps = [entries[n].start // MS * MS for n in order]
     earliest_left = list(itertools.accumulate(reversed(stamps), min))[::-1]
     at = 0
     while at < len(order):
         stop = at + rng.randint(1, bundle_size)
+        while stop < len(order) and parties[order[stop]] == parties[order[stop - 1]]:
+            stop += 1
         bundle = [(elements[n], t) for n, t in zip(order[at:stop], stamps[at:stop], strict=True)]
         rng.shuffle(bundle)
         # Prism counts a time as passed once the watermark has reached it.
@@ -69,18 +72,26 @@ def _entry(element: Any) -> _Entry | None:
     )
 
 
-def _send_points_early(entries: list[_Entry], arrivals: list[float]) -> None:
+def _send_points_early(entries: list[_Entry], arrivals: list[float]) -> list[int]:
     """Makes markers and instants arrive before the frames that could release a batch over them.
 
     An unbroken stretch leaves without waiting, and nothing shows that one of these is missing.
+    Prism reorders bundles by timestamp, so each must also share a bundle with the frame that it
+    touches. Returns a number for each entry, which is equal for those that must share one.
     """
-    spans: dict[str, float] = {}
-    points: dict[tuple[str, int], float] = {}
-    for n in sorted(range(len(entries)), key=entries.__getitem__, reverse=True):
-        entry, arrival = entries[n], arrivals[n]
-        earliest = min(arrival, spans.get(entry.stream, arrival))
-        if entry.end > entry.start:
-            spans[entry.stream] = earliest
-        else:
-            point = entry.stream, entry.end
-            arrivals[n] = points[point] = min(earliest, points.get(point, arrival))
+    parties = list(range(len(entries)))
+    earliest_span: dict[str, float] = {}
+    leaders: dict[str, int] = {}
+    for n in sorted(parties, key=entries.__getitem__, reverse=True):
+        entry = entries[n]
+        leader = leaders.get(entry.stream, n)
+        if entry.end > entry.start or entries[leader].start > entry.end + SLACK:
+            leader = n
+        parties[n] = leaders[entry.stream] = leader
+        earliest = min(arrivals[n], earliest_span.get(entry.stream, math.inf))
+        if entry.end == entry.start:
+            arrivals[leader] = earliest = min(arrivals[leader], earliest)
+        if entries[leader].end > entries[leader].start:
+            earliest_span[entry.stream] = earliest
+    arrivals[:] = [arrivals[leader] for leader in parties]
+    return parties

@@ -24,6 +24,14 @@ _LOGGER = logging.getLogger(__name__)
 _GLOBAL = (window.GlobalWindow(),)
 
 
+def stamped(value: Any, micros: int) -> WindowedValue:
+    """An output in the global window."""
+    if micros < 0:
+        # Between steps Beam rounds to the millisecond, towards 0: up here, and out of the window.
+        micros -= micros % MS
+    return WindowedValue(value, Timestamp(micros=micros), _GLOBAL)
+
+
 class Emit(beam.DoFn):
     """The part that the bounded and the streaming cut share."""
 
@@ -46,8 +54,7 @@ class Emit(beam.DoFn):
             yield from self._reject(key, outcome.rejections)
         warn_of_size(key, outcome, self._settings)
         for cut, time in zip(outcome.cuts, times, strict=False):
-            stamp = Timestamp(micros=self._stamp(cut, time))
-            yield WindowedValue(keyed(key, join(cut, self._settings)), stamp, _GLOBAL)
+            yield stamped(keyed(key, join(cut, self._settings)), self._stamp(cut, time))
 
     def _stamp(self, cut: Cut, released: int) -> int:
         settings = self._settings

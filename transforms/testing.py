@@ -40,14 +40,14 @@ class ShuffledTestStream(beam.PTransform):
     """An unbounded source that delivers frames out of order, under a true watermark.
 
     Each frame is stamped with its start time (a marker with its end time), and the watermark
-    stays 1 ms behind the earliest frame still to come. A marker or an instant never arrives after
-    a longer frame that follows it, so valid frames give the batches that bounded input gives.
+    stays 1 ms behind the earliest frame still to come. A marker or an instant comes with the frame
+    that follows it, so valid frames give the batches that bounded input gives.
 
     Args:
         frames: ``(key, Frame)`` pairs or bare frames.
         seed: The same seed gives the same order, bundles and watermarks.
         disorder: The longest delay of a frame, in milliseconds.
-        bundle_size: The most frames that arrive together.
+        bundle_size: The most frames that arrive together, apart from such companions.
     """
 
     def __init__(

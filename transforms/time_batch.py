@@ -6,7 +6,6 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam import typehints
-from apache_beam.options.pipeline_options import StandardOptions
 from apache_beam.transforms import window
 
 from beam_dataflow.frames import Batch
@@ -17,6 +16,7 @@ from beam_dataflow.transforms.emitting import into_windows
 from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.packing import PackBounded, PackStreaming
 from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.streaming import CutStream
 
 _RUN = typehints.Tuple[bytes, bytes]
@@ -123,7 +123,13 @@ class TimeBatch(RejectingTransform):
         arguments = settings, keys, self._keeps_rejected
         streaming = is_streaming(frames)
         if streaming:
-            self._warn_of_losses(frames)
+            guard_state(frames.pipeline)
+        if not frames.is_bounded and not self._keeps_rejected:
+            warnings.warn(
+                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
+                "the pipeline. Use with_exception_handling() to collect them instead.",
+                stacklevel=1,
+            )
         if not frames.windowing.is_default():
             frames = frames | "DiscardWindows" >> beam.WindowInto(window.GlobalWindows())
 
@@ -136,25 +142,3 @@ class TimeBatch(RejectingTransform):
         if self._keeps_rejected and not streaming:
             rejected = rejected | "WindowRejected" >> beam.WindowInto(window.GlobalWindows())
         return self._finish(into_windows(batches, settings), [invalid, rejected])
-
-    def _warn_of_losses(self, frames: beam.PCollection) -> None:
-        if not frames.is_bounded and not self._keeps_rejected:
-            warnings.warn(
-                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
-                "the pipeline. Use with_exception_handling() to collect them instead.",
-                stacklevel=1,
-            )
-        flags = frames.pipeline.options.get_all_options(retain_unknown_options=True)
-        interval = str(flags.get("checkpointing_interval") or -1)
-        finishes = str(flags.get("finish_bundle_before_checkpointing")).lower() == "true"
-        if not interval.startswith("-") and not finishes:
-            warnings.warn(
-                "With --checkpointing_interval, Flink can silently lose the output of a bundle "
-                "that a checkpoint closes. Add --finish_bundle_before_checkpointing.",
-                stacklevel=1,
-            )
-
-
-def is_streaming(pcoll: beam.PCollection) -> bool:
-    """Whether to use state and timers rather than a grouping."""
-    return not pcoll.is_bounded or bool(pcoll.pipeline.options.view_as(StandardOptions).streaming)

@@ -1,10 +1,11 @@
 """What holds for every stream, under every combination of parameters."""
 
+import random
 from collections import Counter
 from unittest import mock
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
@@ -103,6 +104,7 @@ def test_streaming_gives_what_bounded_input_gives(rng):
 
 
 @given(randoms)
+@example(random.Random(1308258550))  # A frame revives a window that had only carried frames.
 def test_the_outlook_never_delays_a_batch(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, most=60)

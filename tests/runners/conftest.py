@@ -1,0 +1,34 @@
+import pytest
+
+from tests import engines
+
+
+def _param(name):
+    return pytest.param(name, marks=pytest.mark.flink if name == "flink" else pytest.mark.runners)
+
+
+@pytest.fixture(params=[_param(name) for name in ("fn_api", "bundle_based", "prism", "flink")])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[_param(name) for name in ("bundle_based", "prism", "flink")])
+def live_engine(request):
+    """The engines that have TestStream."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[_param(name) for name in ("prism", "flink")])
+def portable_engine(request):
+    """The engines that have TestStream and hold the watermark for a timer."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def fn_api():
+    return engines.FN_API_PROCESSES
+
+
+@pytest.fixture
+def bundle_based():
+    return engines.BUNDLE_BASED
