@@ -86,6 +86,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         settings.check()
     except (TypeError, ValueError) as error:
         raise CommandError(_in_flags(str(error))) from error
+    if args.pad_value is not None and not args.pad_to and args.batch_dim != STACK:
+        raise CommandError("--pad-value needs --pad-to.")
     if float(np.finfo(np.float32).max) < abs(settings.pad_value) < math.inf:
         raise CommandError(f"--pad-value must fit in float32, which {settings.pad_value} does not.")
     return settings

@@ -16,6 +16,8 @@ from beam_dataflow.pipelines.arguments import CommandError
 
 #: Flink stops taking checkpoints when its sources shut down, and ends a job no sooner than that.
 _SECONDS_TO_OUTLAST_PLAYING = 5
+#: DirectRunner falls back to one of the others, without a word, if Prism does not start.
+_WITHOUT_WATERMARK = ("FnApiRunner", "BundleBasedDirectRunner", "SwitchingDirectRunner")
 
 
 class _BeamParser(_BeamArgumentParser):
@@ -64,6 +66,11 @@ def pipeline_options(
     needed = [] if runner else [f"--runner={'PrismRunner' if live else 'FnApiRunner'}"]
     if live:
         needed.append("--streaming")
+        if runner and _runner_class(runner) in _WITHOUT_WATERMARK:
+            raise CommandError(
+                f"--live cannot use --runner {runner}, which may ignore the source's watermark. "
+                "Leave --runner out for Prism, or name Flink."
+            )
     if runner and _runner_class(runner) in ("FlinkRunner", "PortableRunner"):
         # Without it Flink loses the output of a bundle that a checkpoint closes.
         needed.append("--finish_bundle_before_checkpointing")
@@ -76,9 +83,7 @@ def pipeline_options(
 
 
 def runs_on_prism(options: PipelineOptions) -> bool:
-    """Whether the runner is Prism, or the one that picks Prism where it can."""
-    runner = _runner_class(options.view_as(StandardOptions).runner)
-    return runner in ("PrismRunner", "SwitchingDirectRunner")
+    return _runner_class(options.view_as(StandardOptions).runner) == "PrismRunner"
 
 
 def _runner_class(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from beam_dataflow.pipelines import batch, transcribe
 from beam_dataflow.pipelines.arguments import CommandError, Parser
 from beam_dataflow.pipelines.beam_flags import split_flags
-from beam_dataflow.pipelines.console import PROGRAM, logging_for, say
+from beam_dataflow.pipelines.console import PROGRAM, logging_for, say, silence_libraries
 
 #: Each module has ``SUMMARY``, ``add_arguments(parser)`` and ``run(args, beam_flags) -> status``.
 _SUBCOMMANDS = {"batch": batch, "transcribe": transcribe}
@@ -19,6 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     verbose = "--verbose" in words
+    if argv is None:  # The process is the command's own.
+        # Beam starts worker processes with the first "python" on PATH, and waits for ever if
+        # that one lacks Beam.
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+        if not verbose:
+            silence_libraries()
     with logging_for(verbose):
         try:
             args, beam_flags = _parse(words)

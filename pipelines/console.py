@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 
@@ -21,6 +23,19 @@ def say(kind: str, message: str) -> None:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def silence_libraries() -> None:
+    """For the rest of the process, drops what bypasses ``logging``.
+
+    The MP3 decoder and gRPC write to the descriptor, and Beam's threads die loudly when a job is
+    stopped. A failure that matters also reaches the main thread.
+    """
+    sys.stderr.flush()
+    sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    threading.excepthook = sys.unraisablehook = lambda _: None
 
 
 @contextlib.contextmanager

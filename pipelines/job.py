@@ -1,6 +1,7 @@
 """One run of a subcommand: its inputs, its output folder, its pipeline and its report."""
 
 import argparse
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -39,7 +40,7 @@ class Job:
             self.folder = OutputFolder(args.output)
             if not self.paths:
                 raise CommandError(nothing_found(self._barren))
-            self.folder.check_free(args.overwrite)
+            self.folder.check_free(args.overwrite, self.paths)
         except (OSError, ValueError) as error:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
@@ -114,6 +115,12 @@ class Job:
         try:
             result = self._pipeline.run()
             state = result.wait_until_finish()
+        except KeyboardInterrupt:
+            # A job on a cluster would go on writing into the folder.
+            if result is not None:
+                with contextlib.suppress(Exception):
+                    result.cancel()
+            raise
         except Exception as error:
             cause = ([type(error).__name__, *str(error).strip().splitlines()])[-1].rstrip(".")
             remedy = "Add --verbose for Beam's log."

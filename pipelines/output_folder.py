@@ -38,7 +38,7 @@ class OutputFolder:
     def path(self, name: str) -> str:
         return FileSystems.join(self.root, *name.split("/"))
 
-    def check_free(self, overwrite: bool) -> None:
+    def check_free(self, overwrite: bool, inputs: list[str]) -> None:
         """Raises ``CommandError`` if a run would replace what it may not."""
         if self._local and os.path.exists(self.root) and not os.path.isdir(self.root):
             raise CommandError(f"--output {self.root} is a file: name a folder.")
@@ -55,6 +55,11 @@ class OutputFolder:
                 f"{self.root} holds {what}. Add --overwrite to replace it, "
                 "or choose another --output."
             )
+        resolve = os.path.realpath if self._local else str
+        doomed = tuple(FileSystems.join(resolve(self.path(name)), "") for name in foreign)
+        for path in inputs if doomed else []:
+            if resolve(path).startswith(doomed):
+                raise CommandError(f"--overwrite would delete the input {path}. Move it first.")
 
     def begin(self, command: str) -> None:
         """Removes an earlier result, and nothing else, and labels the folder."""

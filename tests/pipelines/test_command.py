@@ -1,0 +1,242 @@
+"""The command's manners: flags, bad files, earlier results, interrupts and the terminal."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from beam_dataflow.pipelines import batch
+from beam_dataflow.pipelines.command import main
+from tests.audio_samples import (
+    COMMAND,
+    SPEECH,
+    MemoryFileSystem,
+    contents,
+    lines,
+    manifest,
+    speech,
+    with_wav_sizes,
+    write_noise,
+)
+from tests.engines import FN_API_PROCESSES, wait_for
+
+USUAL = ["batch", str(SPEECH), "--time-window", "500", "--output", "out"]
+#: Makes a run long enough to be watched.
+SAMPLE_BY_SAMPLE = "--frame-duration=0.06"
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "COMMAND"),
+        (["bath"], "invalid choice"),
+        (USUAL[:4], "--output"),
+        (["batch", "typo.wav", *USUAL[2:]], "no audio found in 'typo.wav'"),
+        (["batch", "nowhere://a.wav", *USUAL[2:]], "nowhere://a.wav"),
+        ([*USUAL, "--time-window", "0"], "--time-window"),
+        ([*USUAL, "--time-window", "-2"], "--time-window must be a positive"),
+        ([*USUAL, "--time-window", "0.5"], "--time-window"),
+        ([*USUAL, "--batch-dim", "1"], "--batch-dim"),
+        ([*USUAL, "--batch-dim", "-1", "--straddle", "split"], "--straddle split"),
+        ([*USUAL, "--hop", "600"], "--hop must be at most --time-window"),
+        ([*USUAL, "--max-gap", "5"], "--max-gap needs segments"),
+        ([*USUAL, "--pad-to", "8000", "--pad-value", "1e99"], "--pad-value"),
+        ([*USUAL, "--pad-value", "1"], "--pad-value needs --pad-to"),
+        ([*USUAL, "--frame-duration", "nan"], "--frame-duration"),
+        ([*USUAL, "--speed", "2"], "--speed needs --live"),
+        ([*USUAL, "--live", "--speed", "0"], "--speed"),
+        ([*USUAL, "--live", "--players", "2"], "--players must be 1 on Prism"),
+        ([*USUAL, "--live", "--runner", "FnApiRunner"], "Leave --runner out"),
+        ([*USUAL, "--live", "--runner", "DirectRunner"], "Leave --runner out"),
+        ([*USUAL, "--plot", "cuts.doc"], "cuts.doc"),
+        ([*USUAL, "--overwrit"], "Did you mean --overwrite?"),
+        ([*USUAL, "--runer", "FnApiRunner"], "Did you mean --runner?"),
+        ([*USUAL, "--checkpointing_interval=5"], "go after --"),
+        ([*USUAL, "--runner", "Nonesuch"], "--runner Nonesuch"),
+        ([*USUAL, "--runner"], "--runner"),
+        ([*USUAL, "--direct_num_workers", "two"], "--direct_num_workers"),
+        ([*USUAL, "--output", ""], "--output"),
+        ([*USUAL, "--output", str(SPEECH)], "is a file"),
+        ([*USUAL, "--output", f"{SPEECH}/out"], "cannot write"),
+    ],
+)
+def test_a_wrong_command_line_is_one_line_and_nothing_is_done(words, said, capsys):
+    assert main(words) == 2
+    out, err = capsys.readouterr()
+    [line] = err.splitlines()
+    assert said in line
+    assert not out
+    assert not list(Path().iterdir())
+
+
+def test_bad_files_are_named_and_the_others_are_done(capsys):
+    Path("in").mkdir()
+    wav = SPEECH.read_bytes()
+    Path("in/bad.wav").write_text("not audio")
+    Path("in/cut.wav").write_bytes(wav[: 44 + 20_001])
+    Path("in/gone.wav").symlink_to("nowhere")
+    Path("in/piped.wav").write_bytes(with_wav_sizes(wav, 0))
+    assert main(["batch", "in", "typo.wav", "--time-window=-1", "--output=out"]) == 1
+
+    cut, piped = manifest("out")
+    np.testing.assert_array_equal(cut["data"], speech()[:10_000])
+    np.testing.assert_array_equal(piped["data"], speech())
+    rejected = lines("out/rejected.jsonl")
+    assert [line["stream"] for line in rejected] == ["in/bad.wav", "in/gone.wav", "typo.wav"]
+    out, err = capsys.readouterr()
+    assert err.splitlines()[0].startswith("beam-dataflow: warning: in/cut.wav: it is truncated")
+    assert err.splitlines()[1:] == [f"beam-dataflow: error: {r['message']}" for r in rejected]
+    assert out.startswith("2 files, 7.7 seconds of audio, 2 batches, 3 rejections.")
+
+
+def test_rejected_frames_are_all_listed_and_named_once(capsys):
+    write_noise("a.wav", 0.065)
+    words = ["batch", "a.wav", "--time-window=500", "--max-batch-bytes=1000", "--output=out"]
+    assert main(words) == 1
+    assert [(r["error"], r["start_time"], r["end_time"]) for r in lines("out/rejected.jsonl")] == [
+        ("InvalidFrameError", start, start + 20) for start in (0, 20, 40)
+    ]
+    assert [line["shape"] for line in manifest("out")] == [[80]]
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_an_earlier_result_is_replaced_only_with_overwrite_and_never_mixed_in(capsys):
+    Path("bad.wav").touch()
+    assert main([*USUAL, "bad.wav"]) == 1
+    Path("out/mine.txt").write_text("keep")
+    before = contents("out")
+    assert main([*USUAL, "--time-window=700"]) == 2
+    assert "Add --overwrite" in capsys.readouterr().err
+    assert contents("out") == before
+
+    assert main([*USUAL, "--time-window=700", "--overwrite"]) == 0
+    assert main([*USUAL, "--time-window=700", "--output=fresh"]) == 0
+    assert contents("out") == {**contents("fresh"), "mine.txt": b"keep"}
+
+
+def test_overwrite_spares_a_folder_that_the_command_did_not_write(capsys):
+    write_noise("out/batches/mine.wav", 0.1)
+    assert main([*USUAL, "--overwrite"]) == 2
+    assert "not written by this command" in capsys.readouterr().err
+    assert list(contents("out")) == ["batches/mine.wav"]
+
+
+def test_overwrite_spares_its_own_inputs(capsys):
+    assert main(USUAL) == 0
+    write_noise("out/batches/mine.wav", 0.1)
+    assert main([*USUAL, "out/batches/mine.wav", "--overwrite"]) == 2
+    assert "would delete the input" in capsys.readouterr().err
+    assert Path("out/batches/mine.wav").exists()
+
+
+def test_a_pipeline_that_fails_is_one_line_and_leaves_no_manifest(monkeypatch, capsys):
+    def full_disk(element, folder):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(batch, "write_batch", full_disk)
+        assert main(USUAL) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert "No space left on device" in line
+    assert not contents("out")
+    assert main(USUAL) == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_manifest(number, capsys):
+    assert main(USUAL) == 0
+    write_noise("long.wav", 600)
+    words = ["batch", "long.wav", *USUAL[2:], "--overwrite", SAMPLE_BY_SAMPLE]
+    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(lambda: not Path("out/manifest.jsonl").exists(), "the old result to go")
+            wait_for(Path("out/.unfinished").exists, "the run to begin")
+            process.send_signal(number)
+            err = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert not Path("out/manifest.jsonl").exists()
+    if number == signal.SIGKILL:
+        assert main(USUAL) == 2
+        assert "an unfinished run" in capsys.readouterr().err
+    else:
+        assert process.returncode == 130
+        assert err == "beam-dataflow: error: interrupted, so the result is unfinished.\n"
+
+
+def test_a_terminal_shows_progress_and_no_log():
+    ours, theirs = pty.openpty()
+    words = [*USUAL, SAMPLE_BY_SAMPLE]
+    with subprocess.Popen([*COMMAND, *words], stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+            while chunk := terminal.read(4096):
+                shown += chunk
+    *updates, summary = shown.decode().split("\r\x1b[K")
+    assert process.returncode == 0, summary
+    assert any(re.match(r" *\d+% \[[#.]{20}\] [01]/1 files", update) for update in updates)
+    assert not any("\n" in update for update in updates)
+    assert re.fullmatch(r"1 file, 7.1 seconds of audio, 15 batches, [^\n]*\n", summary)
+
+
+def test_the_decoders_own_messages_are_shown_only_with_verbose():
+    write_noise("cut.mp3", 2)
+    os.truncate("cut.mp3", os.path.getsize("cut.mp3") // 2)
+    command = [*COMMAND, "batch", "cut.mp3", *USUAL[2:], "--overwrite"]
+    quiet, verbose = (
+        subprocess.run(words, capture_output=True, text=True, timeout=120, check=True).stderr
+        for words in (command, [*command, "--verbose"])
+    )
+    [line] = quiet.splitlines()
+    assert line.startswith("beam-dataflow: warning: cut.mp3: it is truncated")
+    assert "Xing stream size off" in verbose
+
+
+def test_the_default_run_opens_no_connection_and_starts_no_program():
+    guard = (
+        "import sys\n"
+        "from beam_dataflow.pipelines.command import main\n"
+        "seen = []\n"
+        "def refuse(event, args):\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo') or (\n"
+        "        event == 'subprocess.Popen' and 'prism' in str(args[:2])\n"
+        "    ):\n"
+        "        seen.append(event)\n"
+        "        raise OSError(event)\n"
+        "sys.addaudithook(refuse)\n"
+        "sys.exit(main() or seen or 0)\n"
+    )
+    done = subprocess.run([COMMAND[0], "-c", guard, *USUAL], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_beams_flags_work_among_the_inputs():
+    for number in range(3):
+        write_noise(f"{number}.wav", 1 + number)
+    words = ["batch", "0.wav", "--time-window=300", "1.wav"]
+    assert main([*words, "2.wav", "--output=one"]) == 0
+    flags = [*FN_API_PROCESSES.flags(), "--job_name", "cuts", "2.wav", "--output=two"]
+    assert main([*words, *flags, "--", "--known_only_to_the_runner=1"]) == 0
+    assert contents("two") == contents("one")
+
+
+def test_an_object_store_works_as_input_and_output(monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "files", {"memory://b/in/a.wav": SPEECH.read_bytes()})
+    words = ["batch", "memory://b/in", "--output=memory://b/out [1]/"]
+    assert main([*words, "--time-window=100"]) == 0
+    assert main([*words, "--time-window=500"]) == 2
+    assert main([*words, "--time-window=500", "--overwrite"]) == 0
+    assert main(["batch", "memory://b/in", *USUAL[2:]]) == 0
+    del MemoryFileSystem.files["memory://b/in/a.wav"]
+    assert MemoryFileSystem.files == {
+        f"memory://b/out [1]/{name}": data for name, data in contents("out").items()
+    }
