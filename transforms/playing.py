@@ -1,5 +1,6 @@
 """The splittable DoFn that plays audio files against the wall clock."""
 
+import atexit
 import math
 import threading
 import time
@@ -58,7 +59,7 @@ class Play(beam.PTransform):
 
 
 class _Shelf:
-    """Keeps tracks open between calls: reopening a lossy file decodes it from its start."""
+    """Keeps tracks open between calls: reopening a compressed file decodes it from its start."""
 
     def __init__(self) -> None:
         self._tracks: dict[tuple[str, str], Track] = {}
@@ -82,9 +83,16 @@ class _Shelf:
                 others = (key for key in self._tracks if key[0] != owner)
                 self._tracks.pop(next(others, (owner, track.path))).close()
 
+    def clear(self) -> None:
+        with self._lock:
+            while self._tracks:
+                self._tracks.popitem()[1].close()
+
 
 # Runners make DoFn instances as they please, so the shelf belongs to the process.
 _SHELF = _Shelf()
+# A file that is still open when soundfile is unloaded prints a traceback.
+atexit.register(_SHELF.clear)
 
 
 class _PlayFn(beam.DoFn):
