@@ -4,21 +4,29 @@ import contextlib
 import logging
 import os
 import sys
-import threading
+import traceback
 import warnings
 from collections.abc import Iterator
+from typing import TextIO
 
 PROGRAM = "beam-dataflow"
 #: Takes a terminal's cursor to the start of its line, and wipes the line.
 WIPE = "\r\x1b[K"
 _REMEMBERED_WARNINGS = 1000
 
+_screen: TextIO | None = None
+
+
+def screen() -> TextIO:
+    """Where the command's own messages go."""
+    return _screen or sys.stderr
+
 
 def say(kind: str, message: str) -> None:
     """Writes one line, over the progress line if there is one."""
-    wipe = WIPE if sys.stderr.isatty() else ""
+    wipe = WIPE if screen().isatty() else ""
     line = " ".join(message.splitlines())
-    print(f"{wipe}{PROGRAM}: {kind}: {line}", file=sys.stderr, flush=True)
+    print(f"{wipe}{PROGRAM}: {kind}: {line}", file=screen(), flush=True)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -26,16 +34,23 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def silence_libraries() -> None:
-    """For the rest of the process, drops what bypasses ``logging``.
-
-    The MP3 decoder and gRPC write to the descriptor, and Beam's threads die loudly when a job is
-    stopped. A failure that matters also reaches the main thread.
-    """
+    """For the rest of the process, drops what the MP3 decoder, gRPC and child processes write."""
+    global _screen
     sys.stderr.flush()
-    sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+    _screen = sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)
-    threading.excepthook = sys.unraisablehook = lambda _: None
+
+
+def silence_workers() -> None:
+    """After ``silence_libraries``, also drops what Python code prints to ``sys.stderr``.
+
+    Beam's worker threads print tracebacks when a job fails or is stopped, even after its end. A
+    failure that matters reaches the main thread too.
+    """
+    if _screen:
+        sys.stderr = sys.__stderr__
+        sys.excepthook = lambda _, error, __: traceback.print_exception(error, file=_screen)
 
 
 @contextlib.contextmanager

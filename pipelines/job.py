@@ -12,7 +12,7 @@ from apache_beam.runners.runner import PipelineState
 from beam_dataflow.audio_framing import FramerFactory
 from beam_dataflow.pipelines.arguments import CommandError
 from beam_dataflow.pipelines.beam_flags import pipeline_options, runs_on_prism
-from beam_dataflow.pipelines.console import counted, say
+from beam_dataflow.pipelines.console import counted, say, silence_workers
 from beam_dataflow.pipelines.cut_files import CutFiles
 from beam_dataflow.pipelines.interrupts import interruptible
 from beam_dataflow.pipelines.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
@@ -73,6 +73,7 @@ class Job:
             self.folder.begin(self._args.command)
         except OSError as error:
             raise CommandError(f"cannot write to {self._args.output}: {error}") from error
+        silence_workers()
         try:
             with showing_progress(self._journal, self.paths), interruptible():
                 self._run_pipeline()

@@ -2,13 +2,12 @@
 
 import contextlib
 import shutil
-import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
 
 from beam_dataflow.audio_reader import AudioError
-from beam_dataflow.pipelines.console import WIPE
+from beam_dataflow.pipelines.console import WIPE, screen
 from beam_dataflow.pipelines.journal import Journal
 from beam_dataflow.transforms.audio_files import open_audio
 
@@ -20,7 +19,7 @@ _MOST_FILES_TO_MEASURE = 200
 @contextlib.contextmanager
 def showing_progress(journal: Journal, paths: list[str]) -> Iterator[None]:
     """Keeps one line up to date on stderr, if that is a terminal."""
-    if not sys.stderr.isatty():
+    if not screen().isatty():
         yield
         return
     stop = threading.Event()
@@ -75,4 +74,4 @@ def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
 
 def _show(line: str) -> None:
     width = shutil.get_terminal_size().columns - 1
-    print(WIPE + line[:width], end="", file=sys.stderr, flush=True)
+    print(WIPE + line[:width], end="", file=screen(), flush=True)

@@ -96,6 +96,19 @@ def test_live_runs_on_prism_by_default_and_writes_each_batch_as_it_leaves(prism)
     assert not Path("out/manifest.jsonl").exists()
 
 
+def test_a_worker_that_fails_is_one_line_and_leaves_no_manifest(portable_engine):
+    write_noise("in/long.wav", 600)
+    with started("--time-window=500", "--live", *portable_engine.flags()) as process:
+        [first] = wait_for(lambda: list(Path("out").glob("batches/long-*")), "batches")
+        (first / f"{40_000:012d}-{48_000:012d}.npy").mkdir()
+        err = process.communicate(timeout=240)[1]
+    [line] = err.splitlines()
+    assert "the pipeline failed" in line
+    assert "Is a directory" in line
+    assert process.returncode == 1
+    assert not Path("out/manifest.jsonl").exists()
+
+
 @pytest.mark.flink
 def test_several_players_share_the_files_on_flink(flink):
     flags = ["--time-window=330", "--live", "--speed=2", "--players=3", *flink.flags()]
