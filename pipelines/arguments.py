@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from beam_dataflow.transforms.audio_source import AN_HOUR
+
 
 class CommandError(Exception):
     """Ends the command with one line and no traceback. Status 2 says that nothing was done."""
@@ -37,13 +39,13 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     live.add_argument("--live", action="store_true", help="play the files as unbounded streams")
     live.add_argument(
         "--speed",
-        type=number(float, infinite=True),
+        type=number(float),
         metavar="X",
         help="multiple of real time, or inf (default: 1)",
     )
     live.add_argument(
         "--watermark-lag",
-        type=number(float, zero=True),
+        type=number(float, zero=True, most=AN_HOUR),
         metavar="MS",
         help="hold the watermark back by this much (default: 0)",
     )
@@ -55,16 +57,17 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def number(kind: type, *, zero: bool = False, infinite: bool = False) -> Callable[[str], Any]:
+def number(kind: type, *, zero: bool = False, most: float = math.inf) -> Callable[[str], Any]:
     """An argparse type for positive numbers."""
     wanted = ("a whole number" if kind is int else "a number") + (" from 0" if zero else " above 0")
+    wanted += f", up to {most}" if most < math.inf else ""
 
     def parse(text: str) -> Any:
         try:
             value = kind(text)
         except ValueError:
             value = math.nan
-        if not (value > 0 or (zero and value == 0)) or (value == math.inf and not infinite):
+        if not (value > 0 or (zero and value == 0)) or value > most:
             raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
         return value
 

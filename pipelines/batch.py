@@ -3,8 +3,8 @@
 import argparse
 import dataclasses
 import functools
+import io
 import math
-import os
 import re
 
 import apache_beam as beam
@@ -15,8 +15,10 @@ from beam_dataflow.audio_framing import FixedFramer
 from beam_dataflow.pipelines.arguments import CommandError, add_shared_arguments, number
 from beam_dataflow.pipelines.batch_files import MANIFEST, read_batches, write_batch
 from beam_dataflow.pipelines.job import Job
+from beam_dataflow.pipelines.output_folder import OutputFolder
 from beam_dataflow.plotting import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.transforms.audio_source import AN_HOUR
 
 SUMMARY = "Cut audio files into batches, and write each as a .npy file with a line in a manifest."
 
@@ -45,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--frame-duration",
-        type=number(float),
+        type=number(float, most=AN_HOUR),
         default=20,
         metavar="MS",
         help="length of the frames that files are read in (default: 20)",
@@ -72,10 +74,20 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
     job.run()
     status = job.finish(MANIFEST, "batch", "batches")
     if args.plot is not None:
-        with FileSystems.create(args.plot) as file:
-            kind = os.path.splitext(args.plot)[1][1:].lower()
-            save_plot(read_batches(job.folder), file, settings, format=kind)
+        _plot(job.folder, settings, args.plot)
     return status
+
+
+def _plot(folder: OutputFolder, settings: Settings, path: str) -> None:
+    # Drawn in memory first, so that an interrupt leaves an earlier picture whole.
+    picture = io.BytesIO()
+    save_plot(read_batches(folder), picture, settings, format=path.rpartition(".")[2].lower())
+    try:
+        with FileSystems.create(path) as file:
+            file.write(picture.getvalue())
+    except OSError as error:
+        message = f"the batches are complete, but --plot {path} cannot be written: {error}"
+        raise CommandError(message, status=1) from error
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -86,6 +98,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         settings.check()
     except (TypeError, ValueError) as error:
         raise CommandError(_in_flags(str(error))) from error
+    if args.max_delay is not None and not args.live:
+        raise CommandError("--max-delay needs --live.")
     if args.pad_value is not None and not args.pad_to and args.batch_dim != STACK:
         raise CommandError("--pad-value needs --pad-to.")
     if float(np.finfo(np.float32).max) < abs(settings.pad_value) < math.inf:

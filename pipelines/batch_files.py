@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 import numpy as np
 from apache_beam.io.filesystems import FileSystems
@@ -49,6 +50,9 @@ def read_batches(folder: OutputFolder) -> Iterator[tuple[str, Batch]]:
             data = np.load(io.BytesIO(folder.read(record["path"])), allow_pickle=False)
             batch = Batch(data, record["start_time"], record["end_time"], flags=record["flags"])
             if "real_items" in record:
+                # The mask tells where the samples are in the array, but not when they were.
+                samples = PurePosixPath(record["path"]).stem.split("-")
+                batch.spans = np.array([samples], float) * 1000 / record["sample_rate"]
                 batch.mask = np.zeros(len(data), bool)
                 for start, stop in record["real_items"]:
                     batch.mask[start:stop] = True

@@ -10,7 +10,7 @@ from typing import Any
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from beam_dataflow.audio_reader import AudioReader, unreadable
+from beam_dataflow.audio_reader import AudioError, AudioReader, unreadable
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -46,7 +46,7 @@ def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
     barren = []
     for pattern in patterns:
         local = is_local(pattern)
-        if os.path.isfile(pattern) if local else _is_remote_file(pattern):
+        if _is_local_file(pattern) if local else _is_remote_file(pattern):
             paths = [pattern]
         else:
             paths = _audio_among(_local_files(pattern) if local else _remote_files(pattern))
@@ -67,6 +67,8 @@ def nothing_found(patterns: list[str]) -> str:
 
 def open_audio(path: str, start: int = 0) -> AudioReader:
     """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
+    if _is_local_file(path) and not os.path.isfile(path):
+        raise AudioError(f"cannot read {path}: it is a pipe or a device. Save it to a file first.")
     try:
         file = FileSystems.open(_unescaped(path), compression_type=CompressionTypes.UNCOMPRESSED)
     except Exception as error:  # Each file system has errors of its own.
@@ -76,6 +78,10 @@ def open_audio(path: str, start: int = 0) -> AudioReader:
 
 def is_local(path: str) -> bool:
     return FileSystems.get_scheme(path) is None
+
+
+def _is_local_file(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
 
 
 def _escaped(path: str) -> str:

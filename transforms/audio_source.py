@@ -14,6 +14,8 @@ from beam_dataflow.transforms.audio_tracks import report
 
 #: The tag of the output that has one ``Outcome`` for each file.
 OUTCOMES = "outcomes"
+#: The bound on a frame's duration and on the watermark's lag, in milliseconds.
+AN_HOUR = 3_600_000
 
 
 class AudioSource(beam.PTransform):
@@ -22,7 +24,7 @@ class AudioSource(beam.PTransform):
     def __init__(self, inputs: Inputs, frame_duration: float) -> None:
         super().__init__()
         self._patterns = as_patterns(inputs)
-        self._frame_duration = checked_number("frame_duration", frame_duration)
+        self._frame_duration = checked_number("frame_duration", frame_duration, most=AN_HOUR)
         self._handle_errors = False
 
     def with_exception_handling(self) -> Self:
@@ -58,13 +60,13 @@ class AudioSource(beam.PTransform):
         raise NotImplementedError
 
 
-def checked_number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
+def checked_number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
     """Returns a positive number as a float, or raises."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {type(value).__name__} {value!r}.")
     number = float(value)
     if not (number > 0 or (zero and number == 0)):
         raise ValueError(f"{name} must be {'0 or more' if zero else 'more than 0'}, not {value}.")
-    if math.isinf(number) and not infinite:
-        raise ValueError(f"{name} must be finite, not {value}.")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most}, not {value}.")
     return number

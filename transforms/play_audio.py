@@ -7,7 +7,7 @@ import apache_beam as beam
 from beam_dataflow.audio_framing import FramerFactory
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.audio_files import Inputs
-from beam_dataflow.transforms.audio_source import AudioSource, checked_number
+from beam_dataflow.transforms.audio_source import AN_HOUR, AudioSource, checked_number
 from beam_dataflow.transforms.playing import Play
 
 
@@ -18,6 +18,9 @@ class PlayAudio(AudioSource):
     of bad files. All files start together, and a frame is emitted once its end has been played.
     The watermark is true: it stays behind the start of every frame still to come. After a restore
     from a checkpoint each file goes on from its sample there, and catches up with the clock.
+
+    It needs a runner that follows a source's watermark, such as Prism or Flink. FnApiRunner does
+    not: a ``TimeBatch`` after this source would find most frames late there.
 
     Args:
         inputs: A file, folder or glob on one of Beam's file systems, or several.
@@ -42,8 +45,10 @@ class PlayAudio(AudioSource):
         if not is_int(players):
             raise TypeError(f"players must be an int, not {type(players).__name__} {players!r}.")
         self._playing: dict[str, Any] = {
-            "speed": checked_number("speed", speed, infinite=True),
-            "watermark_lag": checked_number("watermark_lag", watermark_lag, zero=True),
+            "speed": checked_number("speed", speed),
+            "watermark_lag": checked_number(
+                "watermark_lag", watermark_lag, zero=True, most=AN_HOUR
+            ),
             "players": int(checked_number("players", players)),
         }
 

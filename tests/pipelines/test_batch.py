@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import beam_dataflow as df
-from beam_dataflow.pipelines.batch_files import write_batch
+from beam_dataflow.pipelines.batch_files import read_batches, write_batch
 from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.output_folder import OutputFolder
 from tests.audio_samples import SPEECH, contents, lines, manifest, speech, write_noise
@@ -87,6 +87,13 @@ def test_the_mask_of_a_padded_batch_is_in_the_manifest():
     np.testing.assert_array_equal(last["data"], np.r_[speech()[-1600:], [np.nan] * 6400])
 
 
+def test_a_padded_batch_is_read_back_with_the_times_of_its_samples():
+    write_noise("a.wav", 0.25)
+    batch("a.wav", "--time-window=100", "--pad-to=4000")
+    spans = [b.spans.tolist() for _, b in read_batches(OutputFolder("out"))]
+    assert spans == [[[0, 100]], [[100, 200]], [[200, 250]]]
+
+
 def test_padded_batches_that_share_a_window_are_all_kept(capsys):
     samples = write_noise("a.wav", 0.2)
     batches = batch("a.wav", "--time-window=100", "--pad-to=600")
@@ -119,6 +126,13 @@ def test_plot_draws_the_cuts_and_overwrites_nothing_unasked(capsys):
     assert main(again) == 2
     assert "cuts.svg exists" in capsys.readouterr().err
     assert Path("pictures/cuts.svg").read_text() == picture
+
+
+def test_a_plot_that_cannot_be_written_costs_no_batch(capsys):
+    words = ["batch", str(SPEECH), "--time-window=500", "--output=out"]
+    assert main([*words, f"--plot={SPEECH}/a.png"]) == 1
+    assert "the batches are complete, but --plot" in capsys.readouterr().err
+    assert len(manifest("out")) == 15
 
 
 def test_plot_without_matplotlib_says_what_to_do_before_any_work(monkeypatch, capsys):

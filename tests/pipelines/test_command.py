@@ -51,6 +51,9 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
         ([*USUAL, "--pad-to", "8000", "--pad-value", "1e99"], "--pad-value"),
         ([*USUAL, "--pad-value", "1"], "--pad-value needs --pad-to"),
         ([*USUAL, "--frame-duration", "nan"], "--frame-duration"),
+        ([*USUAL, "--frame-duration", "1e300"], "up to 3600000"),
+        ([*USUAL, "--live", "--watermark-lag", "inf"], "up to 3600000"),
+        ([*USUAL, "--max-delay", "2"], "--max-delay needs --live"),
         ([*USUAL, "--speed", "2"], "--speed needs --live"),
         ([*USUAL, "--live", "--speed", "0"], "--speed"),
         ([*USUAL, "--live", "--players", "2"], "--players must be 1 on Prism"),
@@ -95,6 +98,13 @@ def test_bad_files_are_named_and_the_others_are_done(capsys):
     assert err.splitlines()[0].startswith("beam-dataflow: warning: in/cut.wav: it is truncated")
     assert err.splitlines()[1:] == [f"beam-dataflow: error: {r['message']}" for r in rejected]
     assert out.startswith("2 files, 7.7 seconds of audio, 2 batches, 3 rejections.")
+
+
+def test_a_pipe_is_rejected_instead_of_waited_on(capsys):
+    os.mkfifo("pipe")
+    assert main([*USUAL, "pipe"]) == 1
+    assert "cannot read pipe: it is a pipe" in capsys.readouterr().err
+    assert len(manifest("out")) == 15
 
 
 def test_rejected_frames_are_all_listed_and_named_once(capsys):

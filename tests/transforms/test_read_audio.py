@@ -89,6 +89,7 @@ def test_an_input_without_audio_is_refused_when_the_source_is_applied(source, tm
         ({"speed": np.nan}, ValueError),
         ({"speed": True}, TypeError),
         ({"watermark_lag": -1}, ValueError),
+        ({"watermark_lag": 1e300}, ValueError),
         ({"players": 0}, ValueError),
         ({"players": 1.5}, TypeError),
     ],
