@@ -185,7 +185,7 @@ class _Panel:
         edges = np.unique([starts, starts + window])
         edges = edges[(edges >= self._start) & (edges <= self._end)]
         if len(edges):
-            style: dict[str, Any] = _EDGE | {"alpha": 0.35 if self._thin else 1}
+            style: dict[str, Any] = _EDGE | {"alpha": 0.35 if self._thin else 1, "zorder": 0}
             self._axes.vlines(edges, lane + 0.04, lane + 0.96, label="window edge", **style)
 
     def _draw_flags(self, lane: int, flags: np.ndarray) -> None:
@@ -212,7 +212,11 @@ class _Panel:
         top, bottom = np.broadcast_to(top, left.shape), np.broadcast_to(bottom, left.shape)
         corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
         roomy = right - left >= _VISIBLE * self._pixel
-        style = {"edgecolor": "white", **_BOXES.get(label, {}), "linewidth": roomy * 0.6}
+        widths = roomy * 0.6
+        if label == "batch" and not self._thin:
+            # On a row of overlapping batches, neighbours can have the same shade.
+            widths = np.where(right - left >= 4 * _VISIBLE * self._pixel, 1.8, widths)
+        style = {"edgecolor": "white", **_BOXES[label], "linewidth": widths}
         if fill is not None:
             style["facecolor"] = fill
         boxes = PolyCollection(list(corners.transpose(2, 0, 1)), label=label, snap=False, **style)
