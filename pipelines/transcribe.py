@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 
 import apache_beam as beam
@@ -118,7 +119,7 @@ def _checked_model(name: str, language: str | None, *, may_be_silent: bool) -> S
     source = os.path.abspath(name) if os.path.isdir(name) else name
     model = SpeechModel(source, language, may_be_silent=may_be_silent)
     try:
-        loaded = model.load_model()
+        loaded = model.load_model(show_progress=sys.stderr.isatty())
     except Exception as error:  # Each of the libraries under it has errors of its own.
         cause = [*str(error).strip().splitlines(), type(error).__name__][0].split(". ")[0]
         raise CommandError(

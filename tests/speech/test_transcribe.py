@@ -101,7 +101,9 @@ def test_fixed_windows_give_no_text_for_silence_noise_or_a_20_ms_remainder(tmp_p
         "run_inference",
         lambda self, clips, *more: calls.append(len(clips)) or run_inference(self, clips, *more),
     )
-    monkeypatch.setattr(SpeechModel, "load_model", lambda self: loads.append(1) or load_model(self))
+    monkeypatch.setattr(
+        SpeechModel, "load_model", lambda self, **_: loads.append(1) or load_model(self)
+    )
     sentence = sentences()[1]
     speech = np.pad(sentence.samples, (0, 4 * RATE - len(sentence.samples)))
     samples = [np.zeros(4 * RATE), speech, room_noise(4), speech, speech[20_000:20_320]]

@@ -1,5 +1,7 @@
 """Whisper, or another speech model from ``transformers``, as a Beam ``ModelHandler``."""
 
+import logging
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -43,13 +45,17 @@ class SpeechModel(HuggingFacePipelineModelHandler):
         self._language = language
         self._may_be_silent = may_be_silent
 
-    def load_model(self) -> Any:
+    def load_model(self, *, show_progress: bool = False) -> Any:
         import transformers
 
-        # It warns on every call about generation settings that come with Whisper itself.
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        pipeline = super().load_model()
+        if not logging.getLogger().isEnabledFor(logging.INFO):
+            # One warns on every call about settings that come with Whisper itself, and the other
+            # about each retry of a download.
+            transformers.logging.set_verbosity_error()
+            logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        if not show_progress:
+            transformers.logging.disable_progress_bar()
+        pipeline = self._load_from_disk() or super().load_model()
         if (rate := pipeline.feature_extractor.sampling_rate) != RATE:
             raise ValueError(f"it takes audio at {rate} Hz, not {RATE}")
         return pipeline
@@ -64,6 +70,16 @@ class SpeechModel(HuggingFacePipelineModelHandler):
             f"{self._model} does not know the language {self._language!r}. "
             f"Give --language one of: {' '.join(known)}."
         )
+
+    def _load_from_disk(self) -> Any:
+        """Loading by name asks the hub about each file, which takes minutes without a network."""
+        from transformers.utils import cached_file
+
+        try:
+            config = cached_file(self._model, "config.json", local_files_only=True)
+            return HuggingFacePipelineModelHandler(self._task, os.path.dirname(config)).load_model()
+        except Exception:  # It is not there, or only in part. Loading by name mends or reports it.
+            return None
 
     def _transcribe(self, clips: Sequence[np.ndarray], pipeline: Any, _: Any) -> list[str]:
         for clip in clips:
