@@ -126,6 +126,16 @@ def test_without_batching_each_batch_is_one_call():
     check([batch], df.RunModel(Total().with_no_batching()), [df.Frame([3, 7], 0, 5)])
 
 
+@pytest.mark.parametrize("result", ["text", "", {"text": "a", "score": 0.5}, [("a", 1), None], 0.5])
+def test_a_result_of_any_type_comes_through_a_shuffle_as_it_is(result, sink):
+    handler = Total().with_postprocess_fn(lambda _: result)
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create(FRAMES[:1]) | df.TimeBatch(10)
+        _ = batches | df.RunModel(handler) | beam.Reshuffle() | sink.write()
+    ((_, frame),) = sink.elements()
+    assert (type(frame.data), frame.data) == (type(result), result)
+
+
 def test_results_have_the_frame_coder():
     frames = FN_API.pipeline() | beam.Create(FRAMES).with_output_types(tuple[str, df.Frame])
     results = frames | df.TimeBatch(10) | df.RunModel(Total())
