@@ -1,17 +1,19 @@
 """Checks each frame by itself and turns it into rows."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from beam_dataflow.errors import BARE, InvalidFrameError, stream_text
-from beam_dataflow.frames import Frame
+from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.layouts import Layout, Shape, layout_of
 from beam_dataflow.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.padding import padding_fault
-from beam_dataflow.rows import MARKER_RANK, RANK_OF_FLAGS, Row
+from beam_dataflow.rows import MARKER_RANK, RANK_OF_FLAGS, Row, new_row
 from beam_dataflow.settings import Settings
 from beam_dataflow.splitting import split_at, with_own_bytes
 from beam_dataflow.times import (
@@ -28,6 +30,7 @@ from beam_dataflow.windows import Windows
 
 #: A frame that is set aside before it reaches the cutter.
 Invalid = tuple[Frame, InvalidFrameError]
+_FLAG_TYPES = (int, FlowFlag)
 
 
 class _Fault(Exception):
@@ -73,9 +76,50 @@ class Checker:
         self._earliest, self._latest = BEGINNING_OF_TIME + margin, END_OF_TIME - margin
         self._longest = settings.max_duration * MS if settings.max_duration else NEVER
         self._layout = functools.lru_cache(maxsize=1024)(self._checked_layout)
+        #: The dtype, shape and layout of the last plain frame.
+        self._last: tuple[Any, Any, Any] = None, None, None
+
+    def plain_row(self, frame: Frame, stamp: int) -> Row | None:
+        """The fast path: the row of a valid frame that is one whole array. None for any other."""
+        data = frame.data
+        if type(data) is not ndarray:
+            return None
+        dtype, shape, layout = self._last
+        if data.dtype is not dtype or data.shape != shape:
+            layout = self._plain_layout(data)
+        flags, seq = frame.flags, frame.seq
+        if layout is None or type(flags) not in _FLAG_TYPES or not 0 <= flags <= 3:
+            return None
+        if type(seq) is not int or (seq and not _is_seq(seq)):
+            return None
+        start: Any = frame.start_time
+        end: Any = frame.end_time
+        if type(start) is int is type(end):
+            start, end = start * MS, end * MS
+        elif (start := to_micros(start)) is None or (end := to_micros(end)) is None:
+            return None
+        if not self._earliest <= start <= end <= self._latest or end - start > self._longest:
+            return None
+        if self._splits and end > self._windows.opened_by(start) + self._windows.length:
+            return None
+        self.counts[FRAMES_IN] += 1
+        rank = RANK_OF_FLAGS[flags]
+        return new_row(
+            Row, (start, end, seq, rank, stamp, layout, data.tobytes(), frame.meta, None)
+        )
+
+    def _plain_layout(self, array: np.ndarray) -> Layout | None:
+        layout = None
+        if 0 < array.nbytes <= self._settings.max_batch_bytes:
+            with contextlib.suppress(_Fault):
+                layout = self._layout(None, (array.dtype,), (array.shape,))
+        self._last = array.dtype, array.shape, layout
+        return layout
 
     def check(self, key: Any, frame: Frame, stamp: int = 0) -> tuple[list[Row], list[Invalid]]:
         """Returns the frame's rows, and what is invalid: the frame, or some of its pieces."""
+        if row := self.plain_row(frame, stamp):
+            return [row], []
         self.counts[FRAMES_IN] += 1
         try:
             row = self._row(frame, stamp)

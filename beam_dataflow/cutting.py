@@ -68,6 +68,7 @@ class Cutter:
     ) -> None:
         self._settings = settings
         self._windows = Windows(settings)
+        self._by_clock, self._by_segment = self._windows.by_clock, settings.by_segment
         self._overlap = (settings.max_overlap or 0) * MS
         self._longest_gap = settings.max_gap * MS + SLACK if settings.max_gap else NEVER
         self._step = Step()
@@ -118,7 +119,7 @@ class Cutter:
         """Closes the open batch because no more frames will come for it."""
         step = self._step
         if self.has_batch:
-            if self._settings.by_clock:
+            if self._by_clock:
                 self._close_by_time()
             elif self._settings.max_gap:
                 self._close_by_gap()
@@ -129,7 +130,7 @@ class Cutter:
 
     def _take(self, row: Row) -> bool:
         """Applies the rules to one row. Returns False if it only closed the batch before it."""
-        if self._settings.by_clock and self._close_earlier_windows(row):
+        if self._by_clock and self._close_earlier_windows(row):
             return False
         rejection = self._fault(row) if row.layout else None
         if rejection:
@@ -174,7 +175,7 @@ class Cutter:
 
     def _room(self) -> Room:
         settings, first = self._settings, self.rows[0].start
-        if settings.by_segment:
+        if self._by_segment:
             since = first if settings.max_gap or settings.max_duration else BEGINNING_OF_TIME
             until = first + settings.max_duration * MS if settings.max_duration else NEVER
         else:
@@ -232,7 +233,7 @@ class Cutter:
         return None
 
     def _would_open_a_batch(self, row: Row) -> bool:
-        if self._settings.by_segment:
+        if self._by_segment:
             return self._follows_a_gap(row) or self._lasts_too_long(row)
         rows, window = self.rows, self._window
         while rows and row.start >= self._windows.edge(window):
@@ -249,7 +250,7 @@ class Cutter:
                 self._close_by_gap()
             elif row.layout is None:
                 break
-            elif not self._settings.by_segment and self._is_past_the_window(row):
+            elif not self._by_segment and self._is_past_the_window(row):
                 self._close_by_time()
             elif self._lasts_too_long(row):
                 self._close(floor=row.place)
@@ -291,7 +292,7 @@ class Cutter:
     def _take_marker(self, row: Row) -> None:
         self._step.outcome.counts[outcomes.MARKERS] += row.data is not None
         # With hop, the pieces of a frame can open a window beyond a marker inside that frame.
-        acts = not self._settings.by_clock or row.start >= self._window - SLACK
+        acts = not self._by_clock or row.start >= self._window - SLACK
         if acts and self.has_batch:
             self._close(row.flags, row)
             return
@@ -313,7 +314,7 @@ class Cutter:
             self._items += piece.layout.items
             if piece.rank:
                 self._close(piece.flags, piece)
-            elif not self._settings.by_segment and self._reaches(piece.end - self._overlap):
+            elif not self._by_segment and self._reaches(piece.end - self._overlap):
                 self._close()
             if row is not None:
                 self._step.outcome.counts[outcomes.EXTRA_PIECES] += 1
@@ -336,7 +337,7 @@ class Cutter:
     # Closing.
 
     def _close_by_time(self) -> None:
-        if self._settings.by_clock and self.has_batch:
+        if self._by_clock and self.has_batch:
             self._step.deadline = self._window + self._windows.length - MS
         self._close(floor=(self._windows.edge(self._window),))
 
@@ -383,8 +384,11 @@ class Cutter:
 
     def _open(self, rows: list[Row], window: int, carried: int) -> None:
         self.rows, self._window, self._carried = list(rows), window, carried
-        self._nbytes = sum(map(_nbytes, rows))
-        self._items = sum(row.layout.items for row in rows if row.layout)
+        self._nbytes = self._items = 0
+        for row in rows:
+            assert row.layout is not None
+            self._nbytes += row.layout.nbytes
+            self._items += row.layout.items
 
 
 def gap_deadline(last: Row, settings: Settings) -> int:

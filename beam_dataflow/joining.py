@@ -1,6 +1,7 @@
 """Builds a ``Batch`` from a cut. This is where the bytes are copied out, once."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.splitting import same_frame
 from beam_dataflow.times import MS, to_millis
 
+_counts_of = attrgetter("counts")
+
 
 def join(cut: Cut, settings: Settings) -> Batch:
     """The batch or marker that a cut stands for."""
@@ -23,8 +26,8 @@ def join(cut: Cut, settings: Settings) -> Batch:
 
     starts, ends, _, _, _, layouts, datas, metas, _ = zip(*rows, strict=True)
     layout = layouts[0]
-    lengths = [[each.counts[n] for each in layouts] for n in range(len(layout.counts))]
-    arrays = _joined(layouts, datas, [sum(counts) for counts in lengths])
+    lengths = list(zip(*map(_counts_of, layouts)))  # noqa: B905
+    arrays = _joined(layouts, datas, list(map(sum, lengths)))
     start, end, mask = starts[0], ends[-1], None
     if settings.pad_to:
         start, end = cut.window, cut.window + settings.time_window * MS
@@ -38,9 +41,7 @@ def join(cut: Cut, settings: Settings) -> Batch:
         ends = tuple(ends[n - 1] for n in [*firsts[1:], len(rows)])
         starts, metas = (tuple(column[n] for n in firsts) for column in (starts, metas))
         counts = [np.add.reduceat(each, firsts) for each in counts]
-    spans = np.empty((len(starts), 2))
-    spans[:, 0], spans[:, 1] = starts, ends
-    spans /= MS
+    spans = np.divide(np.array((starts, ends)).T, MS, order="C")
     agree = lengths.count(lengths[0]) == len(lengths)
     return Batch(
         layout.named(arrays),

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from beam_dataflow.splitting import same_frame
 from beam_dataflow.times import MS, SLACK
 
 
-def real_items(rows: list[Row], lengths: list[int], window: int, settings: Settings) -> np.ndarray:
+def real_items(
+    rows: list[Row], lengths: Sequence[int], window: int, settings: Settings
+) -> np.ndarray:
     """The mask of a batch: true where its real items go."""
     slots, length = settings.pad_to, settings.time_window * MS
     assert slots is not None

@@ -80,11 +80,11 @@ def keyed(key: Any, frame: Any) -> Any:
 
 def warn_of_size(key: Any, outcome: Outcome, settings: Settings) -> None:
     """Logs a warning if a batch was closed because it was full."""
-    if count := outcome.counts[CLOSED_BY_SIZE]:
+    if outcome.counts[CLOSED_BY_SIZE]:
         limit = "pad_to" if settings.pad_to else "max_batch_bytes"
         _LOGGER.warning(
-            "%s: %d batch(es) closed early at %s=%d. Raise it to keep such batches whole.",
-            *(stream_text(key), count, limit, getattr(settings, limit)),
+            "%s: a batch closed early at %s=%d. Raise it to keep such batches whole.",
+            *(stream_text(key), limit, getattr(settings, limit)),
         )
 
 

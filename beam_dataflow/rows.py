@@ -52,6 +52,8 @@ class Row(NamedTuple):
         return Frame(data, start, end, flags=self.flags, seq=self.seq, meta=self.meta)
 
 
+#: ``new_row(Row, fields)`` is ``Row(*fields)`` without running Python code.
+new_row = tuple.__new__
 start_of = itemgetter(0)
 place_of = itemgetter(0, 1, 2, 3)
 

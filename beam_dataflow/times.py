@@ -14,10 +14,12 @@ END_OF_TIME = (9_223_372_036_854_775 - 86_400_000) * MS
 #: Later than every valid time. It still fits in 64 bits.
 NEVER = 2**63 - 1
 
+_FLOATS, _INTS, _NOT_INTS = (float, np.floating), (int, np.integer), (bool, np.timedelta64)
+
 
 def to_micros(time: Any) -> int | None:
     """Rounds a time to the microsecond. Returns None if it is not a finite number."""
-    if isinstance(time, float | np.floating):
+    if isinstance(time, _FLOATS):
         try:
             return round(float(time) * MS)
         except (OverflowError, ValueError):
@@ -32,7 +34,7 @@ def to_millis(micros: int) -> int | float:
 
 def is_int(value: object) -> bool:
     """Whether a value is a Python or numpy integer. Bools and timedeltas are not."""
-    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+    return isinstance(value, _INTS) and not isinstance(value, _NOT_INTS)
 
 
 def span_text(start: int, end: int) -> str:

@@ -82,7 +82,8 @@ class Simulation:
         return self.timer is None and not self.probes and not any(b.values for b in self.bags)
 
     def _call(self, method, argument):
-        stream = Stream(self.settings, Cells(self.bags[0], self.bags[1:]))
+        head, *shelves = self.bags
+        stream = Stream(self.settings, Cells(head, shelves, head.read()))
         release = method(stream, argument)
         self.timer = stream.timer
         self.probes.update(release.probes)

@@ -13,6 +13,7 @@ from beam_dataflow.rows import Row, put_in_order
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.emitting import Emit
 from beam_dataflow.transforms.packing import SHARD
+from beam_dataflow.transforms.runners import keeps_watermarks
 from beam_dataflow.transforms.runs import decode_run
 
 
@@ -22,12 +23,11 @@ def group_early(pcoll: beam.PCollection) -> beam.PCollection:
     A group is otherwise stamped at the end of time, and on Prism a later grouping would drop
     every batch that is stamped back into its own window.
     """
-    earliest = window.TimestampCombiner.OUTPUT_AT_EARLIEST
-    return (
-        pcoll
-        | "HoldWatermark" >> beam.WindowInto(window.GlobalWindows(), timestamp_combiner=earliest)
-        | "Group" >> beam.GroupByKey()
-    )
+    if keeps_watermarks(pcoll.pipeline):
+        earliest = window.TimestampCombiner.OUTPUT_AT_EARLIEST
+        hold = beam.WindowInto(window.GlobalWindows(), timestamp_combiner=earliest)
+        pcoll = pcoll | "HoldWatermark" >> hold
+    return pcoll | "Group" >> beam.GroupByKey()
 
 
 class CutGroup(Emit):

@@ -43,11 +43,15 @@ class Bag(Protocol):
 
 
 class Cells:
-    """The ``Store`` of one stream, on Beam's bags."""
+    """The ``Store`` of one stream, on Beam's bags.
 
-    def __init__(self, head: Bag, shelves: Sequence[Bag]) -> None:
-        self._head, self._shelves = head, shelves
-        self._entries = list(head.read())
+    Args:
+        entries: What the head holds. It is kept up to date, so a caller can read the head once
+            and pass the same list for the rest of the bundle.
+    """
+
+    def __init__(self, head: Bag, shelves: Sequence[Bag], entries: list[bytes]) -> None:
+        self._head, self._shelves, self._entries = head, shelves, entries
 
     def read_header(self) -> Header | None:
         if not self._entries:
@@ -64,7 +68,9 @@ class Cells:
     def write(self, header: Header, rows: list[Row]) -> None:
         encoded = _encode_header(header)
         prefix = _PREFIX.pack(VERSION, len(self._entries), len(encoded))
-        self._head.add(b"".join((prefix, encoded, encode_run(rows) if rows else b"")))
+        entry = b"".join((prefix, encoded, encode_run(rows) if rows else b""))
+        self._head.add(entry)
+        self._entries.append(entry)
 
     def take_inbox(self) -> list[Row]:
         rows = []
@@ -73,7 +79,7 @@ class Cells:
                 rows += decode_run(entry, end)
         if self._entries:
             self._head.clear()
-            self._entries = []
+            self._entries.clear()
         return rows
 
     def put(self, shelf: int, rows: list[Row], held: bool = False) -> None:

@@ -1,14 +1,10 @@
-"""Turns what the cutter decided into Beam's outputs, and puts batches into their windows."""
+"""Turns what the cutter decided into Beam's outputs."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms import window
-from apache_beam.transforms.core import Windowing
-from apache_beam.utils.timestamp import Duration, Timestamp
-from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.joining import join
@@ -19,17 +15,9 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.reporting import REJECTED_TAG, dead_letter, report
+from beam_dataflow.transforms.windowing import stamped
 
 _LOGGER = logging.getLogger(__name__)
-_GLOBAL = (window.GlobalWindow(),)
-
-
-def stamped(value: Any, micros: int) -> WindowedValue:
-    """An output in the global window."""
-    if micros < 0:
-        # Between steps Beam rounds to the millisecond, towards 0: up here, and out of the window.
-        micros -= micros % MS
-    return WindowedValue(value, Timestamp(micros=micros), _GLOBAL)
 
 
 class Emit(beam.DoFn):
@@ -81,44 +69,3 @@ class Emit(beam.DoFn):
             _LOGGER.warning(
                 "Dropped %d late frame(s). The first: %s", len(late), late[0].error(key)
             )
-
-
-def into_windows(batches: beam.PCollection, settings: Settings) -> beam.PCollection:
-    """Gives stamped batches the windowing that ``TimeBatch`` promises, and nothing else."""
-    if not settings.by_clock:
-        return batches | "Window" >> beam.WindowInto(window.GlobalWindows())
-    lateness = Duration(micros=settings.max_delay * MS)
-    length = Duration(micros=settings.time_window * MS)
-    hop = Duration(micros=(settings.hop or settings.time_window) * MS)
-    # With hop, each batch first goes to the one slice of time that ends where its window does.
-    slices = window.FixedWindows(hop, Timestamp(micros=length.micros))
-    batches = batches | "Window" >> beam.WindowInto(slices, allowed_lateness=lateness)
-    if hop == length:
-        return batches
-    sliding = Windowing(window.SlidingWindows(length, hop), allowed_lateness=lateness)
-    return batches | "Widen" >> _Widen(sliding).with_output_types(batches.element_type)
-
-
-class _Widen(beam.ParDo):
-    """Puts each batch into one sliding window. ``WindowInto`` would copy it into all."""
-
-    def __init__(self, windowing: Windowing) -> None:
-        super().__init__(_WidenFn(windowing.windowfn.size))
-        self._sliding = windowing
-
-    def get_windowing(self, unused_inputs: Any) -> Windowing:
-        return self._sliding
-
-
-class _WidenFn(beam.DoFn):
-    def __init__(self, length: Duration) -> None:
-        self._length = length
-
-    def process(
-        self,
-        element: Any,
-        timestamp: Timestamp = beam.DoFn.TimestampParam,
-        last_slice: window.IntervalWindow = beam.DoFn.WindowParam,
-    ) -> Iterator[WindowedValue]:
-        whole = window.IntervalWindow(last_slice.end - self._length, last_slice.end)
-        yield WindowedValue(element, timestamp, (whole,))

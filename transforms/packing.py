@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_dataflow.checking import Checker, key_and_frame
+from beam_dataflow.checking import Checker, key_and_frame, plain_key
 from beam_dataflow.errors import InvalidFrameError
+from beam_dataflow.frames import Frame
 from beam_dataflow.outcomes import FRAMES_IN, REJECTED
 from beam_dataflow.plain import keyed
 from beam_dataflow.rows import Row
@@ -23,16 +23,22 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
 from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.reporting import REJECTED_TAG, dead_letter, report
-from beam_dataflow.transforms.runs import ROW_BYTES, encode_runs, primitives
+from beam_dataflow.transforms.runs import ROW_BYTES, encode_runs, primitives, size_of
+from beam_dataflow.transforms.windowing import GLOBAL
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
+#: A run of this size gains nothing from waiting, and leaves while its bytes are in the CPU's cache.
+FULL_RUN_BYTES = 120 * 2**10
 #: Bounded clock windows are grouped in stretches of about this length, to spread long streams.
 SHARD_TIME = 4000 * MS
 SHARD = struct.Struct(">q")
 
-_GLOBAL = (GlobalWindow(),)
 _IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes))
+_OWN_NAMES = (str, int)
+#: What a held row takes in memory beside its data.
+_ROW_OVERHEAD = 256
+_BEGINNING = Timestamp(micros=BEGINNING_OF_TIME)
 
 
 class _Pack(beam.DoFn):
@@ -43,10 +49,12 @@ class _Pack(beam.DoFn):
 
     def setup(self) -> None:
         self._checker = Checker(self._settings)
+        self._plain_row = self._checker.plain_row
 
     def start_bundle(self) -> None:
         self._checker.counts.clear()
-        self._held: dict[bytes, list[Row]] = defaultdict(list)
+        #: By the stream's name: its key if that is a str or an int, or else its key's bytes.
+        self._held: dict[Any, list[Row]] = defaultdict(list)
         self._held_bytes = 0
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
@@ -54,20 +62,38 @@ class _Pack(beam.DoFn):
         report(self._checker.counts)
 
     def _add(self, element: Any, stamp: int) -> Iterable[Any] | None:
-        try:
-            key, frame = key_and_frame(element)
-        except InvalidFrameError as error:
-            self._checker.counts[FRAMES_IN] += 1
-            self._checker.counts[REJECTED] += 1
-            return [self._reject(element, error)]
+        # This runs for every frame, so the usual case comes first and calls little.
+        if type(element) is tuple and len(element) == 2 and type(element[1]) is Frame:
+            key, frame = element
+        else:
+            try:
+                key, frame = key_and_frame(element)
+            except InvalidFrameError as error:
+                self._checker.counts[FRAMES_IN] += 1
+                self._checker.counts[REJECTED] += 1
+                return [self._reject(element, error)]
+        if type(key) is not str:
+            key = plain_key(key)
+        name = key if type(key) in _OWN_NAMES else self._keys.encode(key)
+        if type(frame.meta) not in _IMMUTABLE or not (row := self._plain_row(frame, stamp)):
+            return self._add_any(key, name, frame, stamp)
+        rows, size = self._held[name], len(row[6]) + _ROW_OVERHEAD
+        rows.append(row)
+        self._held_bytes += size
+        if len(rows) * size >= FULL_RUN_BYTES:
+            return self._release(name)
+        return self._flush() if self._held_bytes > HELD_BYTES else None
+
+    def _add_any(self, key: Any, name: Any, frame: Frame, stamp: int) -> Iterable[Any]:
         rows, invalid = self._checker.check(key, frame, stamp)
         outputs = [self._reject(keyed(key, piece), error) for piece, error in invalid]
         if type(frame.meta) not in _IMMUTABLE:
+            # The producer may change it afterwards.
             meta = primitives.decode(primitives.encode(frame.meta))
             rows = [row._replace(meta=meta) for row in rows]
         if rows:
-            self._held[self._keys.encode(key)] += rows
-            self._held_bytes += sum([len(row.data or b"") + 4 * ROW_BYTES for row in rows])
+            self._held[name] += rows
+            self._held_bytes += _footprint(rows)
         if self._held_bytes > HELD_BYTES:
             outputs += self._flush()
         return outputs
@@ -80,9 +106,13 @@ class _Pack(beam.DoFn):
         return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(element, error))
 
     def _flush(self) -> Iterator[WindowedValue]:
-        held, self._held, self._held_bytes = self._held, defaultdict(list), 0
-        for key in list(held):
-            yield from self._runs(key, held.pop(key))
+        for name in list(self._held):
+            yield from self._release(name)
+
+    def _release(self, name: Any) -> Iterator[WindowedValue]:
+        rows = self._held.pop(name)
+        self._held_bytes -= _footprint(rows)
+        return self._runs(name if type(name) is bytes else self._keys.encode(name), rows)
 
     def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
         raise NotImplementedError
@@ -106,7 +136,7 @@ class PackBounded(_Pack):
             for run in encode_runs(part):
                 # Prism keeps watermarks on bounded input too. This stamp holds the watermark
                 # back until the batches are in their windows.
-                yield WindowedValue((key + SHARD.pack(shard), run), _BEGINNING, _GLOBAL)
+                yield WindowedValue((key + SHARD.pack(shard), run), _BEGINNING, GLOBAL)
 
 
 class PackStreaming(_Pack):
@@ -120,7 +150,8 @@ class PackStreaming(_Pack):
     def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
         earliest = Timestamp(micros=min([row[4] for row in rows]))
         for run in encode_runs(rows):
-            yield WindowedValue((key, run), earliest, _GLOBAL)
+            yield WindowedValue((key, run), earliest, GLOBAL)
 
 
-_BEGINNING = Timestamp(micros=BEGINNING_OF_TIME)
+def _footprint(rows: list[Row]) -> int:
+    return size_of(rows) + (_ROW_OVERHEAD - ROW_BYTES) * len(rows)

@@ -1,21 +1,36 @@
-"""What the streaming steps need of a runner's options."""
+"""Where the steps depend on the runner and its options."""
 
 import warnings
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DebugOptions, StandardOptions
+from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, StandardOptions
 
+_MAY_BE_FN_API = ("SwitchingDirectRunner", "FnApiRunner")
 _MAY_BE_PRISM = ("SwitchingDirectRunner", "PrismRunner", "PortableRunner")
 
 
 def is_streaming(pcoll: beam.PCollection) -> bool:
     """Whether to use state and timers rather than a grouping."""
-    return not pcoll.is_bounded or bool(pcoll.pipeline.options.view_as(StandardOptions).streaming)
+    if not pcoll.is_bounded:
+        return True
+    options = pcoll.pipeline.options
+    several = options.view_as(DirectOptions).direct_num_workers != 1
+    if several and _name(pcoll.pipeline) in _MAY_BE_FN_API:
+        return False  # Each of its workers would fire every timer, and so emit every batch.
+    return bool(options.view_as(StandardOptions).streaming)
+
+
+def keeps_watermarks(pipeline: beam.Pipeline) -> bool:
+    """False where it is certain that bounded input has none, so that none needs holding.
+
+    Holding one costs FnApiRunner several times as much for each key as the grouping itself.
+    """
+    return _name(pipeline) != "FnApiRunner"
 
 
 def guard_state(pipeline: beam.Pipeline) -> None:
     """Heads off the two known ways in which a runner silently corrupts a stateful step."""
-    if type(pipeline.runner).__name__ in _MAY_BE_PRISM:
+    if _name(pipeline) in _MAY_BE_PRISM:
         # Prism splits a slow bundle, and miscounts if it has both timers and elements. Some
         # elements then run twice, at once, on the same state. Other runners ignore the name.
         pipeline.options.view_as(DebugOptions).add_experiment("prism_disable_sdf_split")
@@ -29,3 +44,7 @@ def guard_state(pipeline: beam.Pipeline) -> None:
             "a checkpoint closes. Add --finish_bundle_before_checkpointing.",
             stacklevel=1,
         )
+
+
+def _name(pipeline: beam.Pipeline) -> str:
+    return type(pipeline.runner).__name__

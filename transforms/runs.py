@@ -13,13 +13,14 @@ import functools
 import struct
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, repeat
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
 from apache_beam.coders import coders
 
 from beam_dataflow.layouts import Layout, layout_of
-from beam_dataflow.rows import Row
+from beam_dataflow.rows import Row, new_row
 
 VERSION = 1
 #: Runs are cut to about this size, far below what any runner takes in one element.
@@ -33,6 +34,7 @@ _MARKER, _REMAINS = -1, -2
 #: Below this size a copy is cheaper than a view.
 _VIEW_BYTES = 8192
 
+_data_of = itemgetter(6)
 primitives = coders.FastPrimitivesCoder().get_impl()
 
 
@@ -51,7 +53,7 @@ def dtype_to_plain(dtype: np.dtype) -> Any:
 
 def size_of(rows: Sequence[Row]) -> int:
     """About how many bytes the rows take when encoded."""
-    return sum([len(row[6] or b"") for row in rows]) + ROW_BYTES * len(rows)
+    return sum(map(len, filter(None, map(_data_of, rows)))) + ROW_BYTES * len(rows)
 
 
 def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
@@ -80,7 +82,7 @@ def encode_run(rows: Sequence[Row]) -> bytes:
         (
             list(map(_encode_layout, known)),
             numbers,
-            metas if any([meta is not None for meta in metas]) else None,  # noqa: C419
+            None if all(map(is_, metas, repeat(None))) else metas,
             origins if any(origins) else None,
         )
     )
@@ -112,8 +114,7 @@ def decode_run(run: bytes, offset: int = 0) -> list[Row]:
         ]
     columns = [values[at : at + count] for at in range(0, 5 * count, count)]
     fields = zip(*columns, layouts, datas, metas or repeat(None), origins or repeat(None))  # noqa: B905
-    # Row(...) would run Python code for each row.
-    return list(map(tuple.__new__, repeat(Row), fields))
+    return list(map(new_row, repeat(Row), fields))
 
 
 @functools.lru_cache(maxsize=4096)

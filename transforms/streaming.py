@@ -30,6 +30,15 @@ class CutStream(Emit):
     The timer without a tag is the stream's own. Each probe is tagged with its time.
     """
 
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        #: Beam asks the runner again for each read, though only this bundle can have written.
+        self._heads: dict[bytes, list[bytes]] = {}
+
+    def finish_bundle(self) -> None:
+        super().finish_bundle()
+        self._heads.clear()
+
     def process(
         self,
         element: tuple[bytes, bytes],
@@ -41,7 +50,7 @@ class CutStream(Emit):
         timer: Any = beam.DoFn.TimerParam(_WAKE),
     ) -> Iterator[Any]:
         key, run = element
-        stream = Stream(self._settings, Cells(head, (shelf0, shelf1, shelf2, shelf3)))
+        stream = self._stream(key, head, shelf0, shelf1, shelf2, shelf3)
         before = stream.timer
         release = stream.receive(decode_run(run))
         if stream.timer != before:
@@ -63,7 +72,7 @@ class CutStream(Emit):
         shelf3: Bag = _SHELF_3,
         timer: Any = beam.DoFn.TimerParam(_WAKE),
     ) -> Iterator[Any]:
-        stream = Stream(self._settings, Cells(head, (shelf0, shelf1, shelf2, shelf3)))
+        stream = self._stream(key, head, shelf0, shelf1, shelf2, shelf3)
         before = stream.timer
         release = stream.wake(now.micros)
         if stream.timer is None:
@@ -72,3 +81,8 @@ class CutStream(Emit):
         elif stream.timer != before or not tag:
             timer.set(Timestamp(micros=stream.timer))
         return self._emit(key, release.outcome, release.times)
+
+    def _stream(self, key: bytes, head: Bag, *shelves: Bag) -> Stream:
+        if key not in self._heads:
+            self._heads[key] = list(head.read())
+        return Stream(self._settings, Cells(head, shelves, self._heads[key]))

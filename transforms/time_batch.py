@@ -6,18 +6,17 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam import typehints
-from apache_beam.transforms import window
 
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
 from beam_dataflow.transforms.bounded import CutGroup, group_early
-from beam_dataflow.transforms.emitting import into_windows
 from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.packing import PackBounded, PackStreaming
 from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.streaming import CutStream
+from beam_dataflow.transforms.windowing import WindowedParDo, in_global_window, into_windows
 
 _RUN = typehints.Tuple[bytes, bytes]
 
@@ -130,15 +129,12 @@ class TimeBatch(RejectingTransform):
                 "the pipeline. Use with_exception_handling() to collect them instead.",
                 stacklevel=1,
             )
-        if not frames.windowing.is_default():
-            frames = frames | "DiscardWindows" >> beam.WindowInto(window.GlobalWindows())
+        frames = in_global_window(frames, "DiscardWindows")
 
         pack = beam.ParDo((PackStreaming if streaming else PackBounded)(*arguments))
         runs, invalid = split_outputs(frames, "Pack", pack, _RUN)
-        cut = beam.ParDo((CutStream if streaming else CutGroup)(*arguments))
+        cut = WindowedParDo((CutStream if streaming else CutGroup)(*arguments))
         batches, rejected = split_outputs(
             runs if streaming else group_early(runs), "Cut", cut, keys.element_type(Batch)
         )
-        if self._keeps_rejected and not streaming:
-            rejected = rejected | "WindowRejected" >> beam.WindowInto(window.GlobalWindows())
         return self._finish(into_windows(batches, settings), [invalid, rejected])

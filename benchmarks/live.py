@@ -1,0 +1,105 @@
+"""Streaming pipelines on Flink: ``python -m benchmarks.live [JOB...]``.
+
+Each frame is made from one small element of a ``TestStream``, as if from one message of a queue.
+The watermark advances after each bundle.
+"""
+
+import argparse
+import dataclasses
+import functools
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.testing.test_stream import TestStream
+from apache_beam.transforms.window import TimestampedValue
+
+import beam_dataflow as df
+from benchmarks import jobs
+from benchmarks.racing import race
+from benchmarks.rivals import Build
+from tests import engines
+
+#: Each job, and how many frames of each stream a bundle has.
+JOBS = {
+    "audio": (jobs.AUDIO, 25),
+    "segments": (jobs.SEGMENTS, 25),
+    "lone": (dataclasses.replace(jobs.AUDIO, name="Audio, one frame a bundle", frames=500), 1),
+}
+
+
+@functools.lru_cache(maxsize=1)
+def _messages(job: jobs.Job, together: int, lag: int) -> list[tuple[list[Any], float]]:
+    bundles = []
+    for first in range(0, job.frames, together):
+        numbers = range(first, min(first + together, job.frames))
+        elements = [
+            TimestampedValue(b"%d" % (n * job.streams + stream), n * job.period / 1000)
+            for n in numbers
+            for stream in range(job.streams)
+        ]
+        bundles.append((elements, (numbers.stop * job.period - lag - 1) / 1000))
+    return bundles
+
+
+class _Decode(beam.DoFn):
+    def __init__(self, job: jobs.Job) -> None:
+        self._job = job
+
+    def start_bundle(self) -> None:
+        jobs.CLOCK.setdefault("first", time.perf_counter())
+
+    def process(self, message: bytes) -> Iterator[tuple[str, df.Frame]]:
+        number, stream = divmod(int(message), self._job.streams)
+        return self._job.make_frames(stream, (number,))
+
+    def finish_bundle(self) -> None:
+        jobs.CLOCK["last"] = time.perf_counter()
+
+
+def run(
+    flink: engines.Flink,
+    together: int,
+    job: jobs.Job,
+    build: Build,
+    every_byte: bool = False,
+    lag: int = 0,
+) -> tuple[float, int]:
+    """The time counts from the first frame to the last batch. ``lag`` delays the watermark."""
+    source = TestStream(coder=beam.coders.BytesCoder())
+    for elements, watermark in _messages(job, together, lag):
+        source.add_elements(elements).advance_watermark_to(watermark)
+    source.advance_watermark_to_infinity()
+    flags = "--parallelism=1", f"--max_bundle_size={together * job.streams}"
+    pipeline = flink.pipeline(*flags, streaming=True)
+    frames = pipeline | source.with_output_types(bytes) | beam.ParDo(_Decode(job))
+    _ = build(frames) | beam.ParDo(jobs.Check(every_byte))
+    jobs.CLOCK.clear()
+    result = pipeline.run()
+    result.wait_until_finish()
+    return jobs.CLOCK["last"] - jobs.CLOCK["first"], jobs.checksum(result)
+
+
+def quiet() -> None:
+    logging.disable(logging.WARNING)
+    warnings.filterwarnings("ignore", "TimeBatch on unbounded")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    quiet()
+    with engines.flink_engine() as flink:
+        run(flink, 25, jobs.AUDIO, lambda frames: frames | jobs.AUDIO.time_batch())  # Warms it.
+        for name in args.jobs or JOBS:
+            job, together = JOBS[name]
+            race(job, functools.partial(run, flink, together), live=True, rounds=args.rounds)
+
+
+if __name__ == "__main__":
+    main()

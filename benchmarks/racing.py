@@ -1,0 +1,44 @@
+"""Times contenders in turn, and prints how they compare."""
+
+from collections.abc import Callable
+
+import apache_beam as beam
+
+from benchmarks.jobs import Job
+from benchmarks.rivals import Build, rivals
+
+OURS, FLOOR = "TimeBatch", "the source alone"
+#: Runs a contender. Given ``every_byte``, it returns seconds and the checksum of the batches.
+Run = Callable[[Job, Build, bool], tuple[float, int]]
+
+
+def _drop(element: object) -> None:
+    return None
+
+
+def race(job: Job, run: Run, live: bool, rounds: int) -> None:
+    """Prints each contender's best time. A rival over twice as slow as another runs only once."""
+    others = rivals(job, live)
+    builds: dict[str, Build] = {
+        OURS: lambda frames: frames | job.time_batch(),
+        FLOOR: lambda frames: frames | beam.FlatMap(_drop),
+        **others,
+    }
+    best = dict.fromkeys(builds, float("inf"))
+    sums = set()
+    for number in range(rounds):
+        slow = 2 * min(best[name] for name in others)
+        for name, build in builds.items():
+            if number == 0 or name not in others or best[name] < slow:
+                seconds, checksum = run(job, build, False)
+                best[name] = min(best[name], seconds)
+                sums |= {checksum} if name != FLOOR else set()
+    fastest = min(others, key=best.__getitem__)
+    whole = {run(job, builds[name], True)[1] for name in (OURS, fastest)}
+    if len(sums) != 1 or len(whole) != 1 or 0 in sums:
+        raise SystemExit(f"{job.name}: the contenders gave different batches.")
+
+    print(f"\n{job.name}: {best[fastest] / best[OURS]:.2f}× as fast as {fastest}")
+    for name in sorted(best, key=best.__getitem__):
+        each, ratio = best[name] / job.total * 1e6, best[name] / best[OURS]
+        print(f"  {name:<40}{best[name]:7.2f} s{each:10.1f} µs a frame{ratio:7.2f}×", flush=True)

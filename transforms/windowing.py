@@ -1,0 +1,79 @@
+"""Gives outputs their timestamps and windows."""
+
+import functools
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms import window
+from apache_beam.transforms.core import Windowing
+from apache_beam.utils.timestamp import Duration, Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
+
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS
+
+GLOBAL = (window.GlobalWindow(),)
+
+
+def stamped(value: Any, micros: int) -> WindowedValue:
+    """An output in the global window."""
+    if micros < 0:
+        # Between steps Beam rounds to the millisecond, towards 0: up here, and out of the window.
+        micros -= micros % MS
+    return WindowedValue(value, _timestamp(micros), GLOBAL)
+
+
+def in_global_window(pcoll: beam.PCollection, label: str) -> beam.PCollection:
+    """Discards the input's windows, triggers and lateness."""
+    if pcoll.windowing.is_default():
+        return pcoll
+    return pcoll | label >> beam.WindowInto(window.GlobalWindows())
+
+
+class WindowedParDo(beam.ParDo):
+    """A step that states its outputs' windowing, by default Beam's plain global one."""
+
+    def __init__(self, fn: beam.DoFn, windowing: Windowing | None = None) -> None:
+        super().__init__(fn)
+        self._output_windowing = windowing or Windowing(window.GlobalWindows())
+
+    def get_windowing(self, unused_inputs: Any) -> Windowing:
+        return self._output_windowing
+
+
+def into_windows(batches: beam.PCollection, settings: Settings) -> beam.PCollection:
+    """Puts clock batches, each stamped with its window's last instant, into those windows.
+
+    ``WindowInto`` would copy a batch into every sliding window that holds its stamp.
+    """
+    if not settings.by_clock:
+        return batches
+    length, hop = settings.time_window * MS, (settings.hop or settings.time_window) * MS
+    windows = window.FixedWindows(Duration(micros=length))
+    if hop != length:
+        windows = window.SlidingWindows(Duration(micros=length), Duration(micros=hop))
+    windowing = Windowing(windows, allowed_lateness=Duration(micros=settings.max_delay * MS))
+    step = WindowedParDo(_IntoWindow(length), windowing).with_output_types(batches.element_type)
+    return batches | "Window" >> step
+
+
+class _IntoWindow(beam.DoFn):
+    def __init__(self, length: int) -> None:
+        self._length = length
+
+    def process(self, element: Any, timestamp: Timestamp = beam.DoFn.TimestampParam) -> Any:
+        return [WindowedValue(element, timestamp, _window_up_to(timestamp.micros, self._length))]
+
+
+# Beam's time objects are slow to build, and all streams share the same few windows.
+
+
+@functools.lru_cache(maxsize=1024)
+def _timestamp(micros: int) -> Timestamp:
+    return Timestamp(micros=micros)
+
+
+@functools.lru_cache(maxsize=1024)
+def _window_up_to(stamp: int, length: int) -> tuple[window.IntervalWindow]:
+    end = stamp - stamp % MS + MS
+    return (window.IntervalWindow(Timestamp(micros=end - length), Timestamp(micros=end)),)
