@@ -10,6 +10,8 @@ from beam_dataflow.transforms.audio_files import Inputs
 from beam_dataflow.transforms.audio_source import AN_HOUR, AudioSource, checked_number
 from beam_dataflow.transforms.playing import Play
 
+_STARTS_PRISM = ("PrismRunner", "SwitchingDirectRunner")
+
 
 class PlayAudio(AudioSource):
     """Plays audio files as an unbounded PCollection of ``(path, Frame)``.
@@ -28,8 +30,8 @@ class PlayAudio(AudioSource):
         frame_duration: Milliseconds, rounded to whole samples.
         watermark_lag: Holds the watermark this many milliseconds further back, as a message
             queue would.
-        players: How many workers may share the files. Keep it at 1 on Prism, whose watermark is
-            not true with more.
+        players: How many workers may share the files. It must be 1 on Prism, whose watermark is
+            not true with more, and on DirectRunner, which may pick Prism.
     """
 
     def __init__(
@@ -58,4 +60,9 @@ class PlayAudio(AudioSource):
     def _read(
         self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
     ) -> tuple[beam.PCollection, beam.PCollection]:
+        if self._playing["players"] > 1 and type(begin.pipeline.runner).__name__ in _STARTS_PRISM:
+            raise ValueError(
+                f"players must be 1 on Prism and DirectRunner, not {self._playing['players']}: "
+                "with more, Prism's watermark runs ahead and frames are dropped as late."
+            )
         return begin | "Live" >> Play(paths, make_framer, **self._playing)

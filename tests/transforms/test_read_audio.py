@@ -99,6 +99,12 @@ def test_a_wrong_argument_is_refused_at_once_by_name(arguments, error):
         df.PlayAudio(**{"inputs": SPEECH, **arguments})
 
 
+@pytest.mark.parametrize("runner", ["PrismRunner", "DirectRunner"])
+def test_several_players_are_refused_where_frames_would_be_lost(runner):
+    with pytest.raises(ValueError, match="players must be 1 on Prism"):
+        beam.Pipeline(runner) | df.PlayAudio(SPEECH, players=2)
+
+
 def test_importing_the_package_does_not_load_the_decoder():
     code = "import sys, beam_dataflow; sys.exit('soundfile' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
