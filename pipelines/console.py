@@ -4,9 +4,10 @@ import contextlib
 import logging
 import os
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 PROGRAM = "beam-dataflow"
@@ -31,6 +32,19 @@ def say(kind: str, message: str) -> None:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+@contextlib.contextmanager
+def in_background(follow: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Runs a display in a thread. On leaving, sets its event and waits for it to return."""
+    stop = threading.Event()
+    thread = threading.Thread(target=follow, args=(stop,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def silence_libraries() -> None:

@@ -1,13 +1,14 @@
 """The progress line, which follows the journal and so works with every runner."""
 
 import contextlib
+import functools
 import shutil
 import threading
 import time
 from collections.abc import Iterable, Iterator
 
 from beam_dataflow.audio_reader import AudioError
-from beam_dataflow.pipelines.console import WIPE, screen
+from beam_dataflow.pipelines.console import WIPE, in_background, screen
 from beam_dataflow.pipelines.journal import Journal
 from beam_dataflow.transforms.audio_files import open_audio
 
@@ -22,14 +23,10 @@ def showing_progress(journal: Journal, paths: list[str]) -> Iterator[None]:
     if not screen().isatty():
         yield
         return
-    stop = threading.Event()
-    thread = threading.Thread(target=_follow, args=(journal, paths, stop), daemon=True)
-    thread.start()
     try:
-        yield
+        with in_background(functools.partial(_follow, journal, paths)):
+            yield
     finally:
-        stop.set()
-        thread.join()
         _show("")
 
 

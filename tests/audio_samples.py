@@ -1,8 +1,12 @@
 """Audio files for tests, and a reader of the command's results."""
 
+import contextlib
 import io
 import json
+import os
+import signal
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -39,6 +43,17 @@ def with_wav_sizes(wav, size):
     at = wav.index(b"data") + 4
     field = struct.pack("<I", size)
     return wav[:4] + field + wav[8:at] + field + wav[at + 4 :]
+
+
+@contextlib.contextmanager
+def running(*words, **streams):
+    """Starts the command, and in the end kills whatever is left of it and of its children."""
+    with subprocess.Popen([*COMMAND, *words], text=True, process_group=0, **streams) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def lines(path):

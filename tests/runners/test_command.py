@@ -1,7 +1,5 @@
 """``beam-dataflow batch`` on Prism and Flink gives the files of a local run."""
 
-import contextlib
-import os
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +8,7 @@ import psutil
 import pytest
 
 from beam_dataflow.pipelines.command import main
-from tests.audio_samples import COMMAND, contents, lines, write_noise
+from tests.audio_samples import contents, lines, running, write_noise
 from tests.command_cases import flags_for, with_every_parameter
 from tests.engines import wait_for
 
@@ -29,15 +27,8 @@ def local_run(*flags):
     return contents("local")
 
 
-@contextlib.contextmanager
 def started(*flags):
-    command = [*COMMAND, "batch", "in", "--output=out", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
-        try:
-            yield process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    return running("batch", "in", "--output=out", *flags, stderr=subprocess.PIPE)
 
 
 def written():
