@@ -7,11 +7,13 @@ from beam_dataflow.errors import (
     LateFrameError,
     MismatchError,
     OverlapError,
+    UnpairedError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
 from beam_dataflow.framing import frames_from_array
 from beam_dataflow.plain import time_batch
 from beam_dataflow.plotting import plot_batches
+from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.run_model import RunModel
@@ -23,8 +25,10 @@ __all__ = [
     "AudioError",
     "Batch",
     "FlowFlag",
+    "FlowNode",
     "Frame",
     "FrameError",
+    "FuncProcessPoint",
     "InvalidFrameError",
     "LateFrameError",
     "MismatchError",
@@ -33,6 +37,7 @@ __all__ = [
     "ReadAudio",
     "RunModel",
     "TimeBatch",
+    "UnpairedError",
     "frames_from_array",
     "plot_batches",
     "time_batch",

@@ -138,6 +138,11 @@ class Checker:
             rows += self._what_remains(rejected, stamp)
         return rows, invalid
 
+    def count_stranger(self) -> None:
+        """Counts an element that is not a frame at all."""
+        self.counts[FRAMES_IN] += 1
+        self.counts[REJECTED] += 1
+
     def _row(self, frame: Frame, stamp: int) -> Row | None:
         start, end = self._span(frame)
         flags, seq = frame.flags, frame.seq

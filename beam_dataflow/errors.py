@@ -21,6 +21,10 @@ class LateFrameError(FrameError):
     """In streaming, the frame belongs in or before a batch that has already left."""
 
 
+class UnpairedError(FrameError):
+    """A batch on one input of a ``FlowNode`` has no partner on another."""
+
+
 class _Bare:
     def __repr__(self) -> str:
         return "BARE"

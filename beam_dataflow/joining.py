@@ -57,6 +57,16 @@ def join(cut: Cut, settings: Settings) -> Batch:
     )
 
 
+def stamp_of(cut: Cut, settings: Settings, released: int) -> int:
+    """The Beam timestamp of a cut's batch, given the time that released it."""
+    if settings.by_clock:
+        return cut.window + settings.time_window * MS - 1
+    if settings.pad_to and not cut.is_marker:
+        return max(cut.window + settings.time_window * MS - 1, released)
+    last = cut.rows[-1]
+    return max(last.end - (last.end > last.start and not cut.is_marker), released)
+
+
 def _joined(layouts: Sequence[Layout], datas: Sequence[Any], totals: list[int]) -> list[np.ndarray]:
     layout = layouts[0]
     shapes = list(map(layout.batch_shape, layout.shapes, totals))

@@ -24,6 +24,10 @@ BATCHES_OUT = "batches_out"
 MARKERS_OUT = "markers_out"
 CLOSED_BY_SIZE = "batches_closed_by_size"
 
+CALLS = "function_calls"
+CALLS_FAILED = "function_calls_failed"
+UNPAIRED = "batches_unpaired"
+
 
 class Counts(dict[str, int]):
     """Counts by name."""

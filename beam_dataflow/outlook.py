@@ -39,7 +39,8 @@ class Outlook:
     room: Room = NO_ROOM
     #: At least this much time must be filled in before the closed batch is unbroken.
     missing: int = NEVER
-    #: The end of the batch's last frame.
+    #: The start of the batch's first frame, and the end of its last.
+    start: int = NEVER
     end: int = NEVER
 
     def ahead(self, rows: list[Row]) -> int:
@@ -54,6 +55,7 @@ class Outlook:
             rows = rows[:count]
         if not rows:
             return True
+        self.start = min(self.start, rows[0][0])
         since, until, nbytes, items = self.room
         for start, end, _, rank, _, layout, _, _, _ in rows:
             if rank or layout is None or start < since or end >= until:

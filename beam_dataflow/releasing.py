@@ -88,6 +88,11 @@ class Stream:
         """When to call ``wake``. None for a stream that has no state."""
         return self._header.timer
 
+    @property
+    def next_start(self) -> int:
+        """The start of the batch that leaves next, as far as its frames have come."""
+        return self._header.outlook.start
+
     def receive(self, rows: list[Row]) -> Release:
         """Takes new rows, in any order."""
         header = self._header
@@ -228,6 +233,8 @@ class Stream:
         settings, closer, reach = self._settings, step.closer, self._header.reach
         outlook = Outlook(room=step.room or NO_ROOM)
         outlook.due = min(step.deadline, self._backlog.earliest, *moments(from_closer, settings))
+        if step.outcome.cuts:
+            outlook.start = step.outcome.cuts[0].rows[0].start
         if step.stretch:
             outlook.end = step.stretch[-1].end
         if closer:
@@ -274,13 +281,10 @@ class Stream:
         self._header.timer = self._next_wake()
         self._store.write(self._header, rows)
 
-    # Time. Java runners keep milliseconds, so timers are set on whole ones.
+    # Time.
 
     def _alarm(self, time: int) -> int:
-        """The timer that fires when the watermark has passed this time by ``max_delay``."""
-        alarm = time - time % MS + self._settings.max_delay * MS
-        # Prism would fire a timer at the beginning of time before any input has come.
-        return min(max(alarm, BEGINNING_OF_TIME + MS), END_OF_TIME)
+        return alarm(time, self._settings.max_delay)
 
     def _first_not_passed(self, now: int) -> int:
         return NEVER if now >= END_OF_TIME else now - (self._settings.max_delay - 1) * MS
@@ -302,6 +306,14 @@ class Stream:
             if probe != header.last_probe:
                 self._release.probes.append(probe)
                 header.last_probe = probe
+
+
+def alarm(time: int, max_delay: int) -> int:
+    """The timer that fires when the watermark has passed this time by ``max_delay``."""
+    # Java runners keep milliseconds, so timers are set on whole ones.
+    timer = time - time % MS + max_delay * MS
+    # Prism would fire a timer at the beginning of time before any input has come.
+    return min(max(timer, BEGINNING_OF_TIME + MS), END_OF_TIME)
 
 
 def clocks_differ(rejection: Rejection, settings: Settings) -> str | None:

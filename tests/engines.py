@@ -204,3 +204,13 @@ def counters(result, step=""):
             name = counter.key.metric.name
             totals[name] = totals.get(name, 0) + counter.result
     return totals
+
+
+def assert_counts(engine, result, **expected):
+    counts = counters(result)
+    for name, count in expected.items():
+        if engine.name == "Prism":
+            # It loses a bundle's counts when two are the first to report a counter at once.
+            assert 0 < counts[name] <= count, name
+        else:
+            assert counts.get(name, 0) == count, name

@@ -10,8 +10,10 @@ from apache_beam.transforms import window
 from beam_dataflow.cutting import Cutter
 from beam_dataflow.outcomes import COPIES
 from beam_dataflow.rows import Row, put_in_order
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.emitting import Emit
+from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.packing import SHARD
 from beam_dataflow.transforms.runners import keeps_watermarks
 from beam_dataflow.transforms.runs import decode_run
@@ -33,6 +35,10 @@ def group_early(pcoll: beam.PCollection) -> beam.PCollection:
 class CutGroup(Emit):
     """Cuts all the runs of one stream, or of one shard of it."""
 
+    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
+        super().__init__(keys, keeps_rejected)
+        self._settings = settings
+
     def process(self, element: tuple[bytes, Iterable[bytes]]) -> Iterator[Any]:
         key, runs = element
         rows: list[Row] = []
@@ -41,4 +47,4 @@ class CutGroup(Emit):
         rows, copies = put_in_order(rows)
         outcome = Cutter(self._settings).cut_all(rows)
         outcome.counts[COPIES] += copies
-        return self._emit(key[: -SHARD.size], outcome, repeat(BEGINNING_OF_TIME))
+        return self._emit(key[: -SHARD.size], outcome, repeat(BEGINNING_OF_TIME), self._settings)

@@ -107,19 +107,20 @@ def _encode_header(header: Header) -> bytes:
             tuple(header.position),
             (header.floor, header.marker_floor, header.reach, header.latest, header.idle),
             (header.timer, header.last_probe),
-            (outlook.horizon, outlook.due, tuple(outlook.room), outlook.missing, outlook.end),
+            (outlook.horizon, outlook.due, tuple(outlook.room), outlook.missing),
+            (outlook.start, outlook.end),
             [(shelf.count, shelf.bound, shelf.earliest) for shelf in header.shelves],
         )
     )
 
 
 def _decode_header(encoded: bytes) -> Header:
-    position, progress, timers, outlook, shelves = primitives.decode(encoded)
+    position, progress, timers, outlook, span, shelves = primitives.decode(encoded)
     floor, marker_floor, reach, latest, idle = progress
     timer, last_probe = timers
-    horizon, due, room, missing, end = outlook
+    horizon, due, room, missing = outlook
     return Header(
         *(Position(*position), floor, marker_floor, reach, latest, idle, timer, last_probe),
-        Outlook(horizon, due, Room(*room), missing, end),
+        Outlook(horizon, due, Room(*room), missing, *span),
         [Shelf(*shelf) for shelf in shelves],
     )

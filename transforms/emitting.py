@@ -1,4 +1,4 @@
-"""Turns what the cutter decided into Beam's outputs."""
+"""Turns what the cutter decided into Beam's outputs and counters."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -7,12 +7,11 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.errors import LateFrameError
-from beam_dataflow.joining import join
-from beam_dataflow.outcomes import LATE, REJECTED, Counts, Cut, Outcome, Rejection
+from beam_dataflow.joining import join, stamp_of
+from beam_dataflow.outcomes import LATE, REJECTED, Counts, Outcome
 from beam_dataflow.plain import keyed, warn_of_size
 from beam_dataflow.releasing import clocks_differ
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import MS
 from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.reporting import REJECTED_TAG, dead_letter, report
 from beam_dataflow.transforms.windowing import stamped
@@ -21,10 +20,10 @@ _LOGGER = logging.getLogger(__name__)
 
 
 class Emit(beam.DoFn):
-    """The part that the bounded and the streaming cut share."""
+    """The part that all steps which cut share."""
 
-    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
-        self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
+    def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
+        self._keys, self._keeps_rejected = keys, keeps_rejected
 
     def start_bundle(self) -> None:
         self._counts = Counts()
@@ -32,40 +31,36 @@ class Emit(beam.DoFn):
     def finish_bundle(self) -> None:
         report(self._counts)
 
-    def _emit(self, key_bytes: bytes, outcome: Outcome, times: Iterable[int]) -> Iterator[Any]:
+    def _emit(
+        self, key_bytes: bytes, outcome: Outcome, times: Iterable[int], settings: Settings
+    ) -> Iterator[Any]:
         """``times`` has the earliest timestamp that each cut may be given."""
-        self._counts.add(outcome.counts)
-        if not outcome.cuts and not outcome.rejections:
-            return
         key = self._keys.decode(key_bytes)
-        if outcome.rejections:
-            yield from self._reject(key, outcome.rejections)
-        warn_of_size(key, outcome, self._settings)
+        yield from self._account(key, outcome, settings)
         for cut, time in zip(outcome.cuts, times, strict=False):
-            yield stamped(keyed(key, join(cut, self._settings)), self._stamp(cut, time))
+            yield stamped(keyed(key, join(cut, settings)), stamp_of(cut, settings, time))
 
-    def _stamp(self, cut: Cut, released: int) -> int:
-        settings = self._settings
-        if settings.by_clock:
-            return cut.window + settings.time_window * MS - 1
-        if settings.pad_to and not cut.is_marker:
-            return max(cut.window + settings.time_window * MS - 1, released)
-        last = cut.rows[-1]
-        return max(last.end - (last.end > last.start and not cut.is_marker), released)
-
-    def _reject(self, key: Any, rejections: list[Rejection]) -> Iterator[Any]:
-        late = [each for each in rejections if each.kind is LateFrameError]
-        self._counts[LATE] += len(late)
-        self._counts[REJECTED] += len(rejections) - len(late)
-        for rejection in rejections:
-            if self._keeps_rejected:
-                record = dead_letter(keyed(key, rejection.row.to_frame()), rejection.error(key))
-                yield beam.pvalue.TaggedOutput(REJECTED_TAG, record)
-            elif rejection.kind is not LateFrameError:
-                raise rejection.error(key)
-            elif reason := clocks_differ(rejection, self._settings):
+    def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
+        """Counts and logs an outcome. Returns its dead letters."""
+        self._counts.add(outcome.counts)
+        warn_of_size(key, outcome, settings)
+        letters, dropped = [], []
+        for rejection in outcome.rejections:
+            is_late = rejection.kind is LateFrameError
+            self._counts[LATE if is_late else REJECTED] += 1
+            if self._keeps_rejected or not is_late:
+                element = keyed(key, rejection.row.to_frame())
+                letters.append(self._set_aside(element, rejection.error(key)))
+            elif reason := clocks_differ(rejection, settings):
                 raise rejection._replace(reason=reason).error(key)
-        if late and not self._keeps_rejected:
-            _LOGGER.warning(
-                "Dropped %d late frame(s). The first: %s", len(late), late[0].error(key)
-            )
+            else:
+                dropped.append(rejection)
+        if dropped:
+            first = dropped[0].error(key)
+            _LOGGER.warning("Dropped %d late frame(s). The first: %s", len(dropped), first)
+        return letters
+
+    def _set_aside(self, element: Any, error: Exception) -> beam.pvalue.TaggedOutput:
+        if not self._keeps_rejected:
+            raise error
+        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(element, error))

@@ -16,15 +16,14 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_dataflow.checking import Checker, key_and_frame, plain_key
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
-from beam_dataflow.outcomes import FRAMES_IN, REJECTED
 from beam_dataflow.plain import keyed
 from beam_dataflow.rows import Row
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
 from beam_dataflow.transforms.keys import Keys
-from beam_dataflow.transforms.reporting import REJECTED_TAG, dead_letter, report
+from beam_dataflow.transforms.reporting import REJECTED_TAG, dead_letter, report, split_outputs
 from beam_dataflow.transforms.runs import ROW_BYTES, encode_runs, primitives, size_of
-from beam_dataflow.transforms.windowing import GLOBAL
+from beam_dataflow.transforms.windowing import GLOBAL, in_global_window
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
@@ -39,6 +38,22 @@ _OWN_NAMES = (str, int)
 #: What a held row takes in memory beside its data.
 _ROW_OVERHEAD = 256
 _BEGINNING = Timestamp(micros=BEGINNING_OF_TIME)
+
+
+def pack(
+    frames: beam.PCollection,
+    settings: Settings,
+    keys: Keys,
+    keeps_rejected: bool,
+    streaming: bool,
+    sharded: bool = True,
+    suffix: str = "",
+) -> list[beam.PCollection]:
+    """Returns the runs and the dead letters. ``suffix`` ends the names of the steps."""
+    arguments = settings, keys, keeps_rejected
+    fn = _PackStreaming(*arguments) if streaming else _PackBounded(*arguments, sharded)
+    frames = in_global_window(frames, f"DiscardWindows{suffix}")
+    return split_outputs(frames, f"Pack{suffix}", beam.ParDo(fn), tuple[bytes, bytes])
 
 
 class _Pack(beam.DoFn):
@@ -69,8 +84,7 @@ class _Pack(beam.DoFn):
             try:
                 key, frame = key_and_frame(element)
             except InvalidFrameError as error:
-                self._checker.counts[FRAMES_IN] += 1
-                self._checker.counts[REJECTED] += 1
+                self._checker.count_stranger()
                 return [self._reject(element, error)]
         if type(key) is not str:
             key = plain_key(key)
@@ -118,15 +132,19 @@ class _Pack(beam.DoFn):
         raise NotImplementedError
 
 
-class PackBounded(_Pack):
+class _PackBounded(_Pack):
     """Adds a shard number to each key: rows of different shards never share a batch."""
+
+    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool, sharded: bool) -> None:
+        super().__init__(settings, keys, keeps_rejected)
+        self._sharded = sharded and settings.by_clock and not settings.hop
 
     def process(self, element: Any) -> Iterable[Any] | None:
         return self._add(element, 0)
 
     def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
         shards: dict[int, list[Row]] = {0: rows}
-        if self._settings.by_clock and not self._settings.hop:
+        if self._sharded:
             window = self._settings.time_window * MS
             length = max(SHARD_TIME // window, 1) * window
             shards = defaultdict(list)
@@ -139,7 +157,7 @@ class PackBounded(_Pack):
                 yield WindowedValue((key + SHARD.pack(shard), run), _BEGINNING, GLOBAL)
 
 
-class PackStreaming(_Pack):
+class _PackStreaming(_Pack):
     """Keeps each frame's Beam timestamp, and stamps a run with the earliest in it."""
 
     def process(

@@ -2,11 +2,14 @@
 
 import functools
 import traceback
+import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import apache_beam as beam
 from apache_beam import typehints
 from apache_beam.metrics import Metrics
+from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 
 from beam_dataflow.outcomes import Counts
 
@@ -32,15 +35,21 @@ def dead_letter(element: Any, error: Exception) -> tuple[Any, tuple[type, str, l
 
 
 def split_outputs(
-    pcoll: beam.PCollection, label: str, step: beam.ParDo, element_type: Any
-) -> tuple[beam.PCollection, beam.PCollection]:
-    """Applies a step that tags its dead letters. Returns its results, and those."""
-    outputs = pcoll | label >> step.with_outputs(REJECTED_TAG, main="main")
-    main, rejected = outputs.main, outputs[REJECTED_TAG]
-    main.element_type, rejected.element_type = element_type, DEAD_LETTER
-    # Beam marks only the main output as unbounded.
-    main.is_bounded = rejected.is_bounded = pcoll.is_bounded
-    return main, rejected
+    pcoll: beam.PCollection,
+    label: str,
+    step: beam.ParDo,
+    element_type: Any,
+    tags: Sequence[str] = (),
+) -> list[beam.PCollection]:
+    """Applies a step. Returns its results, by tag if it has tags, and then its dead letters."""
+    outputs = pcoll | label >> step.with_outputs(*tags, REJECTED_TAG, main="main")
+    results, rejected = [outputs[tag] for tag in tags or ["main"]], outputs[REJECTED_TAG]
+    rejected.element_type = DEAD_LETTER
+    for each in results:
+        each.element_type = convert_to_beam_type(element_type)
+    for each in (*results, rejected):
+        each.is_bounded = pcoll.is_bounded  # Beam marks only the main output as unbounded.
+    return [*results, rejected]
 
 
 class RejectingTransform(beam.PTransform):
@@ -63,6 +72,14 @@ class RejectingTransform(beam.PTransform):
         if error_handler is not None:
             self._keeps_rejected, self._error_handler = True, error_handler
         return self
+
+    def _warn_of_late_frames(self, inputs: Sequence[beam.PCollection]) -> None:
+        if not self._keeps_rejected and not all(each.is_bounded for each in inputs):
+            warnings.warn(
+                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
+                "the pipeline. Use with_exception_handling() to collect them instead.",
+                stacklevel=1,
+            )
 
     def _finish(self, results: Any, rejected: list[beam.PCollection]) -> Any:
         """The transform's return value, given its results and its steps' dead letters."""

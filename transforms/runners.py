@@ -1,6 +1,7 @@
 """Where the steps depend on the runner and its options."""
 
 import warnings
+from collections.abc import Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, StandardOptions
@@ -28,8 +29,15 @@ def keeps_watermarks(pipeline: beam.Pipeline) -> bool:
     return _name(pipeline) != "FnApiRunner"
 
 
-def guard_state(pipeline: beam.Pipeline) -> None:
-    """Heads off the two known ways in which a runner silently corrupts a stateful step."""
+def guard_state(inputs: Sequence[beam.PCollection]) -> None:
+    """Heads off, or warns of, the known ways in which a runner breaks a stateful step."""
+    pipeline = inputs[0].pipeline
+    if _name(pipeline) == "FnApiRunner" and not all(each.is_bounded for each in inputs):
+        warnings.warn(
+            "FnApiRunner does not follow an unbounded source's watermark, so many frames will be "
+            "late. Use PrismRunner, Flink or Dataflow.",
+            stacklevel=1,
+        )
     if _name(pipeline) in _MAY_BE_PRISM:
         # Prism splits a slow bundle, and miscounts if it has both timers and elements. Some
         # elements then run twice, at once, on the same state. Other runners ignore the name.

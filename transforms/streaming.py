@@ -13,22 +13,39 @@ from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.releasing import Stream
+from beam_dataflow.settings import Settings
 from beam_dataflow.transforms.cells import Bag, Cells
 from beam_dataflow.transforms.emitting import Emit
+from beam_dataflow.transforms.keys import Keys
 from beam_dataflow.transforms.runs import decode_run
 
-_HEAD, _SHELF_0, _SHELF_1, _SHELF_2, _SHELF_3 = (
-    beam.DoFn.StateParam(BagStateSpec(name, coders.BytesCoder()))
-    for name in ("head", "shelf0", "shelf1", "shelf2", "shelf3")
-)
+
+def bag_parameter(name: str) -> Any:
+    return beam.DoFn.StateParam(BagStateSpec(name, coders.BytesCoder()))
+
+
+HEAD = bag_parameter("head")
+SHELF = [bag_parameter(name) for name in ("shelf0", "shelf1", "shelf2", "shelf3")]
+#: The timer without a tag is the stream's own. Each probe is tagged with its time.
 _WAKE = TimerSpec("wake", beam.TimeDomain.WATERMARK)
 
 
-class CutStream(Emit):
-    """Moves runs, state and timers between Beam and a ``Stream``.
+def set_timers(timer: Any, before: int | None, after: int | None, probes: list[int]) -> None:
+    """Moves the stream's own timer, which was set for ``before``, and sets the probes."""
+    if after is None and before is not None:
+        timer.clear()
+    elif after != before:
+        timer.set(Timestamp(micros=after))
+    for probe in probes:
+        timer.set(Timestamp(micros=probe), dynamic_timer_tag=str(probe))
 
-    The timer without a tag is the stream's own. Each probe is tagged with its time.
-    """
+
+class CutStream(Emit):
+    """Moves runs, state and timers between Beam and a ``Stream``."""
+
+    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
+        super().__init__(keys, keeps_rejected)
+        self._settings = settings
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -42,22 +59,19 @@ class CutStream(Emit):
     def process(
         self,
         element: tuple[bytes, bytes],
-        head: Bag = _HEAD,
-        shelf0: Bag = _SHELF_0,
-        shelf1: Bag = _SHELF_1,
-        shelf2: Bag = _SHELF_2,
-        shelf3: Bag = _SHELF_3,
+        head: Bag = HEAD,
+        shelf0: Bag = SHELF[0],
+        shelf1: Bag = SHELF[1],
+        shelf2: Bag = SHELF[2],
+        shelf3: Bag = SHELF[3],
         timer: Any = beam.DoFn.TimerParam(_WAKE),
     ) -> Iterator[Any]:
         key, run = element
         stream = self._stream(key, head, shelf0, shelf1, shelf2, shelf3)
         before = stream.timer
         release = stream.receive(decode_run(run))
-        if stream.timer != before:
-            timer.set(Timestamp(micros=stream.timer))
-        for probe in release.probes:
-            timer.set(Timestamp(micros=probe), dynamic_timer_tag=str(probe))
-        return self._emit(key, release.outcome, release.times)
+        set_timers(timer, before, stream.timer, release.probes)
+        return self._emit(key, release.outcome, release.times, self._settings)
 
     @on_timer(_WAKE)
     def wake(
@@ -65,22 +79,18 @@ class CutStream(Emit):
         key: bytes = beam.DoFn.KeyParam,
         now: Timestamp = beam.DoFn.TimestampParam,
         tag: str = beam.DoFn.DynamicTimerTagParam,
-        head: Bag = _HEAD,
-        shelf0: Bag = _SHELF_0,
-        shelf1: Bag = _SHELF_1,
-        shelf2: Bag = _SHELF_2,
-        shelf3: Bag = _SHELF_3,
+        head: Bag = HEAD,
+        shelf0: Bag = SHELF[0],
+        shelf1: Bag = SHELF[1],
+        shelf2: Bag = SHELF[2],
+        shelf3: Bag = SHELF[3],
         timer: Any = beam.DoFn.TimerParam(_WAKE),
     ) -> Iterator[Any]:
         stream = self._stream(key, head, shelf0, shelf1, shelf2, shelf3)
-        before = stream.timer
+        before = stream.timer if tag else None
         release = stream.wake(now.micros)
-        if stream.timer is None:
-            if before is not None and tag:
-                timer.clear()
-        elif stream.timer != before or not tag:
-            timer.set(Timestamp(micros=stream.timer))
-        return self._emit(key, release.outcome, release.times)
+        set_timers(timer, before, stream.timer, release.probes)
+        return self._emit(key, release.outcome, release.times, self._settings)
 
     def _stream(self, key: bytes, head: Bag, *shelves: Bag) -> Stream:
         if key not in self._heads:

@@ -1,24 +1,20 @@
 """The ``TimeBatch`` transform."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import apache_beam as beam
-from apache_beam import typehints
 
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
 from beam_dataflow.transforms.bounded import CutGroup, group_early
 from beam_dataflow.transforms.keys import Keys
-from beam_dataflow.transforms.packing import PackBounded, PackStreaming
+from beam_dataflow.transforms.packing import pack
 from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.streaming import CutStream
-from beam_dataflow.transforms.windowing import WindowedParDo, in_global_window, into_windows
-
-_RUN = typehints.Tuple[bytes, bytes]
+from beam_dataflow.transforms.windowing import WindowedParDo, into_windows
 
 
 class _Parameter:
@@ -115,26 +111,21 @@ class TimeBatch(RejectingTransform):
 
     def expand(self, frames: beam.PCollection) -> Any:
         # Step names are part of every savepoint: never change one.
-        settings = self._settings
-        settings.check()
-        self._applied = True
-        keys = Keys(frames.element_type)
-        arguments = settings, keys, self._keeps_rejected
-        streaming = is_streaming(frames)
+        if not isinstance(frames, beam.PCollection):
+            raise TypeError("Apply TimeBatch to one PCollection of frames or (key, frame) pairs.")
+        settings, keys = self._fix_settings(), Keys(frames.element_type)
+        arguments, streaming = (settings, keys, self._keeps_rejected), is_streaming(frames)
+        runs, invalid = pack(frames, *arguments, streaming)
         if streaming:
-            guard_state(frames.pipeline)
-        if not frames.is_bounded and not self._keeps_rejected:
-            warnings.warn(
-                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
-                "the pipeline. Use with_exception_handling() to collect them instead.",
-                stacklevel=1,
-            )
-        frames = in_global_window(frames, "DiscardWindows")
+            guard_state([frames])
+            self._warn_of_late_frames([frames])
+            cut = WindowedParDo(CutStream(*arguments))
+        else:
+            runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
+        batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))
+        return self._finish(into_windows(batches, settings, "Window"), [invalid, rejected])
 
-        pack = beam.ParDo((PackStreaming if streaming else PackBounded)(*arguments))
-        runs, invalid = split_outputs(frames, "Pack", pack, _RUN)
-        cut = WindowedParDo((CutStream if streaming else CutGroup)(*arguments))
-        batches, rejected = split_outputs(
-            runs if streaming else group_early(runs), "Cut", cut, keys.element_type(Batch)
-        )
-        return self._finish(into_windows(batches, settings), [invalid, rejected])
+    def _fix_settings(self) -> Settings:
+        self._settings.check()
+        self._applied = True
+        return self._settings

@@ -41,7 +41,7 @@ class WindowedParDo(beam.ParDo):
         return self._output_windowing
 
 
-def into_windows(batches: beam.PCollection, settings: Settings) -> beam.PCollection:
+def into_windows(batches: beam.PCollection, settings: Settings, label: str) -> beam.PCollection:
     """Puts clock batches, each stamped with its window's last instant, into those windows.
 
     ``WindowInto`` would copy a batch into every sliding window that holds its stamp.
@@ -54,7 +54,7 @@ def into_windows(batches: beam.PCollection, settings: Settings) -> beam.PCollect
         windows = window.SlidingWindows(Duration(micros=length), Duration(micros=hop))
     windowing = Windowing(windows, allowed_lateness=Duration(micros=settings.max_delay * MS))
     step = WindowedParDo(_IntoWindow(length), windowing).with_output_types(batches.element_type)
-    return batches | "Window" >> step
+    return batches | label >> step
 
 
 class _IntoWindow(beam.DoFn):

@@ -93,13 +93,19 @@ def run_and_check(engine, source, elements, folder, streaming):
     assert not differences([element for element, _ in errors], [element for element, _ in letters])
     if complete:
         assert not differences(expected, grouped.elements())
-        counts = Counter(engines.counters(result))
-        assert counts[outcomes.FRAMES_IN] == len(elements)
-        assert len(elements) + counts[outcomes.EXTRA_PIECES] == sum(
-            counts[n] for n in outcomes.FATES
+        markers = sum(batch.is_marker for _, batch in expected)
+        engines.assert_counts(
+            engine,
+            result,
+            frames_in=len(elements),
+            frames_rejected=len(errors),
+            batches_out=len(expected) - markers,
+            markers_out=markers,
         )
-        assert counts[outcomes.REJECTED] == len(errors)
-        assert counts[outcomes.BATCHES_OUT] + counts[outcomes.MARKERS_OUT] == len(expected)
+        if engine.name != "Prism":
+            counts = Counter(engines.counters(result))
+            fates = sum(counts[name] for name in outcomes.FATES)
+            assert fates == len(elements) + counts[outcomes.EXTRA_PIECES]
 
 
 def check_windows_and_stamps(records, streaming):

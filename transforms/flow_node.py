@@ -1,0 +1,206 @@
+"""``FlowNode`` and ``FuncProcessPoint``: CANN DataFlow's calling style, as a Beam transform."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam import typehints
+
+from beam_dataflow.frames import Frame
+from beam_dataflow.pairing import Inputs, shared_clock
+from beam_dataflow.times import is_int
+from beam_dataflow.transforms.bounded import group_early
+from beam_dataflow.transforms.keys import Keys
+from beam_dataflow.transforms.node_calls import UNBATCHED, CallEach, PairGroup, Wiring, output_tag
+from beam_dataflow.transforms.node_cells import INDEX
+from beam_dataflow.transforms.node_streaming import PairStream
+from beam_dataflow.transforms.packing import pack
+from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.runners import guard_state, is_streaming
+from beam_dataflow.transforms.time_batch import TimeBatch
+from beam_dataflow.transforms.windowing import WindowedParDo, into_windows
+
+_TAGGED_RUN = typehints.Tuple[bytes, typehints.Tuple[int, bytes]]
+
+
+class FuncProcessPoint:
+    """The function that a ``FlowNode`` calls.
+
+    Args:
+        py_func: Takes one array for each input and returns one for each output, several in a
+            tuple. If it has ``setup()`` or ``teardown()``, each worker calls that once.
+        name: Shown in Beam's display data.
+    """
+
+    def __init__(self, *, py_func: Callable[..., Any], name: str | None = None) -> None:
+        if not callable(py_func):
+            raise TypeError(f"py_func must be callable, not {type(py_func).__name__}.")
+        if isinstance(py_func, type) and hasattr(py_func, "setup"):
+            raise TypeError(f"py_func is a class. Give an instance: {py_func.__name__}().")
+        self.py_func = py_func
+        self.name = name or getattr(py_func, "__name__", type(py_func).__name__)
+
+
+class FlowNode(RejectingTransform):
+    """Batches each input, pairs the batches, and calls a function on their data.
+
+    Apply it to a PCollection of frames, or to a tuple of them. It gives a PCollection of
+    ``(key, Frame)`` or, for several outputs, a tuple of them. A result has the times, ``seq`` and
+    ``meta`` of input 0's batch, and the flags of all. Markers go round the function.
+
+    If every input is cut by the clock, batches pair by stream and window, and a result is in that
+    window. Otherwise they pair by stream and start time, and results are in the global window.
+
+    A bad frame, a batch with no partner and an exception from the function fail the pipeline,
+    unless ``with_exception_handling`` or ``with_error_handler`` is used.
+
+    Args:
+        input_num: How many inputs the node has, and arguments its function.
+        output_num: How many outputs the node has, and results its function.
+        name: The transform's label.
+    """
+
+    def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
+        super().__init__(name)
+        self._input_num = _checked("input_num", input_num, range(1, INDEX + 1))
+        self._output_num = _checked("output_num", output_num, range(1, INDEX + 1))
+        self._point: FuncProcessPoint | None = None
+        #: By the node's index: the function's index.
+        self._arguments: dict[int, int] = {}
+        self._results: dict[int, int] = {}
+        self._batching: dict[int, TimeBatch] = {}
+
+    def add_process_point(self, pp: FuncProcessPoint) -> None:
+        """Sets the function. A node has one."""
+        if not isinstance(pp, FuncProcessPoint):
+            raise TypeError(f"pp must be a FuncProcessPoint, not {type(pp).__name__}.")
+        if self._point is not None:
+            raise ValueError("The node has a process point already. Give the next its own node.")
+        self._point = pp
+
+    def map_input(
+        self,
+        node_input_index: int,
+        pp: FuncProcessPoint,
+        pp_input_index: int,
+        input_attrs: Sequence[TimeBatch] | None = None,
+    ) -> None:
+        """Connects an input to an argument of the function, through at most one ``TimeBatch``."""
+        attrs = () if input_attrs is None else input_attrs
+        if not isinstance(attrs, list | tuple) or not all(isinstance(a, TimeBatch) for a in attrs):
+            raise TypeError(f"input_attrs must be a list like [TimeBatch(...)], not {attrs!r}.")
+        if len(attrs) > 1:
+            raise ValueError(f"input_attrs may have one TimeBatch, not {len(attrs)}.")
+        self._connect("input", self._arguments, node_input_index, pp, pp_input_index)
+        if attrs:
+            self._batching[int(node_input_index)] = attrs[0]
+
+    def map_output(
+        self, node_output_index: int, pp: FuncProcessPoint, pp_output_index: int
+    ) -> None:
+        """Connects a result of the function to an output. Without any, they connect in order."""
+        self._connect("output", self._results, node_output_index, pp, pp_output_index)
+
+    def display_data(self) -> dict[str, Any]:
+        shown: dict[str, Any] = {"input_num": self._input_num, "output_num": self._output_num}
+        if self._point:
+            shown["function"] = self._point.name
+        for input, batching in self._batching.items():
+            shown |= {f"input{input}.{k}": v for k, v in batching.display_data().items()}
+        return shown
+
+    def expand(self, pcolls: Any) -> Any:
+        # Step names are part of every savepoint: never change one.
+        sources = list(pcolls) if isinstance(pcolls, tuple | list) else [pcolls]
+        if not all(isinstance(source, beam.PCollection) for source in sources):
+            raise TypeError("Apply a FlowNode to a PCollection of frames, or to a tuple of them.")
+        if len(sources) != self._input_num:
+            raise ValueError(
+                f"The node has input_num={self._input_num}, but is applied to {len(sources)}. "
+                "Write (first, second) | node."
+            )
+        wiring, keys = self._wiring(), Keys(sources[0].element_type)
+        arguments, clock = (wiring, keys, self._keeps_rejected), shared_clock(wiring.inputs)
+        rejected: list[beam.PCollection] = []
+        if list(wiring.inputs) == [None]:
+            before, step = sources[0], beam.ParDo(CallEach(*arguments))
+        elif any(map(is_streaming, sources)):
+            guard_state(sources)
+            self._warn_of_late_frames(sources)
+            before = self._runs(sources, wiring.inputs, keys, rejected, streaming=True)
+            step = WindowedParDo(PairStream(*arguments))
+        else:
+            before = self._runs(sources, wiring.inputs, keys, rejected, streaming=False)
+            before, step = group_early(before), WindowedParDo(PairGroup(*arguments))
+
+        tags = list(map(output_tag, range(self._output_num)))
+        *outputs, failed = split_outputs(before, "Call", step, keys.element_type(Frame), tags)
+        if clock:
+            outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
+        return self._finish(tuple(outputs) if outputs[1:] else outputs[0], [*rejected, failed])
+
+    def _runs(
+        self,
+        sources: list[beam.PCollection],
+        inputs: Inputs,
+        keys: Keys,
+        rejected: list[beam.PCollection],
+        streaming: bool,
+    ) -> beam.PCollection:
+        """All inputs' runs, each with its input's number. Adds their dead letters to the list."""
+        tagged = []
+        for number, (frames, settings) in enumerate(zip(sources, inputs, strict=True)):
+            runs, invalid = pack(
+                *(frames, settings or UNBATCHED, keys, self._keeps_rejected, streaming),
+                sharded=shared_clock(inputs) is not None,
+                suffix=str(number),
+            )
+            rejected.append(invalid)
+            tag = beam.Map(_with_input, number).with_output_types(_TAGGED_RUN)
+            tagged.append(runs | f"Tag{number}" >> tag)
+        return tuple(tagged) | "Merge" >> beam.Flatten()
+
+    def _connect(self, side: str, wires: dict[int, int], outer: int, pp: Any, inner: int) -> None:
+        if not isinstance(pp, FuncProcessPoint):
+            raise TypeError(f"pp must be a FuncProcessPoint, not {type(pp).__name__}.")
+        if pp is not self._point:
+            raise ValueError("pp is not this node's. Call add_process_point(pp) first.")
+        indices = range(self._input_num if side == "input" else self._output_num)
+        outer = _checked(f"node_{side}_index", outer, indices)
+        inner = _checked(f"pp_{side}_index", inner, indices)
+        if outer in wires or inner in wires.values():
+            taken = f"node_{side}_index {outer}" if outer in wires else f"pp_{side}_index {inner}"
+            raise ValueError(f"{taken} is mapped already. Map each {side} once.")
+        wires[outer] = inner
+
+    def _wiring(self) -> Wiring:
+        if self._point is None:
+            raise ValueError("The node has no function. Call add_process_point(pp).")
+        arguments = self._arguments or ({0: 0} if self._input_num == 1 else {})
+        results = self._results or {n: n for n in range(self._output_num)}
+        sides = ("input", arguments, self._input_num), ("output", results, self._output_num)
+        for side, wires, count in sides:
+            if missing := [n for n in range(count) if n not in wires]:
+                raise ValueError(
+                    f"The node's {side} {missing[0]} is not mapped. "
+                    f"Call map_{side}({missing[0]}, pp, pp_{side}_index)."
+                )
+        batching = map(self._batching.get, range(self._input_num))
+        return Wiring(
+            self._point.py_func,
+            [each._fix_settings() if each else None for each in batching],
+            sorted(arguments, key=arguments.__getitem__),
+            [results[n] for n in range(self._output_num)],
+        )
+
+
+def _with_input(element: tuple[bytes, bytes], input: int) -> tuple[bytes, tuple[int, bytes]]:
+    return element[0], (input, element[1])
+
+
+def _checked(name: str, value: Any, allowed: range) -> int:
+    if not is_int(value):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__} {value!r}.")
+    if value not in allowed:
+        raise ValueError(f"{name} must be from {allowed[0]} to {allowed[-1]}, not {value}.")
+    return int(value)
