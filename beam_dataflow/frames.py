@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from beam_dataflow import wire
 from beam_dataflow.times import to_micros
 
 
@@ -63,6 +64,26 @@ class Frame:
             return True
         tensors = self.data.values() if isinstance(self.data, Mapping) else [self.data]
         return all(_as_array(tensor).size == 0 for tensor in tensors)
+
+    def to_bytes(self) -> bytes:
+        """Encodes the frame for a queue or a file, in a format that any language can write.
+
+        Raises:
+            InvalidFrameError: The format cannot hold a field. It takes bool and numeric tensors
+                with str names, and a ``meta`` that JSON gives back unchanged.
+        """
+        fields = self.data, self.start_time, self.end_time, self.flags, self.seq, self.meta
+        return wire.encode(fields)
+
+    @staticmethod
+    def from_bytes(encoded: bytes | bytearray | memoryview) -> "Frame":
+        """Decodes what ``to_bytes`` wrote. It is safe on bytes from anywhere.
+
+        Raises:
+            InvalidFrameError: The bytes are cut short or malformed.
+        """
+        data, start, end, flags, seq, meta = wire.decode(encoded)
+        return Frame(data, start, end, flags=FlowFlag(flags), seq=seq, meta=meta)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Frame):
