@@ -5,9 +5,8 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Iterator
 
-from beam_dataflow.pipelines.console import WIPE
+from beam_dataflow.pipelines.console import WIPE, in_background
 from beam_dataflow.pipelines.journal import RESULTS
 from beam_dataflow.pipelines.output_folder import UNFINISHED, OutputFolder
 from beam_dataflow.pipelines.subtitles import clock_time
@@ -16,19 +15,10 @@ _INTERVAL = 0.1
 _PAGES = f"{UNFINISHED}/{RESULTS}"
 
 
-@contextlib.contextmanager
-def showing_captions(folder: OutputFolder) -> Iterator[None]:
+def showing_captions(folder: OutputFolder) -> contextlib.AbstractContextManager[None]:
     """Follows the journal, so it works wherever the workers run. A retried line is shown once."""
     # Pages that are there already are an earlier run's, about to be overwritten.
-    captions = _Captions(folder, set(folder.names(_PAGES)))
-    stop = threading.Event()
-    thread = threading.Thread(target=captions.follow, args=(stop,), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return in_background(_Captions(folder, set(folder.names(_PAGES))).follow)
 
 
 class _Captions:

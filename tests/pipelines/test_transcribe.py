@@ -16,6 +16,7 @@ from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.journal import RESULTS, Journal
 from beam_dataflow.pipelines.output_folder import OutputFolder
 from beam_dataflow.pipelines.subtitles import clock_time
+from tests.audio_samples import contents
 from tests.engines import wait_for
 
 GOLDEN = Path(__file__).parent / "golden_transcript"
@@ -47,16 +48,12 @@ def write(name, *parts):
     soundfile.write(f"in/{name}", samples, 16_000)
 
 
-def files(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
-
-
 def test_the_output_equals_the_golden_folder(run, capsys):
     write("b.wav", (0.5, 16_000), (0, 16_000), (0.01, 16_000), (0.5, 8001))
     write("a.wav", (0.5, 16_320))
     write("silent.wav", (0, 40_000))
     assert run() == 0
-    assert files("out") == files(GOLDEN)
+    assert contents("out") == contents(GOLDEN)
     assert capsys.readouterr().out.startswith("3 files, 7.0 seconds of audio, 3 lines of text")
 
 
@@ -72,10 +69,10 @@ def test_a_bad_file_is_named_and_the_others_are_transcribed(run, capsys):
 def test_an_earlier_result_is_replaced_only_with_overwrite_and_then_wholly(run):
     write("a.wav", (0.5, 16_000))
     assert run() == 0
-    earlier = files("out")
+    earlier = contents("out")
     write("a.wav", (0, 16_000))
     assert run() == 2
-    assert files("out") == earlier
+    assert contents("out") == earlier
     assert run("--overwrite") == 0
     assert Path("out/transcript.jsonl").read_text() == ""
     assert not list(Path("out").rglob("*.srt"))

@@ -1,7 +1,6 @@
 """Read English with transcripts, from Debian's pocketsphinx-testdata, and a score against them."""
 
 import re
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ import soundfile
 
 RATE = 16_000
 MODEL = "openai/whisper-tiny"
-COMMAND = str(Path(sys.executable).with_name("beam-dataflow"))
 
 _DATA = Path("/usr/share/pocketsphinx/test/data")
 _LISTS = ("librivox/transcription", "cards/cards.transcription")

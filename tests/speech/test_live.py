@@ -1,8 +1,5 @@
 """``transcribe --live`` cuts with the transform, and gives what the reader's twin gives."""
 
-import contextlib
-import os
-import signal
 import subprocess
 from pathlib import Path
 
@@ -12,8 +9,9 @@ import pytest
 
 from beam_dataflow.pipelines.command import main
 from beam_dataflow.transforms import playing
+from tests.audio_samples import contents, running
 from tests.engines import wait_for
-from tests.speech.recordings import COMMAND, MODEL, RATE, joined, sentences, write_stereo
+from tests.speech.recordings import MODEL, RATE, joined, sentences, write_stereo
 
 pytestmark = pytest.mark.speech
 
@@ -27,24 +25,13 @@ def folder(tmp_path, monkeypatch):
     Path("in").mkdir()
 
 
-def files(folder):
-    return {p.relative_to(folder): p.read_text() for p in Path(folder).rglob("*") if p.is_file()}
-
-
 def from_files(*flags):
     assert main([*TRANSCRIBE, *flags, "--output=local", "--runner=FnApiRunner"]) == 0
-    return files("local")
+    return contents("local")
 
 
-@contextlib.contextmanager
 def started(*flags):
-    command = [COMMAND, *TRANSCRIBE, "--output=out", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, process_group=0) as process:
-        try:
-            yield process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    return running(*TRANSCRIBE, "--output=out", *flags, stdout=subprocess.PIPE)
 
 
 def still_playing():
@@ -63,7 +50,7 @@ def test_live_gives_the_same_files_even_if_it_resumes_at_every_step(
     flags = [*cutting, "--live", "--speed=4", *request.getfixturevalue(engine).flags()]
     assert main([*TRANSCRIBE, "--output=out", *flags]) == 0
     assert len(Path("out/transcript.jsonl").read_text().splitlines()) >= 3
-    assert files("out") == from_files(*cutting)
+    assert contents("out") == from_files(*cutting)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -105,4 +92,4 @@ def test_a_killed_worker_resumes_from_the_checkpoint_and_changes_no_line(flink):
         *captions, _ = process.communicate(timeout=300)[0].splitlines()
     assert process.returncode == 0
     assert len(captions) == 10
-    assert files("out") == from_files()
+    assert contents("out") == from_files()

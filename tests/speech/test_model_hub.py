@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from beam_dataflow.transforms.speech.recognition import SpeechModel
-from tests.engines import ROOT
-from tests.speech.recordings import COMMAND, MODEL
+from tests.audio_samples import COMMAND, SPEECH
+from tests.speech.recordings import MODEL
 
 pytestmark = pytest.mark.speech
 
@@ -40,7 +40,7 @@ def hub():
 def transcribe(hub, model, output, **variables):
     variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
     variables |= {"no_proxy": "127.0.0.1", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
-    command = [COMMAND, "transcribe", ROOT / "examples/speech.wav", "--runner=FnApiRunner"]
+    command = [*COMMAND, "transcribe", SPEECH, "--runner=FnApiRunner"]
     command += ["--model", model, "--output", output]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 

@@ -9,6 +9,7 @@ import soundfile
 
 from beam_dataflow.pipelines.command import main
 from beam_dataflow.transforms.speech.recognition import SpeechModel
+from tests import audio_samples
 from tests.speech.recordings import MODEL, RATE, joined, sentences, word_error, words, write_stereo
 
 pytestmark = pytest.mark.speech
@@ -20,8 +21,11 @@ def transcribe(inputs, output, *flags):
 
 
 def lines_of(output, name):
-    lines = map(json.loads, (output / "transcript.jsonl").read_text().splitlines())
-    return [line for line in lines if line["stream"].endswith(f"/{name}")]
+    return [
+        line
+        for line in audio_samples.lines(output / "transcript.jsonl")
+        if line["stream"].endswith(f"/{name}")
+    ]
 
 
 def text_of(output, name):
