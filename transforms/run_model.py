@@ -1,5 +1,6 @@
 """``RunModel``: batches through any Beam ``ModelHandler``, with their streams and times kept."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +17,16 @@ from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.frames import Frame
 
-_MARKERS = "markers"
-
 #: What travels beside an example: the key, if any, the batch without its data, and its timestamp.
 _Label = tuple[tuple[Any, ...], Frame, Timestamp]
+
+
+class _Nothing:
+    """A marker's example, and its result.
+
+    Markers travel with the batches because a ``Flatten`` would end the fused stage: FnApiRunner
+    would hold every result until the last, and an EOS could overtake its stream's results.
+    """
 
 
 class RunModel(beam.PTransform):
@@ -49,22 +56,18 @@ class RunModel(beam.PTransform):
         self._options = options
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        element_type = _output_type(batches.element_type)
-        label = beam.ParDo(_LabelFn(list(self._handler.get_preprocess_fns())))
-        examples = batches | "Label" >> label.with_outputs(_MARKERS)
-        markers = examples[_MARKERS]
-        markers.element_type = element_type
         handler = KeyedModelHandler(_Core(self._handler))
-        results = (
-            examples[None]
+        unlabel = beam.ParDo(_UnlabelFn(self._handler))
+        return (
+            batches
+            | "Label" >> beam.ParDo(_LabelFn(list(self._handler.get_preprocess_fns())))
             | "RunInference" >> RunInference(handler, **self._options)
-            | "Unlabel" >> beam.ParDo(_UnlabelFn(self._handler)).with_output_types(element_type)
+            | "Unlabel" >> unlabel.with_output_types(_output_type(batches.element_type))
         )
-        return (results, markers) | "AddMarkers" >> beam.Flatten()
 
 
 class _Core:
-    """A handler without the steps around its model, which ``KeyedModelHandler`` refuses."""
+    """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
 
     def __init__(self, handler: ModelHandler) -> None:
         self._handler = handler
@@ -86,13 +89,23 @@ class _Core:
     def batch_elements_kwargs(self) -> Mapping[str, Any]:
         if self._handler.should_skip_batching():
             return {"max_batch_size": 1}
-        return dict(self._handler.batch_elements_kwargs())
+        kwargs = dict(self._handler.batch_elements_kwargs())
+        for name in ("element_size_fn", "length_fn"):
+            if kwargs.get(name):
+                kwargs[name] = functools.partial(_size, kwargs[name])
+        return kwargs
+
+    def get_num_bytes(self, examples: Sequence[Any]) -> int:
+        return self._handler.get_num_bytes(real) if (real := _real(examples)) else 0
 
     def run_inference(self, examples: Sequence[Any], model: Any, args: Any = None) -> list[Any]:
+        results = iter(self._infer(real, model, args) if (real := _real(examples)) else ())
+        return [e if isinstance(e, _Nothing) else next(results) for e in examples]
+
+    def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
         if self._handler.should_skip_batching():
             return [list(self._handler.run_inference(call, model, args)) for call in examples]
-        # Beam hands on a tuple here, where a handler on its own gets a list.
-        results = list(self._handler.run_inference(list(examples), model, args))
+        results = list(self._handler.run_inference(examples, model, args))
         if len(results) != len(examples):
             raise ValueError(
                 f"{type(self._handler).__name__}.run_inference gave {len(results)} results for "
@@ -112,7 +125,7 @@ class _LabelFn(beam.DoFn):
             kind = type(batch).__name__
             raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
         if batch.is_marker:
-            yield beam.pvalue.TaggedOutput(_MARKERS, element)
+            yield (key, batch, timestamp), _Nothing()
         else:
             yield (key, _with_data(batch, None), timestamp), _apply(self._steps, batch.data)
 
@@ -124,12 +137,23 @@ class _UnlabelFn(beam.DoFn):
 
     def process(self, element: tuple[_Label, Any]) -> Iterator[Any]:
         (key, batch, timestamp), result = element
-        data = (
-            [_apply(self._steps, r) for r in result] if self._lists else _apply(self._steps, result)
-        )
-        frame = _with_data(batch, data)
+        if isinstance(result, _Nothing):
+            frame = batch
+        elif self._lists:
+            frame = _with_data(batch, [_apply(self._steps, each) for each in result])
+        else:
+            frame = _with_data(batch, _apply(self._steps, result))
         # RunInference has moved everything to the end of its window.
         yield TimestampedValue((*key, frame) if key else frame, timestamp)
+
+
+def _real(examples: Sequence[Any]) -> list[Any]:
+    # Beam hands on a tuple, where a handler on its own gets a list, and may rely on that.
+    return [example for example in examples if not isinstance(example, _Nothing)]
+
+
+def _size(measure: Callable[[Any], int], example: Any) -> int:
+    return 1 if isinstance(example, _Nothing) else measure(example)
 
 
 def _apply(steps: list[Callable[[Any], Any]], value: Any) -> Any:

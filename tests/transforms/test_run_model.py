@@ -111,6 +111,30 @@ def test_a_call_gets_a_list_of_as_many_batches_as_the_handler_asks_for():
     check(batches, df.RunModel(CallSize(min_batch_size=3, max_batch_size=3)), expected)
 
 
+def test_no_method_of_the_handler_sees_a_marker():
+    class Strict(Total):
+        def get_num_bytes(self, batch):
+            return np.concatenate(batch).nbytes
+
+    marker = df.Frame(None, 5, flags=EOS)
+    for batches, results in [([], []), ([df.Batch([1, 2], 0, 5)], [df.Frame(3, 0, 5)])]:
+        handler = Strict(element_size_fn=len).with_postprocess_fn(lambda result: result.inference)
+        check([*batches, marker], df.RunModel(handler), [*results, marker])
+
+
+def test_results_leave_as_they_are_made_and_no_marker_overtakes_them(tmp_path):
+    def note(line):
+        with (tmp_path / "log").open("a") as log:
+            print(line, file=log)
+
+    batches = [df.Batch([1], 0, 5), df.Batch([2], 5, 10), df.Frame(None, 10, flags=EOS)]
+    handler = Total(max_batch_size=1).with_postprocess_fn(lambda r: note("model") or r)
+    with FN_API.pipeline() as pipeline:
+        in_order = pipeline | beam.Create([batches]) | beam.FlatMap()
+        _ = in_order | df.RunModel(handler) | beam.Map(lambda frame: note(frame.data))
+    assert (tmp_path / "log").read_text().split() == ["model", "1", "model", "2", "None"]
+
+
 def test_the_handlers_own_steps_and_inference_args_are_applied():
     handler = (
         Total()
