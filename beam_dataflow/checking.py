@@ -79,7 +79,7 @@ class Checker:
         #: The dtype, shape and layout of the last plain frame.
         self._last: tuple[Any, Any, Any] = None, None, None
 
-    def plain_row(self, frame: Frame, stamp: int) -> Row | None:
+    def plain_row(self, frame: Frame, stamp: int, meta: Any) -> Row | None:
         """The fast path: the row of a valid frame that is one whole array. None for any other."""
         data = frame.data
         if type(data) is not ndarray:
@@ -104,9 +104,7 @@ class Checker:
             return None
         self.counts[FRAMES_IN] += 1
         rank = RANK_OF_FLAGS[flags]
-        return new_row(
-            Row, (start, end, seq, rank, stamp, layout, data.tobytes(), frame.meta, None)
-        )
+        return new_row(Row, (start, end, seq, rank, stamp, layout, data.tobytes(), meta, None))
 
     def _plain_layout(self, array: np.ndarray) -> Layout | None:
         layout = None
@@ -118,7 +116,7 @@ class Checker:
 
     def check(self, key: Any, frame: Frame, stamp: int = 0) -> tuple[list[Row], list[Invalid]]:
         """Returns the frame's rows, and what is invalid: the frame, or some of its pieces."""
-        if row := self.plain_row(frame, stamp):
+        if row := self.plain_row(frame, stamp, frame.meta):
             return [row], []
         self.counts[FRAMES_IN] += 1
         try:

@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,3 +35,26 @@ def flink():
 @pytest.fixture
 def sink(tmp_path):
     return engines.Sink(tmp_path / "sink")
+
+
+@pytest.fixture
+def no_network(monkeypatch):
+    """Refuses every name and address but loopback. Gives the list of those that were asked for."""
+    refused = []
+
+    def only_loopback(real, host_of):
+        def guarded(*args, **kwargs):
+            if (host := host_of(*args)) not in ("localhost", "127.0.0.1", "::1"):
+                refused.append(host)
+                raise OSError(f"This test has no network, and {host} is not loopback.")
+            return real(*args, **kwargs)
+
+        return guarded
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    lookup = only_loopback(socket.getaddrinfo, lambda host, *_: host)
+    connect = only_loopback(socket.socket.connect, lambda _, address: address[0])
+    monkeypatch.setattr(socket, "getaddrinfo", lookup)
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    return refused

@@ -89,8 +89,9 @@ class _Pack(beam.DoFn):
         if type(key) is not str:
             key = plain_key(key)
         name = key if type(key) in _OWN_NAMES else self._keys.encode(key)
-        if type(frame.meta) not in _IMMUTABLE or not (row := self._plain_row(frame, stamp)):
-            return self._add_any(key, name, frame, stamp)
+        meta = frame.meta if type(frame.meta) in _IMMUTABLE else _copy_of(frame.meta)
+        if not (row := self._plain_row(frame, stamp, meta)):
+            return self._add_any(key, name, frame, stamp, meta)
         rows, size = self._held[name], len(row[6]) + _ROW_OVERHEAD
         rows.append(row)
         self._held_bytes += size
@@ -98,12 +99,10 @@ class _Pack(beam.DoFn):
             return self._release(name)
         return self._flush() if self._held_bytes > HELD_BYTES else None
 
-    def _add_any(self, key: Any, name: Any, frame: Frame, stamp: int) -> Iterable[Any]:
+    def _add_any(self, key: Any, name: Any, frame: Frame, stamp: int, meta: Any) -> Iterable[Any]:
         rows, invalid = self._checker.check(key, frame, stamp)
         outputs = [self._reject(keyed(key, piece), error) for piece, error in invalid]
-        if type(frame.meta) not in _IMMUTABLE:
-            # The producer may change it afterwards.
-            meta = primitives.decode(primitives.encode(frame.meta))
+        if meta is not frame.meta:
             rows = [row._replace(meta=meta) for row in rows]
         if rows:
             self._held[name] += rows
@@ -115,9 +114,7 @@ class _Pack(beam.DoFn):
     def _reject(self, element: Any, error: InvalidFrameError) -> Any:
         if not self._keeps_rejected:
             raise error
-        # The producer may refill the frame's buffer.
-        element = primitives.decode(primitives.encode(element))
-        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(element, error))
+        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(_copy_of(element), error))
 
     def _flush(self) -> Iterator[WindowedValue]:
         for name in list(self._held):
@@ -169,6 +166,13 @@ class _PackStreaming(_Pack):
         earliest = Timestamp(micros=min([row[4] for row in rows]))
         for run in encode_runs(rows):
             yield WindowedValue((key, run), earliest, GLOBAL)
+
+
+def _copy_of(value: Any) -> Any:
+    """A producer may change a frame's buffer or its meta once the frame has been taken."""
+    if type(value) is dict and _IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
+    return primitives.decode(primitives.encode(value))
 
 
 def _footprint(rows: list[Row]) -> int:

@@ -42,6 +42,7 @@ def split_outputs(
     tags: Sequence[str] = (),
 ) -> list[beam.PCollection]:
     """Applies a step. Returns its results, by tag if it has tags, and then its dead letters."""
+    step.label = "ParDo"  # By default it holds class names, and savepoints match on it.
     outputs = pcoll | label >> step.with_outputs(*tags, REJECTED_TAG, main="main")
     results, rejected = [outputs[tag] for tag in tags or ["main"]], outputs[REJECTED_TAG]
     rejected.element_type = DEAD_LETTER

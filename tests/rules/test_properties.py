@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow import backlog, outcomes
+from beam_dataflow.checking import Checker
 from beam_dataflow.cutting import Cutter
 from beam_dataflow.matching import differences
 from beam_dataflow.outlook import Outlook
@@ -70,11 +71,14 @@ def test_any_order_and_repetition_gives_the_same_batches(rng):
 
 
 @given(randoms)
-def test_the_fast_path_agrees_with_the_plain_one(rng):
+def test_the_fast_paths_agree_with_the_plain_ones(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, most=80, faults=rng.choice([False, "any"]))
     batches, errors = twin(frames, settings)
-    with mock.patch.object(Cutter, "_take_plain_rows", lambda self, rows, index: index):
+    with (
+        mock.patch.object(Cutter, "_take_plain_rows", lambda self, rows, index: index),
+        mock.patch.object(Checker, "plain_row", return_value=None),
+    ):
         plain_batches, plain_errors = twin(frames, settings)
     assert_same(batches, plain_batches)
     assert errors == plain_errors

@@ -1,0 +1,144 @@
+"""Building a node, and what it does with results, markers and failures."""
+
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.testing.util import assert_that, equal_to
+
+import beam_dataflow as df
+from beam_dataflow.testing import equal_to_batches
+from tests.engines import FN_API
+from tests.nodes import node
+from tests.streams import EOS, SEG, frame, marker
+
+WINDOWS = {"time_window": 5, "batch_dim": 0}
+bounded_and_streaming = pytest.mark.parametrize("streaming", [False, True])
+
+
+def sources(p, *inputs):
+    keyed = [[("s", each) for each in reversed(frames)] for frames in inputs]
+    return tuple(p | f"Input{n}" >> beam.Create(each) for n, each in enumerate(keyed))
+
+
+def results(*frames):
+    return equal_to_batches([("s", each) for each in frames])
+
+
+class Model:
+    def setup(self):
+        self.loads = getattr(self, "loads", 0) + 1
+
+    def __call__(self, data):
+        return data * 0 + self.loads
+
+
+@bounded_and_streaming
+def test_canns_own_sample(streaming):
+    time_batch = df.TimeBatch()
+    time_batch.time_window = 5
+    point = df.FuncProcessPoint(py_func=np.add)
+    added = df.FlowNode(input_num=2, output_num=1)
+    added.add_process_point(point)
+    added.map_input(0, point, 0, [time_batch])
+    added.map_input(1, point, 1, [time_batch])
+    added.map_output(0, point, 0)
+    frames = [frame(0, 2, [4, 7, 5]), frame(2, 5, [4, 7, 5])]
+    with FN_API.pipeline(streaming=streaming) as p:
+        assert_that(sources(p, frames, frames) | added, results(frame(0, 5, [[8, 14, 10]] * 2)))
+
+
+def test_the_mappings_order_arguments_and_results():
+    point = df.FuncProcessPoint(py_func=np.divmod)
+    crossed = df.FlowNode(2, 2)
+    crossed.add_process_point(point)
+    for index in (0, 1):
+        crossed.map_input(index, point, 1 - index)
+        crossed.map_output(index, point, 1 - index)
+    with FN_API.pipeline() as p:
+        inputs = sources(p, [frame(0, 1, [4], SEG, meta="a")], [frame(0, 2, [11], EOS)])
+        remainders, quotients = inputs | crossed
+        assert_that(remainders, results(frame(0, 1, [3], SEG | EOS, meta="a")), label="First")
+        assert_that(quotients, results(frame(0, 1, [2], SEG | EOS, meta="a")), label="Second")
+
+
+def test_one_input_needs_no_mapping_and_the_model_loads_once():
+    single = df.FlowNode(1, 1)
+    single.add_process_point(df.FuncProcessPoint(py_func=Model()))
+    with FN_API.pipeline() as p:
+        outputs = p | beam.Create([frame(0), frame(1), marker(2, EOS)]) | single
+        assert_that(outputs, equal_to([frame(0, data=[1]), frame(1, data=[1]), marker(2, EOS)]))
+
+
+@bounded_and_streaming
+def test_instants_of_one_time_pair_by_seq(streaming):
+    frames = [frame(0, data=[seq], seq=seq) for seq in range(3)]
+    with FN_API.pipeline(streaming=streaming) as p:
+        differences = sources(p, frames, frames[::-1]) | node(np.subtract, None, None)
+        assert_that(differences, results(*[frame(0, data=[0], seq=seq) for seq in range(3)]))
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "cause"),
+    [
+        (np.linalg.inv, np.linalg.LinAlgError, "1-dimensional"),
+        (np.frexp, ValueError, "returned 2 value(s)"),
+        (np.ndarray.sort, TypeError, "returned None"),
+    ],
+)
+def test_a_failed_call_is_set_aside_or_fails_the_pipeline(function, kind, cause, sink):
+    with FN_API.pipeline() as p:
+        _, rejected = sources(p, [frame(0, 5)]) | node(function, WINDOWS).with_exception_handling()
+        rejected | sink.write()
+    [(element, failure)] = sink.elements()
+    assert (element, failure[0]) == (("s", frame(0, 5)), kind)
+    assert cause in failure[1]
+    with pytest.raises(Exception) as raised, FN_API.pipeline() as p:
+        sources(p, [frame(0, 5)]) | node(function, WINDOWS)
+    assert cause in str(raised.value)
+
+
+@bounded_and_streaming
+def test_a_batch_with_no_partner_fails_the_pipeline(streaming):
+    p = FN_API.pipeline(streaming=streaming)
+    sources(p, [frame(0, 5), frame(5, 10)], [frame(0, 5)]) | node(np.add, WINDOWS, WINDOWS)
+    with pytest.raises(
+        Exception, match=r"stream 's': batch \[5, 10\) ms of input 0 has no partner"
+    ):
+        p.run()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "cause"),
+    [
+        (lambda n, pp: df.FlowNode(0, 1), ValueError, "input_num must be from 1"),
+        (lambda n, pp: df.FlowNode(1, True), TypeError, "output_num must be an int"),
+        (lambda n, pp: df.FuncProcessPoint(py_func=3), TypeError, "must be callable"),
+        (lambda n, pp: df.FuncProcessPoint(py_func=Model), TypeError, r"instance: Model\(\)"),
+        (lambda n, pp: n.add_process_point(np.add), TypeError, "FuncProcessPoint"),
+        (lambda n, pp: n.add_process_point(pp), ValueError, "already"),
+        (lambda n, pp: n.map_input(2, pp, 1), ValueError, "node_input_index must be from 0 to 1"),
+        (lambda n, pp: n.map_input(1, pp, -1), ValueError, "pp_input_index must be from 0"),
+        (lambda n, pp: n.map_input(0, pp, 1), ValueError, "node_input_index 0 is mapped"),
+        (lambda n, pp: n.map_input(1, pp, 0), ValueError, "pp_input_index 0 is mapped"),
+        (lambda n, pp: n.map_input(1, pp, 1, df.TimeBatch()), TypeError, "must be a list"),
+        (lambda n, pp: n.map_input(1, pp, 1, [df.TimeBatch()] * 2), ValueError, "one TimeBatch"),
+        (lambda n, pp: n.map_output(1, pp, 0), ValueError, "node_output_index"),
+        (lambda n, pp: n.map_output(0, df.FuncProcessPoint(py_func=id), 0), ValueError, "not this"),
+        (lambda n, pp: apply(n, 2), ValueError, "input 1 is not mapped"),
+        (lambda n, pp: apply(n, 1), ValueError, "is applied to 1"),
+        (lambda n, pp: apply(df.FlowNode(1, 1), 1), ValueError, "no function"),
+        (lambda n, pp: apply(node(id, {"time_window": 0}), 1), ValueError, "not set"),
+        (lambda n, pp: apply(node(id, WINDOWS, {"time_window": 6}), 2), ValueError, "differ"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_graph_is_refused(mistake, error, cause):
+    point, half_built = df.FuncProcessPoint(py_func=np.add), df.FlowNode(2, 1)
+    half_built.add_process_point(point)
+    half_built.map_input(0, point, 0)
+    with pytest.raises(error, match=cause):
+        mistake(half_built, point)
+
+
+def apply(transform, inputs):
+    return sources(FN_API.pipeline(), *[[frame(0)]] * inputs) | transform

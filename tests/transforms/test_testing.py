@@ -1,0 +1,57 @@
+"""``beam_dataflow.testing``."""
+
+import numpy as np
+import pytest
+from apache_beam.testing.util import BeamAssertException
+
+import beam_dataflow as df
+from beam_dataflow.shuffling import deliveries
+from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from tests.streams import SEG, frame
+
+EXPECTED = [("s", frame(0, 5, [1, 2, 3])), ("s", frame(5, 10))]
+
+
+@pytest.mark.parametrize(
+    ("first", "text"),
+    [
+        (
+            frame(0, 5, [1, 9, 3]),
+            "[0, 5) ms: data differs in 1 of 3 values, first at [1]: 9, expected 2",
+        ),
+        (frame(0, 5, np.int8([1, 2, 3])), "data is int8 (3,), expected int64 (3,)"),
+        (frame(0, 6, [1, 2, 3], SEG), "end_time is 6, expected 5; flags are SEG, expected 0"),
+        (frame(0, 5, [1, 2, 3], meta="x"), "meta is 'x', expected None"),
+        (frame(20, 25), "stream 's': missing Frame(int64([1, 2, 3]), 0, 5)"),
+        (frame(5, 10), "stream 's': unexpected Frame(int64([5]), 5, 10)"),
+    ],
+    ids=range(6),
+)
+def test_the_matcher_says_which_batch_differs_and_how(first, text):
+    equal_to_batches(EXPECTED)(EXPECTED[::-1])
+    with pytest.raises(BeamAssertException) as raised:
+        equal_to_batches(EXPECTED)([("s", first), EXPECTED[1]])
+    assert text in str(raised.value)
+
+
+def test_the_matcher_compares_the_spans_that_the_twin_gives():
+    expected = df.time_batch([frame(0, 2, [1]), frame(2, 5, [2])], 5, 0)
+    with pytest.raises(BeamAssertException, match="spans"):
+        equal_to_batches(expected)(df.time_batch([frame(0, 5, [1, 2])], 5, 0))
+
+
+def test_a_test_stream_is_seeded_out_of_order_and_under_a_true_watermark():
+    frames = [frame(time, time + 5) for time in range(0, 500, 5)]
+    script = list(deliveries(frames, 1, 50, 4))
+    assert script == list(deliveries(frames, 1, 50, 4)) != list(deliveries(frames, 2, 50, 4))
+    sent = [each for bundle in script for each, _ in bundle.elements]
+    assert sent != frames == sorted(sent, key=lambda each: each.start_time)
+    for number, bundle in enumerate(script[:-1], 1):
+        to_come = min(stamp for later in script[number:] for _, stamp in later.elements)
+        assert bundle.watermark == to_come - 1000
+
+
+@pytest.mark.parametrize("wrong", [{"disorder": -1}, {"bundle_size": 0}], ids=repr)
+def test_a_test_stream_refuses_wrong_arguments(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        ShuffledTestStream([], **wrong)

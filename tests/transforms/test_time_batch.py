@@ -1,0 +1,259 @@
+"""What the transform adds to the rules: parameters, keys, windows, dead letters and warnings."""
+
+import inspect
+import random
+import warnings
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.testing.test_pipeline import TestPipeline
+from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.display import DisplayData
+from apache_beam.transforms.error_handling import CollectingErrorHandler
+
+import beam_dataflow as df
+from beam_dataflow.settings import Settings
+from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from beam_dataflow.transforms import packing
+from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
+from tests.streams import EOS, SEG, frame, recorded_cases
+
+FRAMES = [("s", frame(time, time + 5)) for time in (15, 0, 10, 5)]
+BATCHES = [("s", df.Frame([[0], [5]], 0, 10)), ("s", df.Frame([[10], [15]], 10, 20))]
+bounded_and_streaming = pytest.mark.parametrize("streaming", [False, True])
+pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
+
+
+class Call(NamedTuple):
+    number: int
+    side: str
+
+
+def run(pipeline):
+    result = pipeline.run()
+    result.wait_until_finish()
+    return result
+
+
+@pytest.mark.usefixtures("no_network")
+@pytest.mark.parametrize("make_pipeline", [beam.Pipeline, TestPipeline])
+def test_a_users_first_test_passes_on_direct_runner(make_pipeline):
+    with make_pipeline() as p:
+        bounded = p | beam.Create(FRAMES) | df.TimeBatch(10)
+        assert_that(bounded, equal_to(BATCHES))
+    with make_pipeline() as p:
+        live = p | ShuffledTestStream(FRAMES) | df.TimeBatch(10)
+        assert_that(live, equal_to_batches(BATCHES))
+
+
+@bounded_and_streaming
+def test_the_recorded_cases_on_fn_api(streaming, sink):
+    by_settings = {}
+    for case in recorded_cases():
+        by_settings.setdefault(tuple(case.settings.items()), []).append(case)
+    with FN_API.pipeline(streaming=streaming) as p:
+        for number, (settings, cases) in enumerate(by_settings.items()):
+            frames = [(case.name, each) for case in cases for each in case.frames]
+            random.Random(0).shuffle(frames)
+            p | str(number) >> (
+                beam.Create(frames, False) | df.TimeBatch(**dict(settings)) | sink.write()
+            )
+    expected = [(case.name, batch) for case in recorded_cases() for batch in case.batches]
+    equal_to_batches(expected)(sink.elements())
+
+
+def test_the_signature_has_every_parameter_with_its_default():
+    parameters = inspect.signature(df.TimeBatch).parameters
+    assert {name: each.default for name, each in parameters.items()} == vars(Settings())
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("time_window", 5.0, TypeError),
+        ("time_window", True, TypeError),
+        ("time_window", None, TypeError),
+        ("time_window", -2, ValueError),
+        ("batch_dim", -2, ValueError),
+        ("drop_remainder", 1, TypeError),
+        ("align", 1, TypeError),
+        ("align", "left", ValueError),
+        ("straddle", "cut", ValueError),
+        ("max_delay", -1, ValueError),
+        ("max_batch_bytes", 0, ValueError),
+        ("hop", 0, ValueError),
+        ("max_gap", "1", TypeError),
+        ("pad_value", [0], TypeError),
+    ],
+)
+def test_a_wrong_value_is_refused_at_once(name, value, error):
+    with pytest.raises(error, match=name):
+        df.TimeBatch(**{name: value})
+    with pytest.raises(error, match=name):
+        setattr(df.TimeBatch(), name, value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"time_window": 0}, "time_window is not set"),
+        ({"straddle": "split"}, "batch_dim, which must be 0 or more"),
+        ({"hop": 11}, "hop must be at most"),
+        ({"time_window": -1, "hop": 1}, "hop needs windows"),
+        ({"time_window": -1, "pad_to": 1}, "pad_to needs windows"),
+        ({"max_gap": 1}, "max_gap needs segments"),
+        ({"max_duration": 1}, "max_duration needs segments"),
+        ({"batch_dim": 0, "pad_to": 1}, 'needs straddle="split"'),
+        ({"batch_dim": 0, "straddle": "split", "max_overlap": 1}, 'needs straddle="keep"'),
+    ],
+)
+def test_a_wrong_combination_is_refused_when_it_is_applied(settings, cause):
+    transform = df.TimeBatch(**{"time_window": 10, **settings})
+    with pytest.raises(ValueError, match=cause):
+        FN_API.pipeline() | beam.Create(FRAMES) | transform
+
+
+def test_parameters_are_attributes_until_the_transform_is_applied():
+    transform = df.TimeBatch()
+    transform.time_window = np.int64(10)
+    shown = {item.key: item.value for item in DisplayData.create_from(transform).items}
+    assert (shown["time_window"], shown["align"], shown["drop_remainder"]) == (10, "clock", False)
+    with FN_API.pipeline() as p:
+        assert_that(p | beam.Create(FRAMES) | transform, equal_to(BATCHES))
+    with pytest.raises(AttributeError, match="after the transform is applied"):
+        transform.time_window = 5
+
+
+@bounded_and_streaming
+def test_any_key_that_beam_can_group_names_a_stream(streaming, sink):
+    keys = [None, 1, 1.5, b"1", "1", (1, "a"), Call(1, "a")]
+    numpy_keys = [np.int64(1), np.str_("1"), (np.int8(1), np.str_("a"))]
+    elements = [(key, frame(0)) for key in keys] + [(key, frame(1)) for key in numpy_keys]
+    with FN_API.pipeline(streaming=streaming) as p:
+        p | beam.Create(elements, False) | df.TimeBatch(10) | sink.write()
+    sizes = {repr(key): len(batch.data) for key, batch in sink.elements()}
+    assert sizes == dict(zip(map(repr, keys), [1, 2, 1, 1, 2, 2, 1], strict=True))
+
+
+@bounded_and_streaming
+def test_bare_frames_give_bare_batches_and_the_inputs_windows_are_discarded(streaming):
+    with FN_API.pipeline(streaming=streaming) as p:
+        frames = p | beam.Create([each for _, each in FRAMES])
+        batches = frames | beam.WindowInto(beam.window.Sessions(1)) | df.TimeBatch(-1, 0)
+        assert batches.element_type is df.Batch
+        assert batches.windowing.is_default()
+        assert_that(batches, equal_to([df.Frame([0, 5, 10, 15], 0, 20)]))
+
+
+def test_clock_batches_are_in_fixed_windows_and_join_by_them(sink):
+    with FN_API.pipeline() as p:
+        frames = p | beam.Create(FRAMES)
+        batches = frames | df.TimeBatch(10)
+        assert batches.element_type == beam.typehints.Tuple[str, df.Batch]
+        assert batches.windowing == beam.Windowing(beam.window.FixedWindows(0.01))
+        batches | sink.write()
+        joined = (batches, frames | "Other" >> df.TimeBatch(10, 0)) | beam.CoGroupByKey()
+        assert_that(joined | beam.MapTuple(lambda _, two: [*map(len, two)]), equal_to([[1, 1]] * 2))
+    assert sorted(record[1:3] for record in sink.records()) == [
+        (9.999, (0, 10)),
+        (19.999, (10, 20)),
+    ]
+
+
+@bounded_and_streaming
+def test_a_producer_may_refill_its_buffer_and_its_meta(streaming):
+    def refill(_):
+        buffer, meta = np.zeros(1, int), []
+        for time in range(3):
+            buffer[0], meta[:] = time, [time]
+            yield df.Frame(buffer, time, meta=meta)
+
+    with FN_API.pipeline(streaming=streaming) as p:
+        batches = p | beam.Impulse() | beam.FlatMap(refill) | df.TimeBatch(10, 0)
+        seen = batches | beam.Map(lambda batch: (batch.data.tolist(), batch.metas))
+        assert_that(seen, equal_to([([0, 1, 2], [[0], [1], [2]])]))
+
+
+@bounded_and_streaming
+def test_runs_that_leave_in_mid_bundle_change_nothing(streaming, sink, monkeypatch):
+    monkeypatch.setattr(packing, "HELD_BYTES", 5000)
+    monkeypatch.setattr(packing, "FULL_RUN_BYTES", 1500)
+    frames = [(key, frame(t, t + 100)) for key in range(9) for t in range(0, 10_000, 100)]
+    random.Random(0).shuffle(frames)
+    with FN_API.pipeline(streaming=streaming) as p:
+        p | beam.Create(frames) | df.TimeBatch(700) | sink.write()
+    equal_to_batches(df.time_batch(frames, 700))(sink.elements())
+
+
+def test_the_streaming_flag_with_several_local_workers_gives_each_batch_once(sink):
+    with FN_API_PROCESSES.pipeline(streaming=True) as p:
+        p | beam.Create(FRAMES) | df.TimeBatch(10) | sink.write()
+    equal_to_batches(BATCHES)(sink.elements())
+
+
+@bounded_and_streaming
+def test_dead_letters_have_beams_shape_and_counters_account_for_all(streaming, sink):
+    bad = [("s", frame(3, 2)), ("s", frame(1, 3)), ("s", "text"), 7]
+    others = [FRAMES[0], ("s", frame(30, data=[])), ("s", frame(40, 41, flags=SEG | EOS))]
+    p = FN_API.pipeline(streaming=streaming)
+    transform = df.TimeBatch(10, drop_remainder=True).with_exception_handling()
+    _, rejected = p | beam.Create(FRAMES + bad + others) | transform
+    rejected | sink.write()
+    assert counters(run(p)) == {
+        "frames_in": 11,
+        "frames_batched": 4,
+        "frames_rejected": 4,
+        "frames_duplicate": 1,
+        "frames_empty": 1,
+        "frames_dropped_as_remainder": 1,
+        "batches_out": 2,
+        "markers_out": 1,
+    }
+    equal_to(bad)([element for element, _ in sink.elements()])
+    for _, (kind, message, lines) in sink.elements():
+        assert issubclass(kind, df.FrameError)
+        assert message in lines[-1]
+
+
+def test_an_error_handler_gets_the_dead_letters():
+    with FN_API.pipeline() as p:
+        with CollectingErrorHandler() as handler:
+            frames = p | beam.Create([*FRAMES, ("s", frame(1, 3))])
+            assert_that(frames | df.TimeBatch(10).with_error_handler(handler), equal_to(BATCHES))
+        kinds = handler.output() | beam.Map(lambda record: record[1][0].__name__)
+        assert_that(kinds, equal_to(["OverlapError"]), label="Errors")
+
+
+@pytest.mark.parametrize(("bad", "cause"), [(frame(3, 2), "after it ends"), (frame(1, 3), "4 ms")])
+def test_without_a_handler_a_bad_frame_fails_the_pipeline(bad, cause):
+    with pytest.raises(Exception, match=cause), FN_API.pipeline() as p:
+        p | beam.Create([*FRAMES, ("s", bad)]) | df.TimeBatch(10)
+
+
+def warnings_of(engine, transform, *flags):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        engine.pipeline(*flags, streaming=True) | ShuffledTestStream(FRAMES) | transform
+    return [str(each.message) for each in caught if each.category is UserWarning]
+
+
+def test_each_way_to_lose_data_is_warned_of_once():
+    def handled():
+        return df.TimeBatch(10).with_exception_handling()
+
+    [text] = warnings_of(BUNDLE_BASED, df.TimeBatch(10))
+    assert "with_exception_handling" in text
+    [text] = warnings_of(BUNDLE_BASED, handled(), "--checkpointing_interval=100")
+    assert "--finish_bundle_before_checkpointing" in text
+    [text] = warnings_of(FN_API, handled())
+    assert "FnApiRunner" in text
+    safe = "--checkpointing_interval", "100", "--finish_bundle_before_checkpointing"
+    assert not warnings_of(BUNDLE_BASED, handled(), *safe)
+
+
+def test_an_untyped_input_works():
+    with FN_API.pipeline() as p:
+        frames = p | beam.Create(FRAMES).with_output_types(Any)
+        assert_that(frames | df.TimeBatch(10), equal_to(BATCHES))
