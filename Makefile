@@ -1,0 +1,60 @@
+# Every target sets up what it needs, inside this folder.
+PYTHON ?= python3
+BIN := .venv/bin
+SPEECH := .venv-speech/bin
+
+.PHONY: demo test test-runners test-flink test-speech lint bench bench-flink prism
+
+demo: .venv/.installed
+	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
+	@head -n 2 out/demo/manifest.jsonl
+
+test: .venv/.installed-test
+	$(BIN)/pytest -q
+
+test-runners: prism
+	$(BIN)/pytest -q -m "runners and not speech"
+
+test-flink: .venv/.installed-test
+	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
+
+test-speech: .venv-speech/.installed prism
+	$(SPEECH)/pytest -q -m "speech and not flink" tests/speech
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p beam_dataflow
+
+bench: .venv/.installed
+	$(BIN)/python -m benchmarks.bounded
+	$(BIN)/python -m benchmarks.scaling
+
+bench-flink: .venv/.installed-test
+	$(BIN)/python -m tests.with_flink benchmarks.live
+	$(BIN)/python -m tests.with_flink benchmarks.live_scaling
+	$(BIN)/python -m tests.with_flink benchmarks.latency
+
+# Builds Prism at the installed Beam's version, unless PRISM names one.
+prism: .venv/.installed-test
+ifndef PRISM
+	@version=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'); \
+	folder="$(CURDIR)/.tools/prism-$$version"; \
+	test -x "$$folder/prism" && exit 0; \
+	command -v go >/dev/null || { echo "Install Go to build Prism, or set PRISM to its program."; exit 1; }; \
+	GOBIN="$$folder" go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$version
+endif
+
+.venv/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+.venv/.installed-test: .venv/.installed
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	@touch $@
+
+.venv-speech/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv-speech
+	$(SPEECH)/pip install -q --disable-pip-version-check -e '.[speech,test-speech]'
+	@touch $@

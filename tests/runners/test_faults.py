@@ -1,0 +1,132 @@
+"""A Flink job loses nothing to a killed worker, or to a savepoint and a new parallelism."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import beam_dataflow as df
+from beam_dataflow.testing import equal_to_batches
+from tests.audio_samples import write_noise
+from tests.engines import Sink, wait_for
+from tests.nodes import node
+from tests.streams import EOS
+
+pytestmark = pytest.mark.flink
+SECONDS = 30
+SPLIT = {"batch_dim": 0, "straddle": "split"}
+#: The segment lasts for the whole file, and the node's second input runs ahead of its first.
+MODES = {
+    "clock": {"time_window": 330, **SPLIT},
+    "hop": {"time_window": 700, "hop": 300, "align": "stream", **SPLIT},
+    "segment": {"time_window": -1, "batch_dim": 0},
+}
+NODE = MODES["segment"], {"time_window": 1000, "batch_dim": 0}
+CHECKPOINTS = (
+    "--checkpointing_interval=2000",
+    "--finish_bundle_before_checkpointing",
+    "--max_bundle_time_mills=50",
+    f"--shutdown_sources_after_idle_ms={SECONDS * 1000}",
+)
+
+
+class Job:
+    def __init__(self, flink, folder):
+        self.flink, self.folder = flink, folder
+        self.frames = []
+        for number in range(6):
+            path = folder / "in" / f"{number}.wav"
+            samples = write_noise(path, SECONDS - number / 7, 1000)
+            for frame in df.frames_from_array(samples, 1000, 100):
+                frame.meta = {"sample_rate": 1000}
+                self.frames.append((str(path), frame))
+        self.sinks = {name: Sink(folder / name) for name in [*MODES, "node", "rejected"]}
+
+    def start(self, played, *flags):
+        p = self.flink.pipeline(*CHECKPOINTS, *flags, streaming=True)
+        frames = p | df.PlayAudio(self.folder / "in", frame_duration=100, watermark_lag=1000)
+        frames | "Played" >> played.write()
+        transforms = {name: (frames, df.TimeBatch(**mode)) for name, mode in MODES.items()}
+        transforms["node"] = (frames, frames), node(np.append, *NODE)
+        for name, (inputs, transform) in transforms.items():
+            batches, rejected = inputs | name >> transform.with_exception_handling()
+            batches | f"Write {name}" >> self.sinks[name].write()
+            if name != "node":
+                rejected | f"Reject {name}" >> self.sinks["rejected"].write()
+        result = p.run()
+        self.path = self.flink.running_job()
+        return result
+
+    def checkpoints(self):
+        return self.flink.rest(f"{self.path}/checkpoints")["counts"]
+
+    def wait_for_batches(self):
+        count = len(self.sinks["clock"].elements())
+        wait_for(lambda: len(self.sinks["clock"].elements()) > count + 12, "more batches")
+
+    def check(self):
+        """A sink may see a batch twice, but never a wrong one."""
+        expected = {name: df.time_batch(self.frames, **mode) for name, mode in MODES.items()}
+        firsts = {key: b for key, b in df.time_batch(self.frames, **NODE[1]) if not b.start_time}
+        expected["node"] = [
+            (
+                key,
+                df.Frame(
+                    np.append(b.data, firsts[key].data), 0, b.end_time, flags=EOS, meta=b.meta
+                ),
+            )
+            for key, b in expected["segment"]
+        ]
+        for name, batches in expected.items():
+            seen = self.sinks[name].elements()
+            distinct = {(key, batch.to_bytes()): (key, batch) for key, batch in seen}
+            equal_to_batches(batches)(distinct.values())
+        assert self.sinks["rejected"].elements() == []
+
+
+def starts(played):
+    return [frame.start_time for _, frame in played.elements()]
+
+
+def test_a_killed_worker_costs_no_batch(flink, tmp_path, monkeypatch):
+    # Beam starts a worker process as plain `python`.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    others = set(psutil.Process().children())
+    job, played = Job(flink, tmp_path), Sink(tmp_path / "played")
+    faults = "--number_of_execution_retries=3", "--execution_retry_delay=100"
+    result = job.start(played, "--experiments=use_loopback_process_worker=true", *faults)
+    job.wait_for_batches()
+    completed = job.checkpoints()["completed"]
+    wait_for(lambda: job.checkpoints()["completed"] > completed + 1, "a checkpoint")
+    job.wait_for_batches()
+    assert not job.sinks["segment"].elements(), "the streams ended before the fault"
+    (set(psutil.Process().children()) - others).pop().kill()
+    wait_for(lambda: job.checkpoints()["restored"], "the restore")
+    result.wait_until_finish()
+    assert starts(played).count(0) == 6, "the source started again"
+    job.check()
+
+
+def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, tmp_path):
+    job, before, after = Job(flink, tmp_path), Sink(tmp_path / "before"), Sink(tmp_path / "after")
+    result = job.start(before)
+    job.wait_for_batches()
+    target = tmp_path / "savepoints"
+    flink.rest(f"{job.path}/stop", {"targetDirectory": target.as_uri(), "drain": False})
+    result.wait_until_finish()
+    [metadata] = target.glob("*/_metadata")
+    assert not job.sinks["segment"].elements(), "the streams ended before the savepoint"
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(flink.configure)
+        # An embedded cluster ignores --savepoint_path.
+        flink.configure({"execution.savepoint.path": metadata.parent.as_uri()})
+        result = job.start(after, "--parallelism=3")
+        assert max(step["parallelism"] for step in flink.rest(job.path)["vertices"]) == 3
+        result.wait_until_finish()
+    assert min(starts(after)) > 0, "the source started again"
+    job.check()

@@ -1,0 +1,111 @@
+"""What depends on the watermark, on the engines that keep one."""
+
+import contextlib
+
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.testing.util import assert_that
+
+import beam_dataflow as df
+from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from beam_dataflow.transforms.testing import play
+from tests.engines import Sink, assert_counts
+from tests.nodes import node
+from tests.streams import SEG, frame
+
+pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
+FRAMES = [(key, frame(time, time + 5)) for key in "ab" for time in range(0, 200, 5)]
+
+
+def script(p, *steps):
+    """Each step is elements, their timestamp and the watermark after them, in milliseconds."""
+    bundles = [([(e, stamp * 1000) for e in sent], after * 1000) for sent, stamp, after in steps]
+    return play(p, bundles)
+
+
+@pytest.fixture
+def fails_with(caplog):
+    """Prism may report a failed bundle as a stuck job. The worker's log has the cause."""
+
+    @contextlib.contextmanager
+    def expect(cause):
+        with pytest.raises(Exception) as raised:
+            yield
+        assert cause in str(raised.value) + caplog.text
+
+    return expect
+
+
+def test_no_runner_drops_a_late_frame_unseen(portable_engine, tmp_path):
+    """Flink lets the watermark by only between bundles, and only one worker keeps the order."""
+    kept, dropped, rejected = (Sink(tmp_path / name) for name in "abc")
+    p = portable_engine.pipeline("--max_bundle_size=1", "--parallelism=1", streaming=True)
+    waits = [([frame(time, time + 1, flags=SEG)], time, time + 50) for time in range(100, 900, 100)]
+    frames = script(p, ([frame(0, 10)], 0, 50), *waits, ([frame(2)], 2, 2000))
+    batches, bad = frames | "Kept" >> df.TimeBatch(10).with_exception_handling()
+    batches | "A" >> kept.write()
+    bad | "B" >> rejected.write()
+    frames | "Dropped" >> df.TimeBatch(-1) | "C" >> dropped.write()
+    result = p.run()
+    result.wait_until_finish()
+    [(element, (kind, message, _))] = rejected.elements()
+    assert (element, kind) == (frame(2), df.LateFrameError)
+    assert "raise max_delay" in message
+    for sink in (kept, dropped):
+        assert sum(len(batch.data) for batch in sink.elements()) == 9
+    assert_counts(portable_engine, result, frames_late=2)
+
+
+@pytest.mark.runners
+def test_a_late_frame_on_another_clock_fails_the_pipeline(prism, fails_with):
+    now = 1_700_000_000_000
+    with fails_with("another clock"), prism.pipeline(streaming=True) as p:
+        script(p, ([frame(0, 2)], now, now), ([frame(2, 4)], now + 2, now + 2)) | df.TimeBatch(10)
+
+
+@pytest.mark.runners
+@pytest.mark.parametrize(("max_delay", "paired"), [(0, 0), (100, 1)])
+def test_a_partner_is_waited_for_until_the_watermark_has_passed(prism, max_delay, paired, tmp_path):
+    results, rejected = Sink(tmp_path / "a"), Sink(tmp_path / "b")
+    settings = {"time_window": 5, "max_delay": max_delay}
+    with prism.pipeline(streaming=True) as p:
+        frames = script(p, ([frame(0, 5, meta=0)], 0, 50), ([frame(0, 5, meta=1)], 0, 60))
+        inputs = tuple(frames | beam.Partition(lambda each, _: each.meta, 2))
+        good, bad = inputs | node(np.add, settings, settings).with_exception_handling()
+        good | "Good" >> results.write()
+        bad | "Bad" >> rejected.write()
+    assert len(results.elements()) == paired
+    assert [error[0] for _, error in rejected.elements()] == [df.UnpairedError] * (2 - 2 * paired)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_batches_can_be_batched_again_and_grouped(portable_engine, streaming, sink):
+    with portable_engine.pipeline(streaming=streaming) as p:
+        frames = p | (ShuffledTestStream(FRAMES, 1) if streaming else beam.Create(FRAMES[::-1]))
+        batches = frames | "Fine" >> df.TimeBatch(10, 0) | df.TimeBatch(50, 0, max_delay=10)
+        groups = batches | beam.GroupByKey()
+        groups | beam.FlatMapTuple(lambda key, each: [(key, b) for b in each]) | sink.write()
+    equal_to_batches(df.time_batch(df.time_batch(FRAMES, 10, 0), 50, 0))(sink.elements())
+
+
+def check_with_the_helpers(engine, source, streaming, expected):
+    with engine.pipeline(streaming=streaming) as p:
+        batches = p | source(FRAMES[::-1]) | df.TimeBatch(20)
+        assert_that(batches, equal_to_batches(expected))
+
+
+def passes_and_can_fail(fails_with, *arguments):
+    expected = df.time_batch(FRAMES, 20)
+    check_with_the_helpers(*arguments, expected)
+    expected[3][1].data[0] = -1
+    with fails_with("data differs in 1 of 4 values"):
+        check_with_the_helpers(*arguments, expected)
+
+
+def test_the_matcher_works_on_bounded_input(engine, fails_with):
+    passes_and_can_fail(fails_with, engine, beam.Create, False)
+
+
+def test_the_matcher_works_on_a_shuffled_test_stream(live_engine, fails_with):
+    passes_and_can_fail(fails_with, live_engine, ShuffledTestStream, True)

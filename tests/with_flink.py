@@ -1,0 +1,34 @@
+"""Finds Flink's job server, then runs a module: ``python -m tests.with_flink MODULE [ARG...]``.
+
+The job server and Beam's loopback workers listen on every interface, with no authentication. So
+where the system allows it, the module runs in a network namespace that has only loopback.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from tests.engines import flink_jar
+
+LOOPBACK_UP = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def isolation():
+    if shutil.which("unshare"):
+        for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
+            if not subprocess.run([*unshare, *LOOPBACK_UP, "true"], capture_output=True).returncode:
+                return [*unshare, *LOOPBACK_UP]
+    print("No network namespace here: use a firewall, or a trusted network.", file=sys.stderr)
+    return []
+
+
+if __name__ == "__main__":
+    if not shutil.which("java"):
+        sys.exit("Flink needs Java. Install Java 17, and put `java` on PATH.")
+    try:
+        os.environ["FLINK_JOB_SERVER_JAR"] = os.path.abspath(flink_jar())
+    except RuntimeError as error:
+        sys.exit(str(error))
+    command = [*isolation(), sys.executable, "-m", *sys.argv[1:]]
+    os.execvp(command[0], command)
