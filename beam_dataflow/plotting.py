@@ -120,7 +120,9 @@ class _Streams:
 
 def _require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
-        raise ImportError('Drawing needs matplotlib: run pip install "beam-dataflow[plot]".')
+        raise ImportError(
+            'Drawing needs matplotlib: run pip install ".[plot]" in a clone of beam-dataflow.'
+        )
 
 
 def _keyed(element: Any) -> tuple[Any, Any]:

@@ -108,7 +108,8 @@ def _lines(stream: str, result: Frame) -> Iterator[Record]:
 def _check_extra() -> None:
     if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
         raise CommandError(
-            f'transcribe needs {", ".join(missing)}: run pip install "beam-dataflow[speech]".'
+            f"transcribe needs {', '.join(missing)}: "
+            'run pip install ".[speech]" in a clone of beam-dataflow.'
         )
 
 

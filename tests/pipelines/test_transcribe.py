@@ -89,7 +89,7 @@ def test_without_the_extra_one_line_says_what_to_install(tmp_path, monkeypatch, 
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert main(["transcribe", "a.wav", "--output", str(tmp_path / "out")]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.endswith('transformers: run pip install "beam-dataflow[speech]".')
+    assert line.endswith('transformers: run pip install ".[speech]" in a clone of beam-dataflow.')
 
 
 @pytest.mark.parametrize(("metas", "wanted"), [([False, False], False), ([True, False], True)])

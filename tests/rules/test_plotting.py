@@ -218,5 +218,6 @@ def test_without_matplotlib_the_package_imports_and_drawing_says_what_to_install
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stderr.splitlines()[-1] == (
-        'ImportError: Drawing needs matplotlib: run pip install "beam-dataflow[plot]".'
+        "ImportError: Drawing needs matplotlib: "
+        'run pip install ".[plot]" in a clone of beam-dataflow.'
     )
