@@ -16,7 +16,15 @@ from beam_dataflow.outcomes import COPIES, Outcome, Rejection
 from beam_dataflow.outlook import NO_ROOM, Outlook, coverage, moments
 from beam_dataflow.rows import Place, Row, just_after, place_of, put_in_order
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS, NEVER, SLACK, to_millis
+from beam_dataflow.times import (
+    BEGINNING_OF_TIME,
+    END_OF_TIME,
+    LAST_ALARM,
+    MS,
+    NEVER,
+    SLACK,
+    to_millis,
+)
 from beam_dataflow.windows import Windows
 
 #: How long a stream with nothing stored is remembered, in event time.
@@ -139,6 +147,8 @@ class Stream:
         index = done = 0
         final = self._count_final(rows, now)
         time = BEGINNING_OF_TIME if now is None else now
+        if time == LAST_ALARM:
+            time = END_OF_TIME - 1  # The global window's last instant.
         while True:
             index, step = cutter.advance(rows, index)
             if step is None and (more := self._backlog.take_later()):
@@ -164,7 +174,7 @@ class Stream:
 
         header.outlook = self._outlook(step, rows[needed - 1 :]) if step else Outlook()
         # Frames carried over by hop wait for the next frame, unless a clock ends their windows.
-        header.idle = step is None and (not held or self._settings.by_clock or now == END_OF_TIME)
+        header.idle = step is None and (not held or self._settings.by_clock or now == LAST_ALARM)
         self._backlog.put_next(held, held=True)
         rows = rows[done:]
         if self._store.inbox_has_room(rows):
@@ -287,7 +297,7 @@ class Stream:
         return alarm(time, self._settings.max_delay)
 
     def _first_not_passed(self, now: int) -> int:
-        return NEVER if now >= END_OF_TIME else now - (self._settings.max_delay - 1) * MS
+        return NEVER if now >= LAST_ALARM else now - (self._settings.max_delay - 1) * MS
 
     def _has_passed(self, time: int, now: int | None) -> bool:
         return now is not None and now >= self._alarm(time)
@@ -313,7 +323,7 @@ def alarm(time: int, max_delay: int) -> int:
     # Java runners keep milliseconds, so timers are set on whole ones.
     timer = time - time % MS + max_delay * MS
     # Prism would fire a timer at the beginning of time before any input has come.
-    return min(max(timer, BEGINNING_OF_TIME + MS), END_OF_TIME)
+    return min(max(timer, BEGINNING_OF_TIME + MS), LAST_ALARM)
 
 
 def clocks_differ(rejection: Rejection, settings: Settings) -> str | None:

@@ -8,9 +8,11 @@ MS = 1000
 #: Float times round, so two times this close are the same time.
 SLACK = 1
 
-#: Beam's earliest timestamp, and the last instant of its global window.
+#: Beam's earliest timestamp, and the end of its global window.
 BEGINNING_OF_TIME = -9_223_372_036_854_775 * MS
 END_OF_TIME = (9_223_372_036_854_775 - 86_400_000) * MS
+#: The timer for the end of the input. It fires before those of a later grouping.
+LAST_ALARM = END_OF_TIME - MS
 #: Later than every valid time. It still fits in 64 bits.
 NEVER = 2**63 - 1
 

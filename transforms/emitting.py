@@ -35,6 +35,9 @@ class Emit(beam.DoFn):
         self, key_bytes: bytes, outcome: Outcome, times: Iterable[int], settings: Settings
     ) -> Iterator[Any]:
         """``times`` has the earliest timestamp that each cut may be given."""
+        if not outcome.cuts and not outcome.rejections:
+            self._counts.add(outcome.counts)
+            return
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
         for cut, time in zip(outcome.cuts, times, strict=False):

@@ -12,10 +12,12 @@ from apache_beam.utils.timestamp import Timestamp
 from beam_dataflow.frames import Frame
 from beam_dataflow.matching import differences
 from beam_dataflow.shuffling import deliveries
+from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.runs import primitives
 
 _MOST_LINES = 10
+_IDLE_EVENTS = 16
 
 
 def equal_to_batches(expected: Iterable[Any]) -> Callable[[Iterable[Any]], None]:
@@ -77,6 +79,11 @@ def play(begin: Any, script: Iterable[tuple[list[tuple[Any, int]], int | None]])
             )
         if after is not None and (watermark is None or after > watermark):
             stream.advance_watermark_to(Timestamp(micros=(watermark := after)))
+    # BundleBasedDirectRunner holds no watermark for a timer. So that assert_that sees the last
+    # batches, they leave before the end, and idle events give that engine time to pass them on.
+    stream.advance_watermark_to(Timestamp(micros=LAST_ALARM))
+    for _ in range(_IDLE_EVENTS):
+        stream.add_elements([])
     stream.advance_watermark_to_infinity()
     decode = beam.Map(_decode).with_output_types(types.pop() if len(types) == 1 else Any)
     return begin | "Play" >> stream.with_output_types(bytes) | "Decode" >> decode

@@ -1,5 +1,7 @@
 """The rules, one example at a time, through the plain function."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -112,7 +114,7 @@ def test_keys_name_streams_as_they_do_in_beam():
 
 def test_frames_from_an_array_meet_exactly_and_do_not_drift():
     frames = df.frames_from_array(np.zeros(441_000), 44_100, 11, start_time=5)
-    assert all(a.end_time == b.start_time for a, b in zip(frames, frames[1:], strict=False))
+    assert all(a.end_time == b.start_time for a, b in itertools.pairwise(frames))
     assert (frames[0].start_time, frames[-1].end_time, frames[-1].flags) == (5, 10_005, EOS)
     assert df.frames_from_array([], 8000) == [marker(0, EOS)]
     with pytest.raises(ValueError, match="sample_rate must be a positive number, not 0"):

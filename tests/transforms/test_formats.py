@@ -17,7 +17,7 @@ from beam_dataflow.checking import Checker
 from beam_dataflow.errors import BARE
 from beam_dataflow.matching import differences
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import END_OF_TIME
+from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms import runs
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.keys import Keys
@@ -122,7 +122,7 @@ def test_a_node_goes_on_from_format_1_state():
     for number, bag in enumerate(node.bags[:2]):
         bag.values = golden(f"node cell {number}")
     node.send(1, frame(0, 10, [10]), frame(10, 12, [20]))
-    results = [output.value.value for output in node.wake(END_OF_TIME)]
+    results = [output.value.value for output in node.wake(LAST_ALARM)]
     assert results == [frame(0, 10, [[11]]), frame(10, 12, [[22]])]
     assert not any(bag.values for bag in node.bags)
 

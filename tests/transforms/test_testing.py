@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from apache_beam.testing.util import BeamAssertException
+from apache_beam.testing.util import BeamAssertException, assert_that
 
 import beam_dataflow as df
 from beam_dataflow.shuffling import deliveries
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from tests.engines import BUNDLE_BASED
 from tests.streams import SEG, frame
 
 EXPECTED = [("s", frame(0, 5, [1, 2, 3])), ("s", frame(5, 10))]
@@ -38,6 +39,15 @@ def test_the_matcher_compares_the_spans_that_the_twin_gives():
     expected = df.time_batch([frame(0, 2, [1]), frame(2, 5, [2])], 5, 0)
     with pytest.raises(BeamAssertException, match="spans"):
         equal_to_batches(expected)(df.time_batch([frame(0, 5, [1, 2])], 5, 0))
+
+
+@pytest.mark.parametrize("time_window", [-1, 20])
+def test_assert_that_sees_what_the_end_of_a_test_stream_releases(time_window):
+    frames = [(key, frame(t, t + 4, flags=key * SEG)) for key in (0, 1) for t in range(0, 50, 5)]
+    with BUNDLE_BASED.pipeline(streaming=True) as p:
+        transform = df.TimeBatch(time_window, align="stream").with_exception_handling()
+        batches, _ = p | ShuffledTestStream(frames) | transform
+        assert_that(batches, equal_to_batches(df.time_batch(frames, time_window, align="stream")))
 
 
 def test_a_test_stream_is_seeded_out_of_order_and_under_a_true_watermark():
