@@ -137,7 +137,7 @@ class _PackBounded(_Pack):
         self._sharded = sharded and settings.by_clock and not settings.hop
 
     def process(self, element: Any) -> Iterable[Any] | None:
-        return self._add(element, 0)
+        return self._add(element, BEGINNING_OF_TIME)
 
     def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
         shards: dict[int, list[Row]] = {0: rows}
