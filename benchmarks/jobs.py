@@ -38,8 +38,8 @@ class Job:
     def total(self) -> int:
         return self.streams * self.frames
 
-    def time_batch(self) -> beam.PTransform:
-        return df.TimeBatch(self.time_window, self.batch_dim)
+    def ours(self, frames: beam.PCollection) -> beam.PCollection:
+        return frames | df.TimeBatch(self.time_window, self.batch_dim)
 
     def make_frames(self, stream: int, numbers: Iterable[int]) -> Iterator[tuple[str, df.Frame]]:
         """Each frame has an array of its own, as if it had just been decoded."""

@@ -12,12 +12,14 @@ import time
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
 
 import beam_dataflow as df
+from beam_dataflow.transforms import packing
 from benchmarks import jobs
 from benchmarks.racing import race
 from benchmarks.rivals import Build
@@ -28,6 +30,8 @@ JOBS = {
     "audio": (jobs.AUDIO, 25),
     "segments": (jobs.SEGMENTS, 25),
     "lone": (dataclasses.replace(jobs.AUDIO, name="Audio, one frame a bundle", frames=500), 1),
+    # As if only the source's bundles were that small, which no flag of Flink's can arrange.
+    "unpacked": (dataclasses.replace(jobs.AUDIO, name="Audio, one frame a run"), 25),
 }
 
 
@@ -95,10 +99,12 @@ def main() -> None:
     args = parser.parse_args()
     quiet()
     with engines.flink_engine() as flink:
-        run(flink, 25, jobs.AUDIO, lambda frames: frames | jobs.AUDIO.time_batch())  # Warms it.
+        run(flink, 25, jobs.AUDIO, jobs.AUDIO.ours)  # Warms it.
         for name in args.jobs or JOBS:
             job, together = JOBS[name]
-            race(job, functools.partial(run, flink, together), live=True, rounds=args.rounds)
+            held = 0 if name == "unpacked" else packing.HELD_BYTES
+            with mock.patch.object(packing, "HELD_BYTES", held):
+                race(job, functools.partial(run, flink, together), live=True, rounds=args.rounds)
 
 
 if __name__ == "__main__":

@@ -2,26 +2,21 @@
 
 from collections.abc import Callable
 
-import apache_beam as beam
-
+from benchmarks.floors import FLOORS
 from benchmarks.jobs import Job
 from benchmarks.rivals import Build, rivals
 
-OURS, FLOOR = "TimeBatch", "the source alone"
+OURS = "TimeBatch"
 #: Runs a contender. Given ``every_byte``, it returns seconds and the checksum of the batches.
 Run = Callable[[Job, Build, bool], tuple[float, int]]
-
-
-def _drop(element: object) -> None:
-    return None
 
 
 def race(job: Job, run: Run, live: bool, rounds: int) -> None:
     """Prints each contender's best time. A rival over twice as slow as another runs only once."""
     others = rivals(job, live)
     builds: dict[str, Build] = {
-        OURS: lambda frames: frames | job.time_batch(),
-        FLOOR: lambda frames: frames | beam.FlatMap(_drop),
+        OURS: job.ours,
+        **FLOORS,
         **others,
     }
     best = dict.fromkeys(builds, float("inf"))
@@ -32,7 +27,7 @@ def race(job: Job, run: Run, live: bool, rounds: int) -> None:
             if number == 0 or name not in others or best[name] < slow:
                 seconds, checksum = run(job, build, False)
                 best[name] = min(best[name], seconds)
-                sums |= {checksum} if name != FLOOR else set()
+                sums |= {checksum} if name not in FLOORS else set()
     fastest = min(others, key=best.__getitem__)
     whole = {run(job, builds[name], True)[1] for name in (OURS, fastest)}
     if len(sums) != 1 or len(whole) != 1 or 0 in sums:
@@ -42,3 +37,7 @@ def race(job: Job, run: Run, live: bool, rounds: int) -> None:
     for name in sorted(best, key=best.__getitem__):
         each, ratio = best[name] / job.total * 1e6, best[name] / best[OURS]
         print(f"  {name:<40}{best[name]:7.2f} s{each:10.1f} µs a frame{ratio:7.2f}×", flush=True)
+
+
+def compare(what: str, unit: str, small: float, large: float) -> None:
+    print(f"{what}: {small:,.1f} and {large:,.1f} {unit}, {large / small:.2f}×", flush=True)

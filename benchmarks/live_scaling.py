@@ -1,0 +1,130 @@
+"""Streaming cost at ten times the size, on Flink: ``python -m benchmarks.live_scaling``."""
+
+import contextlib
+import dataclasses
+import importlib
+import os
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import psutil
+from apache_beam.io.restriction_trackers import OffsetRange, OffsetRestrictionTracker
+from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
+from apache_beam.utils.timestamp import Timestamp
+
+import beam_dataflow as df
+from benchmarks import jobs, live
+from benchmarks.racing import compare
+from tests import engines
+
+INSTANTS = jobs.Job("Instants", streams=10, frames=10_000, length=0)
+GAPS = dataclasses.replace(INSTANTS, name="Frames with gaps", length=15)
+#: Gives a tick's frames.
+Ticks = Callable[[int], Iterator[tuple[str, df.Frame]]]
+
+
+def per_frame(flink: engines.Flink, job: jobs.Job, lag: int = 0) -> float:
+    return min(live.run(flink, 25, job, job.ours, lag=lag)[0] for _ in range(2)) / job.total * 1e6
+
+
+def long_streams(tick: int) -> Iterator[tuple[str, df.Frame]]:
+    """A tick is half a second of the audio job."""
+    for stream in range(jobs.AUDIO.streams):
+        yield from jobs.AUDIO.make_frames(stream, range(25 * tick, 25 * tick + 25))
+
+
+def ended_streams(tick: int) -> Iterator[tuple[str, df.Frame]]:
+    """A tick is a minute, in which 20 new streams begin and end."""
+    for stream in range(20 * tick, 20 * tick + 20):
+        frames = list(jobs.AUDIO.make_frames(stream, range(3000 * tick, 3000 * tick + 5)))
+        frames[-1][1].flags = df.FlowFlag.EOS
+        yield from frames
+
+
+class _Counts(beam.RestrictionProvider):
+    def initial_restriction(self, count: int) -> OffsetRange:
+        return OffsetRange(0, count)
+
+    def create_tracker(self, restriction: OffsetRange) -> OffsetRestrictionTracker:
+        return OffsetRestrictionTracker(restriction)
+
+    def restriction_size(self, count: int, restriction: OffsetRange) -> int:
+        return restriction.size()
+
+
+class _Tick(beam.DoFn):
+    """One tick a bundle. Unlike a ``TestStream``, it lets Flink take checkpoints."""
+
+    def __init__(self, ticks: Ticks, done: Path) -> None:
+        self._ticks, self._done = ticks, done
+
+    @beam.DoFn.unbounded_per_element()
+    def process(
+        self,
+        count: int,
+        tracker: Any = beam.DoFn.RestrictionParam(_Counts()),
+        watermark: Any = beam.DoFn.WatermarkEstimatorParam(
+            ManualWatermarkEstimator.default_provider()
+        ),
+    ) -> Iterator[Any]:
+        tick = tracker.current_restriction().start
+        if tracker.try_claim(tick):
+            for key, frame in self._ticks(tick):
+                yield beam.window.TimestampedValue((key, frame), frame.start_time / 1000)
+            watermark.set_watermark(Timestamp(frame.start_time / 1000))
+            if tick == count - 1:
+                self._done.touch()
+            tracker.defer_remainder()
+
+
+def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, float]:
+    """The worker's peak memory in MB, and the largest checkpoint in kB."""
+    others, done = set(psutil.Process().children()), flink.folder / uuid.uuid4().hex
+    p = flink.pipeline(
+        *("--parallelism=1", "--experiments=use_loopback_process_worker=true"),
+        *("--checkpointing_interval=300", "--finish_bundle_before_checkpointing"),
+        "--max_bundle_time_mills=50",
+        streaming=True,
+    )
+    source = beam.ParDo(_Tick(ticks, done)).with_output_types(jobs.FRAMES)
+    jobs.AUDIO.ours(p | beam.Create([count]) | source)
+    result = p.run()
+    job, memory, size = flink.running_job(), 0, 0
+    while not done.exists():
+        for worker in set(psutil.Process().children()) - others:
+            memory = max(memory, worker.memory_info().rss)
+        for checkpoint in flink.rest(f"{job}/checkpoints")["history"]:
+            size = max(size, checkpoint["state_size"])
+        time.sleep(0.25)
+    flink.rest(job, method="PATCH")
+    with contextlib.suppress(RuntimeError):  # It was cancelled.
+        result.wait_until_finish()
+    return memory / 1e6, size / 1e3
+
+
+def main() -> None:
+    live.quiet()
+    # Beam starts a worker process as plain `python`.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with engines.flink_engine() as flink:
+        per_frame(flink, jobs.AUDIO)  # Warms it.
+        larger = dataclasses.replace(jobs.AUDIO, frames=10 * jobs.AUDIO.frames)
+        times = per_frame(flink, jobs.AUDIO), per_frame(flink, larger)
+        compare("Ten times the frames", "µs a frame", *times)
+        for job in (INSTANTS, GAPS):
+            times = per_frame(flink, job, lag=10_000), per_frame(flink, job, lag=100_000)
+            compare(f"{job.name}, 10 s and 100 s behind", "µs a frame", *times)
+        for what, ticks in ("as long", long_streams), ("as many ended", ended_streams):
+            memories, sizes = zip(*[footprint(flink, ticks, n) for n in (80, 800)], strict=True)
+            compare(f"Streams ten times {what}: the worker", "MB", *memories)
+            compare(f"Streams ten times {what}: the checkpoint", "kB", *sizes)
+
+
+if __name__ == "__main__":
+    # Worker processes find the functions above by their module's name.
+    importlib.import_module("benchmarks.live_scaling").main()
