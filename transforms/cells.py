@@ -12,7 +12,7 @@ Bags keep no order. The head entry with the highest serial has the current heade
 
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from beam_dataflow.backlog import Shelf
 from beam_dataflow.cutting import Position, Room
@@ -36,6 +36,7 @@ HEAD_ENTRIES = 32
 _PREFIX = struct.Struct(">BHI")
 
 
+@runtime_checkable  # For Beam's --runtime_type_check.
 class Bag(Protocol):
     def read(self) -> Iterable[bytes]: ...
     def add(self, value: bytes) -> None: ...

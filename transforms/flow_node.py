@@ -32,7 +32,7 @@ class FuncProcessPoint:
         name: Shown in Beam's display data.
     """
 
-    def __init__(self, *, py_func: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, py_func: Callable[..., Any], *, name: str | None = None) -> None:
         if not callable(py_func):
             raise TypeError(f"py_func must be callable, not {type(py_func).__name__}.")
         if isinstance(py_func, type) and hasattr(py_func, "setup"):

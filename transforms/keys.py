@@ -1,5 +1,8 @@
 """Stream keys as bytes, so that every shuffle and every state key has a standard coder."""
 
+import io
+import pickle
+import pkgutil
 from typing import Any
 
 from apache_beam import coders, typehints
@@ -51,7 +54,27 @@ class Keys:
 
     def decode(self, encoded: bytes) -> Any:
         check_version(encoded[0], "A stream's key")
-        return self._coder.decode(encoded[2:]) if encoded[1] else BARE
+        if not encoded[1]:
+            return BARE
+        key = self._coder.decode(encoded[2:])
+        return key if type(key) in (str, int, bytes) else _with_the_scripts_classes(key)
+
+
+class _ScriptsClasses(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ == "__main__":
+            return pkgutil.resolve_name, (f"__main__:{value.__qualname__}",)
+        return NotImplemented
+
+
+def _with_the_scripts_classes(key: Any) -> Any:
+    """Beam decodes a class of the main script as a copy, which no later step could encode."""
+    pickled = io.BytesIO()
+    try:
+        _ScriptsClasses(pickled).dump(key)
+        return pickle.loads(pickled.getvalue())
+    except (AttributeError, TypeError, ValueError, pickle.PicklingError):
+        return key  # This worker has no such script, or the key has a coder of its own.
 
 
 def _is_plain(coder: coders.Coder) -> bool:

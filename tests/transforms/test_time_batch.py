@@ -2,13 +2,15 @@
 
 import inspect
 import random
+import subprocess
+import sys
 import warnings
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
 import pytest
-from apache_beam.testing.test_pipeline import TestPipeline
+from apache_beam.testing import test_pipeline
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.display import DisplayData
 from apache_beam.transforms.error_handling import CollectingErrorHandler
@@ -38,7 +40,7 @@ def run(pipeline):
 
 
 @pytest.mark.usefixtures("no_network")
-@pytest.mark.parametrize("make_pipeline", [beam.Pipeline, TestPipeline])
+@pytest.mark.parametrize("make_pipeline", [beam.Pipeline, test_pipeline.TestPipeline])
 def test_a_users_first_test_passes_on_direct_runner(make_pipeline):
     with make_pipeline() as p:
         bounded = p | beam.Create(FRAMES) | df.TimeBatch(10)
@@ -135,6 +137,35 @@ def test_any_key_that_beam_can_group_names_a_stream(streaming, sink):
         p | beam.Create(elements, False) | df.TimeBatch(10) | sink.write()
     sizes = {repr(key): len(batch.data) for key, batch in sink.elements()}
     assert sizes == dict(zip(map(repr, keys), [1, 2, 1, 1, 2, 2, 1], strict=True))
+
+
+SCRIPT_WITH_ITS_OWN_KEYS = """
+import dataclasses, enum, typing
+import apache_beam as beam, beam_dataflow as df
+
+Side = enum.Enum("Side", "LEFT")
+Call = typing.NamedTuple("Call", [("side", Side)])
+
+@dataclasses.dataclass(frozen=True)
+class Room:
+    call: Call
+
+with beam.Pipeline("FnApiRunner") as p:
+    frames = [(Room(Call(Side.LEFT)), df.Frame([1], time)) for time in (1, 0)]
+    batches = p | beam.Create(frames) | df.TimeBatch(5)
+    batches | beam.MapTuple(lambda key, batch: print(key, len(batch.data)))
+"""
+
+
+def test_a_key_may_be_of_a_class_of_the_main_script():
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT_WITH_ITS_OWN_KEYS], text=True)
+    assert printed == "Room(call=Call(side=<Side.LEFT: 1>)) 2\n"
+
+
+@bounded_and_streaming
+def test_beams_runtime_type_check_passes(streaming):
+    with FN_API.pipeline("--runtime_type_check", streaming=streaming) as p:
+        assert_that(p | beam.Create(FRAMES) | df.TimeBatch(10), equal_to(BATCHES))
 
 
 @bounded_and_streaming
