@@ -83,7 +83,10 @@ class _Tick(beam.DoFn):
 
 
 def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, float]:
-    """The worker's peak memory in MB, and the largest checkpoint in kB."""
+    """The worker's peak memory in MB, and the largest checkpoint of the stateful step in kB.
+
+    The source is left out: Flink keeps 2 kB for each time that a splittable DoFn has resumed.
+    """
     others, done = set(psutil.Process().children()), flink.folder / uuid.uuid4().hex
     p = flink.pipeline(
         *("--parallelism=1", "--experiments=use_loopback_process_worker=true"),
@@ -95,11 +98,13 @@ def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, fl
     jobs.AUDIO.ours(p | beam.Create([count]) | source)
     result = p.run()
     job, memory, size = flink.running_job(), 0, 0
+    [step] = [each["id"] for each in flink.rest(job)["vertices"] if "Cut" in each["name"]]
     while not done.exists():
         for worker in set(psutil.Process().children()) - others:
             memory = max(memory, worker.memory_info().rss)
-        for checkpoint in flink.rest(f"{job}/checkpoints")["history"]:
-            size = max(size, checkpoint["state_size"])
+        if latest := flink.rest(f"{job}/checkpoints")["latest"]["completed"]:
+            details = flink.rest(f"{job}/checkpoints/details/{latest['id']}")
+            size = max(size, details["tasks"][step]["state_size"])
         time.sleep(0.25)
     flink.rest(job, method="PATCH")
     with contextlib.suppress(RuntimeError):  # It was cancelled.
