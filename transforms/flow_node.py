@@ -148,11 +148,13 @@ class FlowNode(RejectingTransform):
         streaming: bool,
     ) -> beam.PCollection:
         """All inputs' runs, each with its input's number. Adds their dead letters to the list."""
+        # Partners must land in one group, so either every input is sharded or none is.
+        sharded = all(each and each.by_clock and not each.hop for each in inputs)
         tagged = []
         for number, (frames, settings) in enumerate(zip(sources, inputs, strict=True)):
             runs, invalid = pack(
                 *(frames, settings or UNBATCHED, keys, self._keeps_rejected, streaming),
-                sharded=shared_clock(inputs) is not None,
+                sharded=sharded,
                 suffix=str(number),
             )
             rejected.append(invalid)

@@ -47,6 +47,13 @@ def test_canns_own_sample(streaming):
         assert_that(sources(p, frames, frames) | added, results(frame(0, 5, [[8, 14, 10]] * 2)))
 
 
+def test_inputs_pair_beyond_the_first_shard_when_only_one_names_its_hop():
+    frames = [frame(time, time + 5, [1]) for time in (0, 60_000)]
+    with FN_API.pipeline() as p:
+        sums = sources(p, frames, frames) | node(np.add, WINDOWS, WINDOWS | {"hop": 5})
+        assert_that(sums, results(frame(0, 5, [2]), frame(60_000, 60_005, [2])))
+
+
 def test_the_mappings_order_arguments_and_results():
     point = df.FuncProcessPoint(py_func=np.divmod)
     crossed = df.FlowNode(2, 2)
