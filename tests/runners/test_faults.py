@@ -1,7 +1,10 @@
 """A Flink job loses nothing to a killed worker, or to a savepoint and a new parallelism."""
 
 import contextlib
+import copy
 import os
+import pickle
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,11 +15,12 @@ import pytest
 import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from tests.audio_samples import write_noise
-from tests.engines import Sink, wait_for
+from tests.engines import ROOT, Sink, wait_for
 from tests.nodes import node
 from tests.streams import EOS
 
 pytestmark = pytest.mark.flink
+FIRST_RELEASE = "939de18"
 SECONDS = 30
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 #: The segment lasts for the whole file, and the node's second input runs ahead of its first.
@@ -111,13 +115,13 @@ def test_a_killed_worker_costs_no_batch(flink, tmp_path, monkeypatch):
     job.check()
 
 
-def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, tmp_path):
-    job, before, after = Job(flink, tmp_path), Sink(tmp_path / "before"), Sink(tmp_path / "after")
-    result = job.start(before)
+def save_and_resume(job, first_ended, *flags):
+    """Stops the running job with a savepoint in mid-stream, and lets today's code finish it."""
+    flink, after, target = job.flink, Sink(job.folder / "after"), job.folder / "savepoints"
+    path = flink.running_job()
     job.wait_for_batches()
-    target = tmp_path / "savepoints"
-    flink.rest(f"{job.path}/stop", {"targetDirectory": target.as_uri(), "drain": False})
-    result.wait_until_finish()
+    flink.rest(f"{path}/stop", {"targetDirectory": target.as_uri(), "drain": False})
+    first_ended()
     [metadata] = target.glob("*/_metadata")
     assert not job.sinks["segment"].elements(), "the streams ended before the savepoint"
 
@@ -125,8 +129,40 @@ def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, tmp_path):
         stack.callback(flink.configure)
         # An embedded cluster ignores --savepoint_path.
         flink.configure({"execution.savepoint.path": metadata.parent.as_uri()})
-        result = job.start(after, "--parallelism=3")
-        assert max(step["parallelism"] for step in flink.rest(job.path)["vertices"]) == 3
+        result = job.start(after, *flags)
+        parallelism = max(step["parallelism"] for step in flink.rest(job.path)["vertices"])
         result.wait_until_finish()
     assert min(starts(after)) > 0, "the source started again"
     job.check()
+    return parallelism
+
+
+def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, tmp_path):
+    job = Job(flink, tmp_path)
+    result = job.start(Sink(tmp_path / "before"))
+    assert save_and_resume(job, result.wait_until_finish, "--parallelism=3") == 3
+
+
+RUN_THE_RELEASE = """
+import os, pickle, sys
+import beam_dataflow
+assert beam_dataflow.__file__.startswith(os.getcwd())
+job, played = pickle.loads(bytes.fromhex(sys.argv[1]))
+job.start(played).wait_until_finish()
+"""
+
+
+def test_a_savepoint_of_the_first_release_resumes(flink, tmp_path):
+    archive = ["git", "archive", FIRST_RELEASE, "beam_dataflow", "transforms", "pipelines"]
+    source = subprocess.check_output(archive, cwd=ROOT)
+    subprocess.run(["tar", "x"], input=source, cwd=tmp_path, check=True)
+    job = Job(flink, tmp_path)
+    bare = copy.copy(job)
+    bare.frames = []
+    arguments = pickle.dumps((bare, Sink(tmp_path / "before"))).hex()
+    command = [sys.executable, "-c", RUN_THE_RELEASE, arguments]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": ROOT}) as first:
+        try:
+            save_and_resume(job, lambda: first.wait(120))
+        finally:
+            first.kill()
