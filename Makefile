@@ -19,7 +19,7 @@ test-flink: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
 
 test-speech: .venv-speech/.installed prism
-	$(SPEECH)/pytest -q -m "speech and not flink" tests/speech
+	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

@@ -7,12 +7,15 @@ collide with those of users' own projects.
 from setuptools import find_packages, setup
 
 FOLDERS = {
+    "beam_dataflow": "beam_dataflow",
     "beam_dataflow.transforms": "transforms",
     "beam_dataflow.pipelines": "pipelines",
 }
 
-packages = ["beam_dataflow"]
-for package, folder in FOLDERS.items():
-    packages += [package, *(f"{package}.{inner}" for inner in find_packages(folder))]
+packages = {
+    name
+    for package, folder in FOLDERS.items()
+    for name in (package, *(f"{package}.{inner}" for inner in find_packages(folder)))
+}
 
-setup(packages=packages, package_dir=FOLDERS, package_data={"beam_dataflow": ["py.typed"]})
+setup(packages=sorted(packages), package_dir=FOLDERS, package_data={"beam_dataflow": ["py.typed"]})

@@ -1,7 +1,7 @@
 """TimeBatch for Apache Beam: timestamped tensors in, model-sized batches out."""
 
-from beam_dataflow.audio_reader import AudioError
 from beam_dataflow.errors import (
+    AudioError,
     FrameError,
     InvalidFrameError,
     LateFrameError,
@@ -10,14 +10,14 @@ from beam_dataflow.errors import (
     UnpairedError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
-from beam_dataflow.framing import frames_from_array
-from beam_dataflow.plain import time_batch
-from beam_dataflow.plotting import plot_batches
+from beam_dataflow.plotting.pictures import plot_batches
+from beam_dataflow.signals import frames_from_array
 from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.time_batch import TimeBatch
+from beam_dataflow.twins import time_batch
 
 __all__ = [
     "DATA_FLOW_FLAG_EOS",

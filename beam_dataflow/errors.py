@@ -1,4 +1,4 @@
-"""The errors that bad frames give."""
+"""The errors that bad frames and files give."""
 
 
 class FrameError(ValueError):
@@ -23,6 +23,10 @@ class LateFrameError(FrameError):
 
 class UnpairedError(FrameError):
     """A batch on one input of a ``FlowNode`` has no partner on another."""
+
+
+class AudioError(ValueError):
+    """An audio file cannot be read. The message names the file and the cause."""
 
 
 class _Bare:

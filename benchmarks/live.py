@@ -19,7 +19,7 @@ from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
 
 import beam_dataflow as df
-from beam_dataflow.transforms import packing
+from beam_dataflow.transforms.steps import packing
 from benchmarks import jobs
 from benchmarks.racing import race
 from benchmarks.rivals import Build

@@ -20,7 +20,7 @@ import soundfile
 
 from tests.audio_samples import COMMAND, lines
 from tests.engines import flink_engine, prism_engine, wait_for
-from tests.speech.recordings import MODEL, RATE, joined, sentences, word_error, write_stereo
+from tests.recordings import MODEL, RATE, joined, sentences, word_error, write_stereo
 
 _TRANSCRIPT = "out/transcript.jsonl"
 #: What one writes without this project: the file in memory, and Whisper's own long-form decoding.

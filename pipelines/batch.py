@@ -11,14 +11,15 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.io.filesystems import FileSystems
 
-from beam_dataflow.audio_framing import FixedFramer
-from beam_dataflow.pipelines.arguments import CommandError, add_shared_arguments, number
-from beam_dataflow.pipelines.batch_files import MANIFEST, read_batches, write_batch
-from beam_dataflow.pipelines.job import Job
-from beam_dataflow.pipelines.output_folder import OutputFolder
-from beam_dataflow.plotting import check_plot, save_plot
+from beam_dataflow.media.framers import FixedFramer
+from beam_dataflow.pipelines.cli.arguments import add_shared_arguments, number
+from beam_dataflow.pipelines.cli.job import Job
+from beam_dataflow.pipelines.errors import CommandError
+from beam_dataflow.pipelines.output.batch_files import MANIFEST, read_batches, write_batch
+from beam_dataflow.pipelines.output.folder import OutputFolder
+from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
-from beam_dataflow.transforms.audio_source import AN_HOUR
+from beam_dataflow.transforms.io.source import AN_HOUR
 
 SUMMARY = "Cut audio files into batches, and write each as a .npy file with a line in a manifest."
 

@@ -15,15 +15,16 @@ import apache_beam as beam
 import numpy as np
 
 from beam_dataflow.frames import Batch, Frame
-from beam_dataflow.pipelines.arguments import CommandError, add_shared_arguments
-from beam_dataflow.pipelines.captions import showing_captions
-from beam_dataflow.pipelines.job import Job
-from beam_dataflow.pipelines.journal import Record
-from beam_dataflow.pipelines.subtitles import write_subtitles
+from beam_dataflow.pipelines.cli.arguments import add_shared_arguments
+from beam_dataflow.pipelines.cli.captions import showing_captions
+from beam_dataflow.pipelines.cli.job import Job
+from beam_dataflow.pipelines.errors import CommandError
+from beam_dataflow.pipelines.output.journal import Record
+from beam_dataflow.pipelines.output.subtitles import write_subtitles
 from beam_dataflow.settings import SEGMENTS, Settings
 from beam_dataflow.transforms.run_model import RunModel
-from beam_dataflow.transforms.speech.framing import SpeechFramer
 from beam_dataflow.transforms.speech.recognition import LONGEST, SpeechModel
+from beam_dataflow.transforms.speech.speech_framer import SpeechFramer
 
 SUMMARY = "Turn the speech in audio files into a transcript and subtitles, with Whisper."
 TRANSCRIPT = "transcript.jsonl"

@@ -2,14 +2,14 @@
 
 import random
 
-from beam_dataflow import outcomes
-from beam_dataflow.backlog import SHELVES
-from beam_dataflow.checking import Checker
-from beam_dataflow.joining import join
-from beam_dataflow.releasing import Stream
+from beam_dataflow.cutting import outcomes
+from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.backlog import SHELVES
+from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.times import NEVER, to_micros
-from beam_dataflow.transforms.cells import Cells
+from beam_dataflow.transforms.state.cells import Cells
 
 
 class Bag:

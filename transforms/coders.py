@@ -13,7 +13,7 @@ import numpy as np
 from apache_beam import coders
 
 from beam_dataflow.frames import Batch, FlowFlag, Frame
-from beam_dataflow.transforms.runs import VERSION, check_version, dtype_to_plain, primitives
+from beam_dataflow.transforms.state.runs import VERSION, check_version, dtype_to_plain, primitives
 
 _OTHER, _ARRAY, _DICT = range(3)
 

@@ -6,19 +6,19 @@ from typing import Any
 import apache_beam as beam
 from apache_beam import typehints
 
+from beam_dataflow.cutting.pairing import Inputs, shared_clock
 from beam_dataflow.frames import Frame
-from beam_dataflow.pairing import Inputs, shared_clock
 from beam_dataflow.times import is_int
-from beam_dataflow.transforms.bounded import group_early
-from beam_dataflow.transforms.keys import Keys
-from beam_dataflow.transforms.node_calls import UNBATCHED, CallEach, PairGroup, Wiring, output_tag
-from beam_dataflow.transforms.node_cells import INDEX
-from beam_dataflow.transforms.node_streaming import PairStream
-from beam_dataflow.transforms.packing import pack
-from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.node.calls import UNBATCHED, CallEach, PairGroup, Wiring, output_tag
+from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.runners import guard_state, is_streaming
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.node_cells import INDEX
+from beam_dataflow.transforms.steps.bounded import group_early
+from beam_dataflow.transforms.steps.packing import pack
+from beam_dataflow.transforms.steps.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 from beam_dataflow.transforms.time_batch import TimeBatch
-from beam_dataflow.transforms.windowing import WindowedParDo, into_windows
 
 _TAGGED_RUN = typehints.Tuple[bytes, typehints.Tuple[int, bytes]]
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.audio_framing import FramerFactory
+from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.times import is_int
-from beam_dataflow.transforms.audio_files import Inputs
-from beam_dataflow.transforms.audio_source import AN_HOUR, AudioSource, checked_number
-from beam_dataflow.transforms.playing import Play
+from beam_dataflow.transforms.io.files import Inputs
+from beam_dataflow.transforms.io.playing import Play
+from beam_dataflow.transforms.io.source import AN_HOUR, AudioSource, checked_number
 
 _STARTS_PRISM = ("PrismRunner", "SwitchingDirectRunner")
 

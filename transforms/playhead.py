@@ -10,7 +10,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.io.iobase import RestrictionProgress, RestrictionTracker
 
-from beam_dataflow.audio_framing import State
+from beam_dataflow.media.framers import State
 
 _VERSION = 1
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.audio_framing import FramerFactory
 from beam_dataflow.frames import Frame
-from beam_dataflow.transforms.audio_files import Inputs
-from beam_dataflow.transforms.audio_source import OUTCOMES, AudioSource
-from beam_dataflow.transforms.audio_tracks import Track, stamped
+from beam_dataflow.media.framers import FramerFactory
+from beam_dataflow.transforms.io.files import Inputs
+from beam_dataflow.transforms.io.source import OUTCOMES, AudioSource
+from beam_dataflow.transforms.io.tracks import Track, stamped
 
 
 class ReadAudio(AudioSource):

@@ -10,11 +10,11 @@ from apache_beam.testing.util import BeamAssertException
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.frames import Frame
-from beam_dataflow.matching import differences
-from beam_dataflow.shuffling import deliveries
+from beam_dataflow.testing.matching import differences
+from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.runs import primitives
+from beam_dataflow.transforms.state.runs import primitives
 
 _MOST_LINES = 10
 _IDLE_EVENTS = 16

@@ -8,13 +8,13 @@ import apache_beam as beam
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
-from beam_dataflow.transforms.bounded import CutGroup, group_early
-from beam_dataflow.transforms.keys import Keys
-from beam_dataflow.transforms.packing import pack
-from beam_dataflow.transforms.reporting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.runners import guard_state, is_streaming
-from beam_dataflow.transforms.streaming import CutStream
-from beam_dataflow.transforms.windowing import WindowedParDo, into_windows
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
+from beam_dataflow.transforms.steps.packing import pack
+from beam_dataflow.transforms.steps.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.stateful import CutStream
+from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
 
 class _Parameter:

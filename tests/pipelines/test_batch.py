@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import beam_dataflow as df
-from beam_dataflow.pipelines.batch_files import read_batches, write_batch
 from beam_dataflow.pipelines.command import main
-from beam_dataflow.pipelines.output_folder import OutputFolder
+from beam_dataflow.pipelines.output.batch_files import read_batches, write_batch
+from beam_dataflow.pipelines.output.folder import OutputFolder
 from tests.audio_samples import SPEECH, contents, lines, manifest, speech, write_noise
 from tests.command_cases import flags_for, with_every_parameter
 from tests.engines import FN_API

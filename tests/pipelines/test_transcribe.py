@@ -11,11 +11,11 @@ from apache_beam.ml.inference.base import ModelHandler
 
 import beam_dataflow as df
 from beam_dataflow.pipelines import transcribe
-from beam_dataflow.pipelines.captions import showing_captions
+from beam_dataflow.pipelines.cli.captions import showing_captions
 from beam_dataflow.pipelines.command import main
-from beam_dataflow.pipelines.journal import RESULTS, Journal
-from beam_dataflow.pipelines.output_folder import OutputFolder
-from beam_dataflow.pipelines.subtitles import clock_time
+from beam_dataflow.pipelines.output.folder import OutputFolder
+from beam_dataflow.pipelines.output.journal import RESULTS, Journal
+from beam_dataflow.pipelines.output.subtitles import clock_time
 from tests.audio_samples import contents
 from tests.engines import wait_for
 

@@ -15,6 +15,7 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 import beam_dataflow as df
 from tests.engines import FN_API, ROOT
+from tests.test_imports import MODULES
 
 pytestmark = pytest.mark.runners
 SPEECH = ROOT / "examples" / "speech.wav"
@@ -89,6 +90,9 @@ def test_the_package_works_outside_the_checkout(
     shutil.rmtree(source)
     assert [path.name for path in packages.glob("*/py.typed")] == ["py.typed"]
     assert [path.parent.name for path in packages.glob("*/__init__.py")] == ["beam_dataflow"]
+
+    installed = {path.relative_to(packages) for path in packages.glob("beam_dataflow/**/*.py")}
+    assert installed == {Path(*name.split(".")).with_suffix(".py") for name in MODULES}
 
     p = FN_API.pipeline()
     batches = p | df.ReadAudio(SPEECH) | df.TimeBatch(500, 0, straddle="split") | beam.Values()

@@ -8,8 +8,8 @@ import apache_beam as beam
 import numpy as np
 
 import beam_dataflow as df
-from beam_dataflow.matching import differences
 from beam_dataflow.testing import ShuffledTestStream
+from beam_dataflow.testing.matching import differences
 from tests import engines
 from tests.nodes import node
 

@@ -11,9 +11,9 @@ import apache_beam as beam
 import pytest
 
 import beam_dataflow as df
-from beam_dataflow import outcomes
-from beam_dataflow.matching import differences
+from beam_dataflow.cutting import outcomes
 from beam_dataflow.testing import ShuffledTestStream
+from beam_dataflow.testing.matching import differences
 from tests import engines
 from tests.streams import random_frames
 

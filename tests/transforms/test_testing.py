@@ -5,8 +5,8 @@ import pytest
 from apache_beam.testing.util import BeamAssertException, assert_that
 
 import beam_dataflow as df
-from beam_dataflow.shuffling import deliveries
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from beam_dataflow.testing.shuffling import deliveries
 from tests.engines import BUNDLE_BASED
 from tests.streams import SEG, frame
 

@@ -18,7 +18,7 @@ from apache_beam.transforms.error_handling import CollectingErrorHandler
 import beam_dataflow as df
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
-from beam_dataflow.transforms import packing
+from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
 from tests.streams import EOS, SEG, frame, recorded_cases
 

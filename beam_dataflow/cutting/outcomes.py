@@ -1,0 +1,77 @@
+"""What the cutter decides: cuts, rejections, and the counts that account for every frame."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from beam_dataflow.cutting.rows import Row
+from beam_dataflow.errors import FrameError, stream_text
+from beam_dataflow.frames import FlowFlag
+from beam_dataflow.times import span_text
+
+# The names of Beam's counters. FRAMES_IN + EXTRA_PIECES equals the sum of the FATES.
+FRAMES_IN = "frames_in"
+EXTRA_PIECES = "extra_pieces"
+BATCHED = "frames_batched"
+DROPPED = "frames_dropped_as_remainder"
+COPIES = "frames_duplicate"
+EMPTY = "frames_empty"
+MARKERS = "markers_in"
+REJECTED = "frames_rejected"
+LATE = "frames_late"
+FATES = (BATCHED, DROPPED, COPIES, EMPTY, MARKERS, REJECTED, LATE)
+
+BATCHES_OUT = "batches_out"
+MARKERS_OUT = "markers_out"
+CLOSED_BY_SIZE = "batches_closed_by_size"
+
+CALLS = "function_calls"
+CALLS_FAILED = "function_calls_failed"
+UNPAIRED = "batches_unpaired"
+
+
+class Counts(dict[str, int]):
+    """Counts by name."""
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+    def add(self, other: "Counts") -> None:
+        for name, count in other.items():
+            self[name] += count
+
+
+class Cut(NamedTuple):
+    """A batch whose bytes have not been joined yet, or a marker that passes through."""
+
+    #: For a marker, the one row that gives it its time, seq and meta.
+    rows: list[Row]
+    flags: FlowFlag
+    window: int
+    is_marker: bool = False
+
+
+class Rejection(NamedTuple):
+    """A row that was set aside, and why."""
+
+    row: Row
+    kind: type[FrameError]
+    reason: str
+
+    def error(self, key: Any) -> FrameError:
+        what = "marker" if self.row.layout is None else "frame"
+        span = span_text(self.row.start, self.row.end)
+        return self.kind(f"{stream_text(key)}: {what} {span} {self.reason}")
+
+
+@dataclasses.dataclass(slots=True)
+class Outcome:
+    """Everything that was decided about some rows."""
+
+    cuts: list[Cut] = dataclasses.field(default_factory=list)
+    rejections: list[Rejection] = dataclasses.field(default_factory=list)
+    counts: Counts = dataclasses.field(default_factory=Counts)
+
+    def add(self, other: "Outcome") -> None:
+        self.cuts += other.cuts
+        self.rejections += other.rejections
+        self.counts.add(other.counts)

@@ -1,0 +1,128 @@
+"""Which batches of a node's inputs meet in one call of its function.
+
+Batches of one stream share a *slot* if they have the same clock window or, where the inputs are
+not all cut by the clock, the same start. Within a slot they pair in order.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+
+from beam_dataflow.cutting.joining import join, stamp_of
+from beam_dataflow.cutting.outcomes import Cut
+from beam_dataflow.cutting.rows import Place, Row
+from beam_dataflow.frames import Frame
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import SLACK
+
+#: The parameters of each input's ``TimeBatch``, or None where its frames come as they are.
+Inputs = Sequence[Settings | None]
+
+
+@dataclasses.dataclass(slots=True)
+class Item:
+    """A batch or marker on one input. Times are microseconds."""
+
+    input: int
+    slot: int
+    place: Place
+    #: The earliest Beam timestamp that its result may have.
+    stamp: int
+    is_marker: bool
+    #: False if an earlier one of its slot may be still to come.
+    is_next: bool
+    #: Gives the frame. Its bytes are joined, or read from state, only when they are needed.
+    load: Callable[[], Frame]
+
+
+@dataclasses.dataclass(slots=True)
+class Settlement:
+    #: One item for each input.
+    pairs: list[tuple[Item, ...]] = dataclasses.field(default_factory=list)
+    markers: list[Item] = dataclasses.field(default_factory=list)
+    unpaired: list[Item] = dataclasses.field(default_factory=list)
+    #: Batches that may yet get a partner, and markers that have left and may come again.
+    waiting: list[Item] = dataclasses.field(default_factory=list)
+
+
+def shared_clock(inputs: Inputs) -> Settings | None:
+    """If every input is cut by the clock, parameters that have their windows and longest delay."""
+    clocks = [each for each in inputs if each and each.by_clock]
+    if len(clocks) < len(inputs):
+        return None
+    windows = {(each.time_window, each.hop or each.time_window) for each in clocks}
+    if len(windows) > 1:
+        raise ValueError(
+            f"The inputs are paired by window, but their (time_window, hop) differ: "
+            f'{sorted(windows)}. Give each input the same, or pair by start with align="stream".'
+        )
+    return max(clocks, key=attrgetter("max_delay"))
+
+
+def batch_item(input: int, cut: Cut, settings: Settings, released: int, by_window: bool) -> Item:
+    first = cut.rows[0]
+    if by_window or (settings.pad_to and not cut.is_marker):
+        slot = cut.window
+    else:
+        slot = first.end if cut.is_marker else first.start
+    stamp = stamp_of(cut, settings, released)
+    if not by_window:
+        stamp = max(stamp, released)
+    load = functools.partial(join, cut, settings)
+    return Item(input, slot, first.place, stamp, cut.is_marker, True, load)
+
+
+def frame_items(input: int, rows: list[Row]) -> Iterator[Item]:
+    """The items of an input that has no ``TimeBatch``."""
+    for row in rows:
+        if row.layout is None:
+            row = row._replace(start=row.end)
+        lasts = row.end > row.start
+        stamp = max(row.end - lasts, row.stamp)
+        yield Item(input, row.start, row.place, stamp, row.layout is None, lasts, row.to_frame)
+
+
+def settle(
+    inputs: int, waiting: list[Item], new: list[Item], is_over: Callable[[Item], bool]
+) -> Settlement:
+    """Pairs what can be paired. ``is_over`` tells whether an item has waited long enough."""
+    settlement = Settlement()
+    sent: dict[int, list[Item]] = {}
+    for item in waiting:
+        if item.is_marker:
+            sent.setdefault(item.slot, []).append(item)
+    for item in new:
+        if item.is_marker:
+            earlier = sent.setdefault(item.slot, [])
+            if all(item.load() != other.load() for other in earlier):
+                earlier.append(item)
+                settlement.markers.append(item)
+    settlement.waiting = [item for items in sent.values() for item in items if not is_over(item)]
+
+    for queues in _slots(inputs, [item for item in waiting + new if not item.is_marker]):
+        paired = 0
+        for pair in zip(*queues, strict=False):
+            if not all(item.is_next or is_over(item) for item in pair):
+                break
+            settlement.pairs.append(pair)
+            paired += 1
+        partnered = min(map(len, queues))
+        for queue in queues:
+            for number, item in enumerate(queue[paired:], paired):
+                gives_up = number >= partnered and is_over(item)
+                (settlement.unpaired if gives_up else settlement.waiting).append(item)
+    return settlement
+
+
+def _slots(inputs: int, items: list[Item]) -> Iterator[list[list[Item]]]:
+    """For each slot, each input's items in order."""
+    items.sort(key=attrgetter("slot", "place"))
+    at = 0
+    while at < len(items):
+        queues: list[list[Item]] = [[] for _ in range(inputs)]
+        last = items[at].slot + SLACK
+        while at < len(items) and items[at].slot <= last:
+            queues[items[at].input].append(items[at])
+            at += 1
+        yield queues

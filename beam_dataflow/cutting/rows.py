@@ -1,0 +1,96 @@
+"""Rows: checked frames in the form that the cutter reads, and their order in a stream."""
+
+import itertools
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from beam_dataflow.cutting.layouts import Layout
+from beam_dataflow.frames import FlowFlag, Frame, same_value
+from beam_dataflow.times import to_millis
+
+#: ``(start, end, seq, rank)``, or a prefix of it. Places compare in the stream's order.
+Place = tuple[int, ...]
+
+#: A rank orders frames of equal times and seq: no flag, SEG, EOS, both; then markers likewise.
+MARKER_RANK = 4
+RANK_OF_FLAGS = (0, 2, 1, 3)
+FLAGS_OF_RANK = tuple(FlowFlag(flags) for flags in RANK_OF_FLAGS * 2)
+
+
+class Row(NamedTuple):
+    """One frame, or one piece of a split frame. Times are microseconds."""
+
+    start: int
+    end: int
+    seq: int
+    rank: int
+    #: The Beam timestamp, in streaming.
+    stamp: int
+    #: None for a marker.
+    layout: Layout | None
+    #: The tensors' bytes. A marker has none (``b""``), and None marks what is left of a rejected
+    #: frame, whose flags still act. The uncut rest of a split frame has a tuple of array views.
+    data: Any
+    meta: Any
+    #: For a piece: its frame's start, end and item counts, and how many items come before it.
+    origin: tuple[int, int, tuple[int, ...], tuple[int, ...]] | None
+
+    @property
+    def place(self) -> Place:
+        return self[:4]
+
+    @property
+    def flags(self) -> FlowFlag:
+        return FLAGS_OF_RANK[self.rank]
+
+    def to_frame(self) -> Frame:
+        """The frame that this row stands for, with data of its own."""
+        data = None
+        if self.layout is not None:
+            data = self.layout.named([array.copy() for array in self.layout.arrays(self.data)])
+        start, end = to_millis(self.start), to_millis(self.end)
+        return Frame(data, start, end, flags=self.flags, seq=self.seq, meta=self.meta)
+
+
+#: ``new_row(Row, fields)`` is ``Row(*fields)`` without running Python code.
+new_row = tuple.__new__
+start_of = itemgetter(0)
+place_of = itemgetter(0, 1, 2, 3)
+
+
+def just_after(place: Place) -> Place:
+    """The first place that is later than this one."""
+    return (*place[:3], place[3] + 1)
+
+
+def put_in_order(rows: list[Row]) -> tuple[list[Row], int]:
+    """Sorts rows and removes exact copies. Returns them, and how many frames were copies."""
+    if len(set(map(start_of, rows))) == len(rows):
+        return sorted(rows, key=start_of), 0
+    ordered: list[Row] = []
+    copies = 0
+    for _, group in itertools.groupby(sorted(rows, key=place_of), place_of):
+        rivals = list(group)
+        if len(rivals) > 1:
+            # Sorting by contents makes the result independent of the order of arrival.
+            rivals.sort(key=lambda row: (_contents(row), repr(row.meta), row.stamp))
+        first = len(ordered)
+        for row in rivals:
+            if not any(_is_copy(row, kept) for kept in ordered[first:]):
+                ordered.append(row)
+            elif row.data is not None:
+                copies += 1
+    return ordered, copies
+
+
+def _contents(row: Row) -> tuple[bool, str, bytes]:
+    return row.data is None, str(row.layout), bytes(row.data or b"")
+
+
+def _is_copy(row: Row, other: Row) -> bool:
+    if not same_value(row.meta, other.meta):
+        return False
+    # Equal values may differ in their bytes, as NaNs do.
+    return _contents(row) == _contents(other) or (
+        row.layout is not None and row.to_frame() == other.to_frame()
+    )

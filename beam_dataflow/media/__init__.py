@@ -1,0 +1,1 @@
+"""Decodes files into frames."""

@@ -1,0 +1,1 @@
+"""Draws the cuts. Only ``lanes`` and ``labels`` import matplotlib."""

@@ -1,0 +1,1 @@
+"""When a batch may leave, and which frames are late. Start with ``releasing``."""

@@ -1,0 +1,82 @@
+"""A small summary of the batch that is to leave next.
+
+Reading a stream's stored frames for each new one would be quadratic. The outlook tells, from the
+new frames alone, that nothing can leave yet. It decides nothing else: where it is unsure, the
+cutter runs, so a mistake here could delay a batch but never change one.
+"""
+
+import dataclasses
+from bisect import bisect_left
+from collections.abc import Iterable
+from operator import itemgetter
+
+from beam_dataflow.cutting.cutter import Room, gap_deadline
+from beam_dataflow.cutting.rows import Place, Row, start_of
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS, NEVER, SLACK
+
+NO_ROOM = Room(NEVER, NEVER, 0, 0)
+_stamp_of = itemgetter(4)
+
+
+def moments(rows: Iterable[Row], settings: Settings) -> Iterable[int]:
+    """For each row, the time that the watermark must pass before the rows up to it are final."""
+    return map(start_of if settings.by_clock else _stamp_of, rows)
+
+
+def coverage(rows: Iterable[Row], settings: Settings) -> int:
+    """The most time that these rows can bridge in an unbroken stretch."""
+    overlap = (settings.max_overlap or 0) * MS
+    return sum([max(row[1] - row[0] - overlap, 0) + SLACK for row in rows])
+
+
+@dataclasses.dataclass(slots=True)
+class Outlook:
+    #: The place after the row that closes the batch, or None while the batch is open.
+    horizon: Place | None = None
+    #: The batch leaves when the watermark has passed this time.
+    due: int = NEVER
+    room: Room = NO_ROOM
+    #: At least this much time must be filled in before the closed batch is unbroken.
+    missing: int = NEVER
+    #: The start of the batch's first frame, and the end of its last.
+    start: int = NEVER
+    end: int = NEVER
+
+    def ahead(self, rows: list[Row]) -> int:
+        """How many of these ordered rows come before the horizon."""
+        return len(rows) if self.horizon is None else bisect_left(rows, self.horizon)
+
+    def absorb(self, rows: list[Row], settings: Settings) -> bool:
+        """Takes account of new, ordered rows. False means that only the cutter can tell."""
+        count = self.ahead(rows)
+        if count < len(rows):
+            self.due = min(self.due, *moments(rows[count:], settings))
+            rows = rows[:count]
+        if not rows:
+            return True
+        self.start = min(self.start, rows[0][0])
+        since, until, nbytes, items = self.room
+        for start, end, _, rank, _, layout, _, _, _ in rows:
+            if rank or layout is None or start < since or end >= until:
+                return False
+            nbytes -= layout.nbytes
+            items -= layout.items
+        self.room = Room(since, until, nbytes, items)
+        if self.horizon is not None:
+            self.missing -= coverage(rows, settings)
+        if nbytes < 0 or items < 0 or self.missing <= 0:
+            return False
+        return not settings.max_gap or self._extend(rows, settings)
+
+    def _extend(self, rows: list[Row], settings: Settings) -> bool:
+        """With ``max_gap``, each new last frame moves the batch's deadline."""
+        assert settings.max_gap is not None
+        for row in rows:
+            if row.end < self.end:
+                continue
+            is_last = self.horizon is None and row.end > self.end
+            if not is_last or row.start - self.end > settings.max_gap * MS:
+                return False
+            self.end, self.due = row.end, gap_deadline(row, settings)
+        return True

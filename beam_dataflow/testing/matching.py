@@ -1,0 +1,84 @@
+"""Says how one set of batches differs from another."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from beam_dataflow.cutting.checking import key_and_frame
+from beam_dataflow.errors import stream_text
+from beam_dataflow.frames import Batch, Frame, flags_text, same_value
+from beam_dataflow.times import to_micros
+
+
+def differences(expected: Iterable[Any], actual: Iterable[Any]) -> list[str]:
+    """One line for each batch that is missing, unexpected or different. Order does not matter."""
+    unmatched: dict[str, list[Frame]] = {}
+    for key, frame in map(key_and_frame, actual):
+        unmatched.setdefault(stream_text(key), []).append(frame)
+
+    missing = []
+    for key, wanted in map(key_and_frame, expected):
+        found = unmatched.get(stream_text(key), [])
+        same = (n for n, got in enumerate(found) if wanted == got and not any(_faults(wanted, got)))
+        if (index := next(same, None)) is None:
+            missing.append((stream_text(key), wanted))
+        else:
+            del found[index]
+
+    lines = []
+    for stream, wanted in missing:
+        found = unmatched.get(stream, [])
+        near = [n for n, got in enumerate(found) if _shares_a_time(wanted, got)]
+        if near:
+            got = found.pop(min(near, key=lambda n: len(list(_faults(wanted, found[n])))))
+            span = f"[{wanted.start_time}, {wanted.end_time}) ms"
+            lines.append(f"{stream}, batch {span}: {'; '.join(_faults(wanted, got))}")
+        else:
+            lines.append(f"{stream}: missing {wanted!r}")
+    return lines + [f"{s}: unexpected {got!r}" for s, found in unmatched.items() for got in found]
+
+
+def _shares_a_time(wanted: Frame, got: Frame) -> bool:
+    return wanted.start_time == got.start_time or wanted.end_time == got.end_time
+
+
+def _faults(wanted: Frame, got: Frame) -> Iterator[str]:
+    for name in ("start_time", "end_time"):
+        if to_micros(getattr(wanted, name)) != to_micros(getattr(got, name)):
+            yield f"{name} is {getattr(got, name)}, expected {getattr(wanted, name)}"
+    if wanted.flags != got.flags:
+        yield f"flags are {flags_text(got.flags)}, expected {flags_text(wanted.flags)}"
+    yield from _data_faults("data", wanted.data, got.data)
+    names = ["seq", "meta"]
+    if isinstance(wanted, Batch) and len(wanted.spans):
+        names += ["spans", "lengths", "metas", "mask"]
+    for name in names:
+        if not same_value(getattr(wanted, name), value := getattr(got, name, None)):
+            yield f"{name} is {value!r}, expected {getattr(wanted, name)!r}"
+
+
+def _data_faults(name: str, wanted: Any, got: Any) -> Iterator[str]:
+    if Frame(wanted, 0) == Frame(got, 0):
+        return
+    if _form(wanted) != _form(got):
+        yield f"{name} is {_form(got)}, expected {_form(wanted)}"
+    elif isinstance(wanted, Mapping):
+        for tensor in wanted:
+            yield from _data_faults(f"{name}[{tensor!r}]", wanted[tensor], got[tensor])
+    else:
+        wanted, got = np.asarray(wanted), np.asarray(got)
+        wrong = np.argwhere((wanted != got) & ((wanted == wanted) | (got == got)))
+        at = tuple(wrong[0].tolist())
+        yield (
+            f"{name} differs in {len(wrong)} of {got.size} values, "
+            f"first at {list(at)}: {got[at]}, expected {wanted[at]}"
+        )
+
+
+def _form(data: Any) -> str:
+    if data is None:
+        return "None (a marker)"
+    if isinstance(data, Mapping):
+        return f"a dict of {sorted(data, key=repr)}"
+    return f"{np.asarray(data).dtype} {np.shape(data)}"

@@ -1,0 +1,115 @@
+"""``TimeBatch`` as a plain function: the same cutter, with no pipeline."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+from beam_dataflow.cutting.checking import Checker, key_and_frame
+from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.joining import join
+from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, Outcome
+from beam_dataflow.cutting.rows import Row, put_in_order
+from beam_dataflow.errors import BARE, FrameError, InvalidFrameError, stream_text
+from beam_dataflow.frames import Batch, Frame
+from beam_dataflow.settings import Settings
+
+_LOGGER = logging.getLogger(__name__)
+
+OnError = Callable[[Any, FrameError], object]
+
+
+def time_batch(
+    frames: Iterable[Any],
+    time_window: int,
+    batch_dim: int = -1,
+    drop_remainder: bool = False,
+    *,
+    on_error: OnError | None = None,
+    **parameters: Any,
+) -> list[Any]:
+    """Gives the batches that ``TimeBatch`` gives on bounded input, without a pipeline.
+
+    Args:
+        frames: ``(key, Frame)`` pairs or bare frames, in any order.
+        on_error: Called with the element and the ``FrameError`` for each bad frame. Without it,
+            the first bad frame raises.
+        time_window, batch_dim, drop_remainder, **parameters: As for ``TimeBatch``.
+
+    Returns:
+        ``(key, Batch)`` pairs, or bare batches for bare frames. Streams come in the order of
+        their first frames in the input, and each stream's batches in the order of time.
+    """
+    settings = Settings(time_window, batch_dim, drop_remainder, **parameters)
+    settings.check()
+    on_error = on_error or _raise
+    checker = Checker(settings)
+    streams: dict[Hashable, tuple[Any, list[Row]]] = {}
+    for element in frames:
+        try:
+            key, frame = key_and_frame(element)
+        except InvalidFrameError as error:
+            on_error(element, error)
+            continue
+        rows = _checked(checker, key, frame, on_error)
+        streams.setdefault(_identity(key), (key, []))[1].extend(rows)
+
+    results = []
+    for key, rows in streams.values():
+        outcome = Cutter(settings).cut_all(put_in_order(rows)[0])
+        results += [keyed(key, batch) for batch in _batches(outcome, key, settings, on_error)]
+    return results
+
+
+def cut_in_order(
+    frames: Iterable[Frame], settings: Settings, *, key: Any = BARE, on_error: OnError | None = None
+) -> Iterator[Batch]:
+    """Cuts one stream whose frames come in order and once each. It holds only the open batch."""
+    settings.check()
+    on_error = on_error or _raise
+    checker, cutter = Checker(settings), Cutter(settings)
+    for frame in frames:
+        outcome = cutter.feed(_checked(checker, key, frame, on_error))
+        yield from _batches(outcome, key, settings, on_error)
+    yield from _batches(cutter.close().outcome, key, settings, on_error)
+
+
+def keyed(key: Any, frame: Any) -> Any:
+    """An element in the form that its stream came in: a pair, or a bare frame."""
+    return frame if key is BARE else (key, frame)
+
+
+def warn_of_size(key: Any, outcome: Outcome, settings: Settings) -> None:
+    """Logs a warning if a batch was closed because it was full."""
+    if outcome.counts[CLOSED_BY_SIZE]:
+        limit = "pad_to" if settings.pad_to else "max_batch_bytes"
+        _LOGGER.warning(
+            "%s: a batch closed early at %s=%d. Raise it to keep such batches whole.",
+            *(stream_text(key), limit, getattr(settings, limit)),
+        )
+
+
+def _checked(checker: Checker, key: Any, frame: Frame, on_error: OnError) -> list[Row]:
+    rows, invalid = checker.check(key, frame)
+    for rejected, error in invalid:
+        on_error(keyed(key, rejected), error)
+    return rows
+
+
+def _batches(outcome: Outcome, key: Any, settings: Settings, on_error: OnError) -> list[Batch]:
+    for rejection in outcome.rejections:
+        on_error(keyed(key, rejection.row.to_frame()), rejection.error(key))
+    warn_of_size(key, outcome, settings)
+    return [join(cut, settings) for cut in outcome.cuts]
+
+
+def _raise(element: Any, error: FrameError) -> None:
+    raise error
+
+
+def _identity(key: Any) -> tuple[Any, ...]:
+    """Tells keys apart as Beam does: 1 is not 1.0, and lists and dicts can be keys."""
+    if isinstance(key, tuple | list):
+        return type(key), *map(_identity, key)
+    if isinstance(key, dict | set):
+        return type(key), frozenset(map(_identity, key.items() if isinstance(key, dict) else key))
+    return type(key), key if isinstance(key, Hashable) else repr(key)

@@ -1,0 +1,67 @@
+"""The arguments that every subcommand takes, and how a wrong one is reported."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from beam_dataflow.pipelines.errors import CommandError
+from beam_dataflow.transforms.io.source import AN_HOUR
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, which a later flag could break, and fails in one line."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_abbrev=False, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        raise CommandError(f"{message} (see {self.prog} --help)")
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the inputs, the output folder and the flags of a live run."""
+    parser.epilog = (
+        "Beam's own flags, such as --runner, work too. Flags after -- go to Beam unchecked."
+    )
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="audio file, folder or glob")
+    parser.add_argument("--output", required=True, metavar="DIR", help="folder for the result")
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    parser.add_argument("--verbose", action="store_true", help="show Beam's log and tracebacks")
+    live = parser.add_argument_group("live input")
+    live.add_argument("--live", action="store_true", help="play the files as unbounded streams")
+    live.add_argument(
+        "--speed",
+        type=number(float),
+        metavar="X",
+        help="multiple of real time, or inf (default: 1)",
+    )
+    live.add_argument(
+        "--watermark-lag",
+        type=number(float, zero=True, most=AN_HOUR),
+        metavar="MS",
+        help="hold the watermark back by this much (default: 0)",
+    )
+    live.add_argument(
+        "--players",
+        type=number(int),
+        metavar="N",
+        help="workers that share the files; not on Prism (default: 1)",
+    )
+
+
+def number(kind: type, *, zero: bool = False, most: float = math.inf) -> Callable[[str], Any]:
+    """An argparse type for positive numbers."""
+    wanted = ("a whole number" if kind is int else "a number") + (" from 0" if zero else " above 0")
+    wanted += f", up to {most}" if most < math.inf else ""
+
+    def parse(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (value > 0 or (zero and value == 0)) or value > most:
+            raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
+        return value
+
+    return parse

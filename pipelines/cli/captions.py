@@ -1,0 +1,56 @@
+"""Prints each line of a live transcript as soon as a worker has written it."""
+
+import contextlib
+import json
+import sys
+import threading
+import time
+
+from beam_dataflow.pipelines.cli.console import WIPE, in_background
+from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder
+from beam_dataflow.pipelines.output.journal import RESULTS
+from beam_dataflow.pipelines.output.subtitles import clock_time
+
+_INTERVAL = 0.1
+_PAGES = f"{UNFINISHED}/{RESULTS}"
+
+
+def showing_captions(folder: OutputFolder) -> contextlib.AbstractContextManager[None]:
+    """Follows the journal, so it works wherever the workers run. A retried line is shown once."""
+    # Pages that are there already are an earlier run's, about to be overwritten.
+    return in_background(_Captions(folder, set(folder.names(_PAGES))).follow)
+
+
+class _Captions:
+    def __init__(self, folder: OutputFolder, pages: set[str]) -> None:
+        self._folder = folder
+        self._pages = pages
+        self._shown: set[tuple[str, float]] = set()
+
+    def follow(self, stop: threading.Event) -> None:
+        pause, stopped = 0.0, False
+        while not stopped:
+            stopped = stop.wait(pause)
+            began = time.monotonic()
+            # The next look makes up for one that fails, and the transcript has every line anyway.
+            with contextlib.suppress(OSError):
+                self._show_new()
+            pause = max(_INTERVAL, 10 * (time.monotonic() - began))
+
+    def _show_new(self) -> None:
+        pages = set(self._folder.names(_PAGES)) - self._pages
+        texts = [self._folder.read(f"{_PAGES}/{page}") for page in pages]
+        self._pages |= pages
+        lines = [json.loads(line) for text in texts for line in text.splitlines()]
+        for line in sorted(lines, key=lambda line: (line["start_time"], line["stream"])):
+            if (identity := (line["stream"], line["start_time"])) not in self._shown:
+                self._shown.add(identity)
+                _print(f"{clock_time(line['start_time'])}\t{line['stream']}\t{line['text']}")
+
+
+def _print(line: str) -> None:
+    # The progress line may be there, and the terminal may lack the speaker's script.
+    wipe = WIPE if sys.stdout.isatty() else ""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = line.encode(encoding, "backslashreplace").decode(encoding)
+    print(f"{wipe}{text}\n", end="", flush=True)

@@ -1,0 +1,74 @@
+"""The progress line, which follows the journal and so works with every runner."""
+
+import contextlib
+import functools
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from beam_dataflow.errors import AudioError
+from beam_dataflow.pipelines.cli.console import WIPE, in_background, screen
+from beam_dataflow.pipelines.output.journal import Journal
+from beam_dataflow.transforms.io.files import open_audio
+
+_INTERVAL = 0.25
+#: Beyond this many files, their count says as much as their lengths, which take long to get.
+_MOST_FILES_TO_MEASURE = 200
+
+
+@contextlib.contextmanager
+def showing_progress(journal: Journal, paths: list[str]) -> Iterator[None]:
+    """Keeps one line up to date on stderr, if that is a terminal."""
+    if not screen().isatty():
+        yield
+        return
+    try:
+        with in_background(functools.partial(_follow, journal, paths)):
+            yield
+    finally:
+        _show("")
+
+
+def durations(paths: Iterable[str]) -> Iterator[float]:
+    """Each file's seconds, by its header if that has them; 0 if it cannot be read."""
+    for path in paths:
+        try:
+            with open_audio(path) as reader:
+                while reader.length is None and not reader.at_end:
+                    reader.read(2**16)
+                yield (reader.length or reader.position) / reader.sample_rate
+        except AudioError:
+            yield 0
+
+
+def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
+    began = time.monotonic()
+    _show(f"0/{len(paths):,} files")
+    total = 0.0
+    for seconds in durations(paths if len(paths) <= _MOST_FILES_TO_MEASURE else []):
+        total += seconds
+        if stop.is_set():
+            return
+    ended: dict[str, float] = {}
+    pause = 0.0
+    while not stop.wait(pause):
+        looked = time.monotonic()
+        # A look that fails costs one update. The run itself reports storage that stays broken.
+        with contextlib.suppress(OSError):
+            for name in journal.ended():
+                if name not in ended:
+                    ended[name] = journal.outcome(name).seconds
+            reached = {name: time / 1000 for name, time in journal.reached().items()}
+            done = sum((reached | ended).values())
+            share = min(1, done / total) if total else len(ended) / len(paths)
+            _show(
+                f"{share:4.0%} [{'#' * int(share * 20):.<20}] {len(ended):,}/{len(paths):,} files, "
+                f"{done:,.0f} s of audio in {looked - began:,.0f} s"
+            )
+        pause = max(_INTERVAL, 20 * (time.monotonic() - looked))
+
+
+def _show(line: str) -> None:
+    width = shutil.get_terminal_size().columns - 1
+    print(WIPE + line[:width], end="", file=screen(), flush=True)

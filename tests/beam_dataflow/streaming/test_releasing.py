@@ -1,0 +1,147 @@
+"""Streaming: when batches leave, what is late, and what the state costs."""
+
+import pytest
+
+import beam_dataflow as df
+from beam_dataflow.streaming.releasing import IDLE_TIME
+from tests.simulation import Simulation
+from tests.streams import EOS, SEG, frame, marker, spans
+
+each_alignment = pytest.mark.parametrize("align", ["clock", "stream"])
+
+
+def past_its_first_batch(**settings):
+    stream = Simulation(10, **settings)
+    stream.send(frame(0, 5), frame(5, 10))
+    assert spans(stream.advance(6)) == [(0, 10, 0)]
+    return stream
+
+
+def late(stream):
+    return [each for each, error in stream.errors if type(error) is df.LateFrameError]
+
+
+@each_alignment
+def test_the_first_batch_waits_until_the_watermark_has_passed_its_closer(align):
+    stream = Simulation(10, align=align, max_delay=3)
+    assert not stream.send(frame(0, 5), frame(5, 10))
+    assert not stream.advance(8)
+    assert spans(stream.advance(9)) == [(0, 10, 0)]
+
+
+@each_alignment
+def test_an_unbroken_stream_does_not_wait(align):
+    stream = past_its_first_batch(align=align)
+    assert not stream.send(frame(15, 20), frame(20, 25, flags=SEG))
+    assert spans(stream.send(frame(10, 15))) == [(10, 20, 0), (20, 25, SEG)]
+
+
+@each_alignment
+def test_a_batch_with_a_gap_waits_for_the_watermark(align):
+    stream = past_its_first_batch(align=align)
+    assert not stream.send(frame(10, 12), frame(15, 20))
+    assert not stream.advance(15)
+    assert spans(stream.advance(16)) == [(10, 20, 0)]
+
+
+def test_a_short_clock_batch_leaves_at_its_windows_end():
+    stream = Simulation(10)
+    stream.send(frame(0, 2))
+    assert not stream.advance(9)
+    assert spans(stream.advance(10)) == [(0, 2, 0)]
+
+
+@pytest.mark.parametrize("time_window", [10, -1])
+def test_any_other_short_batch_waits_for_the_end_of_the_input(time_window):
+    stream = Simulation(time_window, align="stream")
+    stream.send(frame(0, 2))
+    assert not stream.advance(10**12)
+    assert spans(stream.finish()) == [(0, 2, 0)]
+    assert stream.is_forgotten
+
+
+def test_frames_that_count_from_zero_work_under_a_wall_clock():
+    stream, now = Simulation(-1), 1_700_000_000_000
+    stream.advance(now)
+    stream.send(frame(2, 4, flags=SEG), stamp=now + 2)
+    stream.send(frame(0, 2), stamp=now + 1)
+    assert spans(stream.advance(now + 3)) == [(0, 4, SEG)]
+    assert stream.times == [(now + 2) * 1000]
+
+
+def test_max_gap_ends_a_segment_when_the_watermark_says_so():
+    stream = Simulation(-1, max_gap=50)
+    stream.send(frame(0, 20), stamp=1000)
+    assert not stream.advance(1070)
+    assert spans(stream.advance(1071)) == [(0, 20, SEG)]
+
+
+@each_alignment
+def test_what_belongs_in_or_before_a_batch_that_has_left_is_late(align):
+    stream = past_its_first_batch(align=align)
+    frames = [frame(-20, -15), marker(3, EOS), frame(5, 10)]
+    assert not stream.send(*frames)
+    assert late(stream) == frames
+    assert not stream.finish()
+
+
+def test_a_frame_behind_the_watermark_is_not_late_until_its_batch_has_left():
+    stream = Simulation(10)
+    stream.send(frame(5, 7))
+    stream.advance(8)
+    stream.send(frame(0, 2))
+    assert spans(stream.finish()) == [(0, 7, 0)]
+
+
+def test_a_marker_inside_an_unbroken_stretch_that_has_left_is_late():
+    stream = past_its_first_batch()
+    stream.send(frame(10, 15), frame(15, 20))
+    stream.send(marker(15, SEG))
+    assert late(stream) == [marker(15, SEG)]
+
+
+@each_alignment
+def test_an_idle_stream_is_forgotten_and_starts_anew(align):
+    stream = past_its_first_batch(align=align)
+    stream.advance(IDLE_TIME / 1000)
+    assert not stream.is_forgotten
+    stream.advance(IDLE_TIME / 1000 + 21)
+    assert stream.is_forgotten
+    stream.send(frame(0, 5))
+    assert spans(stream.finish()) == [(0, 5, 0)]
+
+
+def test_a_timer_is_safe_at_any_time_and_twice():
+    stream = Simulation(10)
+    stream.send(frame(0, 2), frame(12, 14))
+    for time in (0, 9000, 9000, 3000):
+        stream.probes.add(time)
+        stream.advance(time / 1000 + 1)
+    assert spans(stream.batches) == [(0, 2, 0)]
+
+
+def test_a_backlog_leaves_in_one_round_of_timers():
+    """Flink fires a timer that a timer has set only in the next bundle."""
+    stream = Simulation(10)
+    for time in range(0, 1000, 5):
+        stream.send(frame(time))
+    assert len(stream.advance(2000, rounds=1)) == 100
+
+
+def bytes_read_per_frame(count, behind, **settings):
+    stream = Simulation(**settings)
+    for number in range(count):
+        stream.send(frame(2 * number, data=[0] * 100))
+        stream.advance(2 * (number - behind))
+    stream.finish()
+    assert sum(len(batch.data) for batch in stream.batches) == count
+    return sum(bag.bytes_read for bag in stream.bags[1:]) / count
+
+
+def test_a_deep_backlog_is_not_read_again_for_each_batch():
+    shallow = bytes_read_per_frame(4000, 200, time_window=20)
+    assert bytes_read_per_frame(4000, 2000, time_window=20) < 2 * shallow
+
+
+def test_a_long_segment_is_not_read_again_for_each_frame():
+    assert bytes_read_per_frame(2000, 0, time_window=-1) < 2 * 800

@@ -1,0 +1,69 @@
+"""Imports run one way between the folders, and the rules know nothing of Beam."""
+
+import ast
+
+import pytest
+
+from tests.engines import ROOT
+
+#: A room may import itself and those before it. Files directly in a folder count as one room.
+ROOMS = [
+    "beam_dataflow",
+    "beam_dataflow.cutting",
+    "beam_dataflow.twins",
+    "beam_dataflow.streaming",
+    "beam_dataflow.media",
+    "beam_dataflow.plotting",
+    "beam_dataflow.testing",
+    "apache_beam",
+    "beam_dataflow.transforms.state",
+    "beam_dataflow.transforms.steps",
+    "beam_dataflow.transforms.node",
+    "beam_dataflow.transforms.io",
+    "beam_dataflow.transforms.speech",
+    "beam_dataflow.transforms",
+    "beam_dataflow.pipelines.errors",
+    "beam_dataflow.pipelines.output",
+    "beam_dataflow.pipelines.cli",
+    "beam_dataflow.pipelines",
+]
+#: These belong to another room than their folder's. Pickles hold the paths of the coders.
+LODGERS = {
+    "beam_dataflow.transforms.coders": "beam_dataflow.transforms.state",
+    "beam_dataflow.transforms.playhead": "beam_dataflow.transforms.state",
+    "beam_dataflow.transforms.runners": "beam_dataflow.transforms.steps",
+}
+#: These gather the public names.
+FACES = {"beam_dataflow.__init__", "beam_dataflow.testing.__init__"}
+MODULES = {
+    ".".join((*prefix, *path.relative_to(ROOT / folder).with_suffix("").parts)): path
+    for folder in ("beam_dataflow", "transforms", "pipelines")
+    for prefix in [dict.fromkeys(["beam_dataflow", folder])]
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+def room_of(name):
+    within = [room for room in [*LODGERS, *ROOMS] if f"{name}.".startswith(f"{room}.")]
+    room = max(within, key=len, default=ROOMS[0])
+    return ROOMS.index(LODGERS.get(room, room))
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
+
+
+def test_every_folder_is_a_listed_room():
+    assert {name.rpartition(".")[0] for name in MODULES} <= set(ROOMS)
+
+
+@pytest.mark.parametrize("room", [room for room in ROOMS if room != "apache_beam"])
+def test_a_room_imports_only_those_before_it(room):
+    number = ROOMS.index(room)
+    inside = [name for name in MODULES if room_of(name) == number and name not in FACES]
+    assert inside
+    for name in inside:
+        assert not [each for each in imported_by(MODULES[name]) if room_of(each) > number], name

@@ -1,0 +1,153 @@
+"""The bytes that a running job or a savepoint holds. Golden files are never rewritten."""
+
+import json
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pytest
+from apache_beam import coders
+from apache_beam.utils.timestamp import Timestamp
+from hypothesis import given
+from hypothesis import strategies as st
+
+import beam_dataflow as df
+from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.errors import BARE
+from beam_dataflow.settings import Settings
+from beam_dataflow.testing.matching import differences
+from beam_dataflow.times import LAST_ALARM
+from beam_dataflow.transforms.coders import FrameCoder
+from beam_dataflow.transforms.node.calls import Wiring
+from beam_dataflow.transforms.node.pair_stream import PairStream
+from beam_dataflow.transforms.state import runs
+from beam_dataflow.transforms.state.keys import Keys
+from tests.simulation import Bag, Simulation
+from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings
+
+GOLDEN_FILE = Path(__file__).parent / "golden" / "format-1.json"
+SPLIT = Settings(10, 0, straddle="split")
+FRAMES = [
+    df.Frame(np.int16([1, 2, 3, 4]), 6, 14, flags=SEG, seq=1, meta={"speaker": "a"}),
+    df.Frame({"x": np.float32([1]), "y": np.uint8([[2, 3]])}, 14.5, 16),
+    marker(20, EOS),
+]
+BATCH = df.time_batch([frame(0, 2, meta="a")], 4, pad_to=2)[0]
+KEYS = [BARE, "call-17", 7, ("a", 1)]
+HOP = {"time_window": 10, "batch_dim": 0, "hop": 5}
+STREAM = [frame(time, time + 1) for time in range(0, 400, 2)]
+NODE = Wiring(np.add, [Settings(10), Settings(10)], [0, 1], [0])
+
+
+def golden(name):
+    return [bytes.fromhex(each) for each in json.loads(GOLDEN_FILE.read_text())[name]]
+
+
+def rows_of(frames, settings=SPLIT):
+    return [row for each in frames for row in Checker(settings).check("s", each, 5)[0]]
+
+
+def stream_with_a_backlog():
+    """Its head and every shelf are in use."""
+    stream = Simulation(**HOP)
+    stream.send(*STREAM[:150])
+    with mock.patch("beam_dataflow.transforms.state.cells.HEAD_BYTES", 0):
+        stream.advance(12)
+    stream.send(STREAM[150])
+    return stream
+
+
+class Node:
+    """Calls a node's stateful step as a runner would."""
+
+    def __init__(self):
+        self.bags = [Bag() for _ in range(6)]
+        self.step = PairStream(NODE, Keys(Any), False)
+
+    def send(self, input, *frames):
+        self.step.start_bundle()
+        element = b"\1\0", (input, runs.encode_run(rows_of(frames, Settings(10))))
+        return self.step.process(element, *self.bags, mock.Mock())
+
+    def wake(self, micros):
+        self.step.start_bundle()
+        return self.step.wake(b"\1\0", Timestamp(micros=micros), "", mock.Mock(), *self.bags)
+
+
+def node_with_a_waiting_batch():
+    node = Node()
+    node.send(0, frame(0, 10, [1]), frame(10, 12, [2]))
+    assert not node.wake(0)
+    return node
+
+
+def written():
+    with mock.patch("beam_dataflow.streaming.backlog.SMALLEST_PORTION", 1):
+        stream = stream_with_a_backlog()
+    return {
+        "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
+        "keys": [Keys(Any).encode(key) for key in KEYS],
+        "runs": [runs.encode_run(rows_of(each)) for each in (FRAMES, STREAM[:2])],
+        **{f"stream cell {n}": bag.values for n, bag in enumerate(stream.bags)},
+        **{
+            f"node cell {n}": bag.values
+            for n, bag in enumerate(node_with_a_waiting_batch().bags[:2])
+        },
+    }
+
+
+def test_format_1_is_written_as_it_always_was():
+    for name, values in written().items():
+        assert values, name
+        assert values == golden(name), name
+
+
+def test_format_1_frames_keys_and_runs_are_read():
+    assert not differences([*FRAMES, BATCH], map(FrameCoder().decode, golden("frames")))
+    assert list(map(Keys(Any).decode, golden("keys"))) == KEYS
+    assert list(map(runs.decode_run, golden("runs"))) == [rows_of(FRAMES), rows_of(STREAM[:2])]
+
+
+def test_a_stream_goes_on_from_format_1_state():
+    stream = Simulation(**HOP)
+    for number, bag in enumerate(stream.bags):
+        bag.values = golden(f"stream cell {number}")
+    stream.send(*STREAM[151:])
+    assert stream.finish() == df.time_batch(STREAM, **HOP)[1:]
+
+
+def test_a_node_goes_on_from_format_1_state():
+    node = Node()
+    for number, bag in enumerate(node.bags[:2]):
+        bag.values = golden(f"node cell {number}")
+    node.send(1, frame(0, 10, [10]), frame(10, 12, [20]))
+    results = [output.value.value for output in node.wake(LAST_ALARM)]
+    assert results == [frame(0, 10, [[11]]), frame(10, 12, [[22]])]
+    assert not any(bag.values for bag in node.bags)
+
+
+@pytest.mark.parametrize("decode", [FrameCoder().decode, Keys(Any).decode, runs.decode_run])
+def test_a_later_format_is_refused_by_name(decode):
+    with pytest.raises(ValueError, match="format version 2"):
+        decode(b"\2" + bytes(20))
+
+
+@given(st.randoms(use_true_random=True))
+def test_frames_batches_and_runs_come_back_equal(rng):
+    settings = random_settings(rng)
+    frames = random_frames(rng, settings, faults="any")
+    batches = df.time_batch(frames, **settings, on_error=lambda *_: None)
+    coder = FrameCoder()
+    assert [coder.decode(coder.encode(each)) for each in frames] == frames
+    assert not differences(batches, [coder.decode(coder.encode(each)) for each in batches])
+    if rows := rows_of(frames, Settings(**settings)):
+        with mock.patch.object(runs, "RUN_BYTES", 500):
+            assert [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)] == rows
+
+
+def test_the_coder_is_registered_and_needs_no_pickle():
+    for kind in (df.Frame, df.Batch):
+        assert type(coders.registry.get_coder(kind)) is FrameCoder
+    assert not any(b"\x80\x04" in each or b"\x80\x05" in each for each in written()["frames"])
+    assert FrameCoder().decode(written()["frames"][0]).data.flags.writeable

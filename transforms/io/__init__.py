@@ -1,0 +1,1 @@
+"""Finds, reads and plays files, on any of Beam's file systems."""

@@ -1,0 +1,165 @@
+"""Finds and opens audio files, on any of Beam's file systems."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+from beam_dataflow.errors import AudioError
+from beam_dataflow.media.decoding import AudioReader, unreadable
+
+Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+AUDIO_EXTENSIONS = (
+    *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
+    *(".aif", ".aifc", ".aiff", ".au", ".caf", ".rf64", ".w64"),
+)
+_UNSUPPORTED_EXTENSIONS = (".aac", ".amr", ".m4a", ".m4b", ".wma")
+
+_LOG = logging.getLogger(__name__)
+
+
+def as_patterns(inputs: Inputs) -> list[str]:
+    """Returns one input or several as a list of strings."""
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
+    patterns: list[Any] = list(inputs) if several else [inputs]  # type: ignore[arg-type]
+    for pattern in patterns:
+        if not isinstance(pattern, str | os.PathLike):
+            raise TypeError(
+                f"inputs must be files, folders or globs, not {type(pattern).__name__} {pattern!r}."
+            )
+    if not patterns:
+        raise ValueError("inputs is empty: give at least one file, folder or glob.")
+    return [os.fspath(pattern) for pattern in patterns]
+
+
+def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Returns the sorted paths of the audio files, each once, and the patterns that gave none.
+
+    A name that exists is never read as a glob. A file that is named counts whatever its extension.
+    """
+    found: dict[str, str] = {}
+    barren = []
+    for pattern in patterns:
+        local = is_local(pattern)
+        if _is_local_file(pattern) if local else _is_remote_file(pattern):
+            paths = [pattern]
+        else:
+            paths = _audio_among(_local_files(pattern) if local else _remote_files(pattern))
+        if not paths:
+            barren.append(pattern)
+        for path in paths:
+            found.setdefault(os.path.realpath(path) if local else path, _escaped(path))
+    return sorted(found.values()), barren
+
+
+def nothing_found(patterns: list[str]) -> str:
+    """Words the failure to find audio."""
+    return (
+        f"no audio found in {', '.join(map(repr, patterns))}: give WAV, FLAC, Ogg or MP3 files, "
+        "folders that hold some, or globs."
+    )
+
+
+def open_audio(path: str, start: int = 0) -> AudioReader:
+    """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
+    if _is_local_file(path) and not os.path.isfile(path):
+        raise AudioError(f"cannot read {path}: it is a pipe or a device. Save it to a file first.")
+    try:
+        file = FileSystems.open(_unescaped(path), compression_type=CompressionTypes.UNCOMPRESSED)
+    except Exception as error:  # Each file system has errors of its own.
+        raise unreadable(path, error) from error
+    return AudioReader(file, path, start)
+
+
+def is_local(path: str) -> bool:
+    return FileSystems.get_scheme(path) is None
+
+
+def _is_local_file(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isdir(path)
+
+
+def _escaped(path: str) -> str:
+    """Beam's keys are UTF-8. A byte of a name that is not is written as ``\\xe9``."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _unescaped(path: str) -> str:
+    raw = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
+    return raw if raw != path and os.path.exists(raw) else path
+
+
+def _audio_among(paths: Iterable[str]) -> list[str]:
+    audio, unsupported = [], []
+    for path in sorted(paths):
+        # macOS leaves a "._" file of attributes beside each file that it copies.
+        if os.path.basename(path).startswith("._"):
+            continue
+        if path.lower().endswith(AUDIO_EXTENSIONS):
+            audio.append(path)
+        elif path.lower().endswith(_UNSUPPORTED_EXTENSIONS):
+            unsupported.append(path)
+    if unsupported:
+        _LOG.warning(
+            "skipped %d file(s) in a format that cannot be decoded, such as %s. "
+            "Convert them to WAV, FLAC, Ogg or MP3.",
+            len(unsupported),
+            unsupported[0],
+        )
+    return audio
+
+
+def _local_files(pattern: str) -> Iterator[str]:
+    """Beam's own matching finds nothing for "*.wav", and cannot be told that "[" is a letter."""
+    if os.path.isdir(pattern):
+        matches = [pattern]
+    else:
+        plain_brackets = pattern.replace("[", "[[]")
+        matches = glob.glob(plain_brackets, recursive=True) or glob.glob(pattern, recursive=True)
+    seen: set[str] = set()
+    for match in matches:
+        if not os.path.isdir(match):
+            yield match
+            continue
+        for folder, inner, names in os.walk(match, onerror=_cannot_list, followlinks=True):
+            inner.sort()
+            if (real := os.path.realpath(folder)) in seen:
+                inner.clear()
+                continue
+            seen.add(real)
+            yield from (os.path.join(folder, name) for name in names)
+
+
+def _cannot_list(error: OSError) -> None:
+    _LOG.warning("skipped the folder %s: %s.", error.filename, error.strerror)
+
+
+def _is_remote_file(pattern: str) -> bool:
+    return (
+        not pattern.endswith("/")
+        and FileSystems.exists(pattern)
+        and not remote_files_under(pattern)
+    )
+
+
+def _remote_files(pattern: str) -> list[str]:
+    return remote_files_under(pattern) or _match(pattern)
+
+
+def remote_files_under(folder: str) -> list[str]:
+    """Lists a folder that is not local, to any depth."""
+    if "*" in folder or "?" in folder:
+        return []
+    # "?" stands in for the "[" that Beam's patterns cannot quote.
+    matches = _match(folder.rstrip("/").replace("[", "?") + "/**")
+    return [path for path in matches if path.startswith(folder)]
+
+
+def _match(pattern: str) -> list[str]:
+    return [metadata.path for metadata in FileSystems.match([pattern])[0].metadata_list]

@@ -1,0 +1,185 @@
+"""The steps of a ``FlowNode`` that need no state: calling its function, and bounded input."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_dataflow.cutting.checking import Checker, key_and_frame
+from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Outcome
+from beam_dataflow.cutting.pairing import (
+    Inputs,
+    Item,
+    Settlement,
+    batch_item,
+    frame_items,
+    settle,
+    shared_clock,
+)
+from beam_dataflow.cutting.rows import Row, put_in_order
+from beam_dataflow.errors import InvalidFrameError, UnpairedError, stream_text
+from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.settings import SEGMENTS, Settings
+from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.runs import decode_run
+from beam_dataflow.transforms.steps.emitting import Emit
+from beam_dataflow.transforms.steps.packing import SHARD
+from beam_dataflow.transforms.steps.windowing import stamped
+from beam_dataflow.twins import keyed
+
+#: Checks the frames of an input that has no ``TimeBatch``.
+UNBATCHED = Settings(SEGMENTS, max_batch_bytes=NEVER)
+
+
+@dataclasses.dataclass(frozen=True)
+class Wiring:
+    """A node's function, and how it is connected."""
+
+    function: Callable[..., Any]
+    inputs: Inputs
+    #: The node's input for each of the function's arguments.
+    arguments: Sequence[int]
+    #: The function's result for each of the node's outputs.
+    results: Sequence[int]
+
+
+def output_tag(number: int) -> str:
+    return f"output{number}"
+
+
+class Call(Emit):
+    """The part that all of a node's last steps share."""
+
+    def __init__(self, wiring: Wiring, keys: Keys, keeps_rejected: bool) -> None:
+        super().__init__(keys, keeps_rejected)
+        self._wiring = wiring
+        self._by_window = shared_clock(wiring.inputs) is not None
+
+    def setup(self) -> None:
+        if hasattr(self._wiring.function, "setup"):
+            self._wiring.function.setup()
+
+    def teardown(self) -> None:
+        if hasattr(self._wiring.function, "teardown"):
+            self._wiring.function.teardown()
+
+    def _items(self, input: int, outcome: Outcome, times: Iterable[int]) -> list[Item]:
+        settings = self._wiring.inputs[input]
+        assert settings is not None
+        return [
+            batch_item(input, cut, settings, time, self._by_window)
+            for cut, time in zip(outcome.cuts, times, strict=False)
+        ]
+
+    def _deliver(self, key: Any, settlement: Settlement, now: int) -> Iterator[Any]:
+        for item in settlement.unpaired:
+            yield self._unpaired(key, item)
+        for items in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
+            stamp = max(item.stamp for item in items)
+            if not self._by_window:
+                stamp = max(stamp, now)
+            for output in self._outputs(key, [item.load() for item in items]):
+                yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
+
+    def _outputs(self, key: Any, frames: list[Frame]) -> list[beam.pvalue.TaggedOutput]:
+        """What one call gives, or what a marker does."""
+        first, count = frames[0], len(self._wiring.results)
+        flags = FlowFlag(0)
+        for frame in frames:
+            flags |= frame.flags
+        results: Sequence[Any] = [None] * count
+        if not first.is_marker:
+            self._counts[CALLS] += 1
+            try:
+                results = self._results(frames)
+            except Exception as error:
+                self._counts[CALLS_FAILED] += 1
+                error.add_note(f"In a node's function, on {stream_text(key)}: {first!r}")
+                return [self._set_aside(keyed(key, tuple(frames) if frames[1:] else first), error)]
+        times, fields = (first.start_time, first.end_time), {"seq": first.seq, "meta": first.meta}
+        return [
+            beam.pvalue.TaggedOutput(
+                output_tag(number), keyed(key, Frame(data, *times, flags=flags, **fields))
+            )
+            for number, data in enumerate(results)
+        ]
+
+    def _results(self, frames: list[Frame]) -> list[Any]:
+        wiring = self._wiring
+        count = len(wiring.results)
+        returned = wiring.function(*[frames[input].data for input in wiring.arguments])
+        several = isinstance(returned, tuple) or (count > 1 and isinstance(returned, list))
+        results = returned if several else [returned]
+        if len(results) != count:
+            raise ValueError(
+                f"py_func returned {len(results)} value(s), but the node has output_num={count}. "
+                "Return one for each output, in a tuple."
+            )
+        if any(result is None for result in results):
+            raise TypeError("py_func returned None. Return an array for each output.")
+        return [results[index] for index in wiring.results]
+
+    def _unpaired(self, key: Any, item: Item) -> Any:
+        self._counts[UNPAIRED] += 1
+        batch = item.load()
+        where = "in its window" if self._by_window else "with its start time"
+        error = UnpairedError(
+            f"{stream_text(key)}: batch [{batch.start_time}, {batch.end_time}) ms of input "
+            f"{item.input} has no partner: another input has no batch {where}, or fewer. Give the "
+            "inputs the same keys, times and flags; in streaming, max_delay waits longer."
+        )
+        return self._set_aside(keyed(key, batch), error)
+
+
+class CallEach(Call):
+    """For one input without a ``TimeBatch``. Results keep their frames' windows and timestamps."""
+
+    def setup(self) -> None:
+        super().setup()
+        self._checker = Checker(UNBATCHED)
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._checker.counts = self._counts
+
+    def process(self, element: Any) -> Iterator[Any]:
+        try:
+            key, frame = key_and_frame(element)
+        except InvalidFrameError as error:
+            self._checker.count_stranger()
+            yield self._set_aside(element, error)
+            return
+        rows, invalid = self._checker.check(key, frame)
+        for rejected, fault in invalid:
+            yield self._set_aside(keyed(key, rejected), fault)
+        for item in frame_items(0, rows):
+            yield from self._outputs(key, [item.load()])
+
+
+class PairGroup(Call):
+    """Cuts and pairs all that the inputs have of one stream, or of one shard of it."""
+
+    def process(self, element: tuple[bytes, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
+        key = self._keys.decode(element[0][: -SHARD.size])
+        inputs = self._wiring.inputs
+        received: list[list[Row]] = [[] for _ in inputs]
+        for input, run in element[1]:
+            received[input] += decode_run(run)
+        items: list[Item] = []
+        for input, settings in enumerate(inputs):
+            rows, copies = put_in_order(received[input])
+            self._counts[COPIES] += copies
+            if settings is None:
+                items += frame_items(input, rows)
+                continue
+            outcome = Cutter(settings).cut_all(rows)
+            yield from self._account(key, outcome, settings)
+            items += self._items(input, outcome, [BEGINNING_OF_TIME] * len(outcome.cuts))
+        yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
+
+
+def _always(item: Item) -> bool:
+    return True

@@ -1,0 +1,127 @@
+"""A stream's state in Beam: which bags it has, and the bytes in them.
+
+Each state call is a round trip to the runner. So the header and the newest frames share one bag,
+the *head*, which is only appended to: most frames cost one read and one append. Format 1::
+
+    head entry    u8 version, u16 serial, u32 size of the header (big-endian),
+                  the header in Beam's primitives coding, and perhaps a run
+    shelf entry   u8 version, u8 whether the cutter holds these rows, a run
+
+Bags keep no order. The head entry with the highest serial has the current header.
+"""
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Protocol, runtime_checkable
+
+from beam_dataflow.cutting.cutter import Position, Room
+from beam_dataflow.cutting.rows import Row
+from beam_dataflow.streaming.backlog import Shelf
+from beam_dataflow.streaming.outlook import Outlook
+from beam_dataflow.streaming.releasing import Header
+from beam_dataflow.transforms.state.runs import (
+    VERSION,
+    check_version,
+    decode_run,
+    encode_run,
+    encode_runs,
+    primitives,
+    size_of,
+)
+
+#: The head is read for every run, so it is emptied onto the shelves when it reaches either limit.
+HEAD_BYTES = 48 * 1024
+HEAD_ENTRIES = 32
+
+_PREFIX = struct.Struct(">BHI")
+
+
+@runtime_checkable  # For Beam's --runtime_type_check.
+class Bag(Protocol):
+    def read(self) -> Iterable[bytes]: ...
+    def add(self, value: bytes) -> None: ...
+    def clear(self) -> None: ...
+
+
+class Cells:
+    """The ``Store`` of one stream, on Beam's bags.
+
+    Args:
+        entries: What the head holds. It is kept up to date, so a caller can read the head once
+            and pass the same list for the rest of the bundle.
+    """
+
+    def __init__(self, head: Bag, shelves: Sequence[Bag], entries: list[bytes]) -> None:
+        self._head, self._shelves, self._entries = head, shelves, entries
+
+    def read_header(self) -> Header | None:
+        if not self._entries:
+            return None
+        entry = max(self._entries)
+        check_version(entry[0], "TimeBatch's state")
+        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)])
+
+    def inbox_has_room(self, rows: list[Row]) -> bool:
+        if len(self._entries) >= HEAD_ENTRIES:
+            return False
+        return sum(map(len, self._entries)) + size_of(rows) <= HEAD_BYTES
+
+    def write(self, header: Header, rows: list[Row]) -> None:
+        encoded = _encode_header(header)
+        prefix = _PREFIX.pack(VERSION, len(self._entries), len(encoded))
+        entry = b"".join((prefix, encoded, encode_run(rows) if rows else b""))
+        self._head.add(entry)
+        self._entries.append(entry)
+
+    def take_inbox(self) -> list[Row]:
+        rows = []
+        for entry in self._entries:
+            if (end := _end_of_header(entry)) < len(entry):
+                rows += decode_run(entry, end)
+        if self._entries:
+            self._head.clear()
+            self._entries.clear()
+        return rows
+
+    def put(self, shelf: int, rows: list[Row], held: bool = False) -> None:
+        for run in encode_runs(rows):
+            self._shelves[shelf].add(bytes((VERSION, held)) + run)
+
+    def take(self, shelf: int) -> tuple[list[Row], list[Row]]:
+        held: list[Row] = []
+        others: list[Row] = []
+        for entry in self._shelves[shelf].read():
+            check_version(entry[0], "TimeBatch's state")
+            (held if entry[1] else others).extend(decode_run(entry, 2))
+        self._shelves[shelf].clear()
+        return held, others
+
+
+def _end_of_header(entry: bytes) -> int:
+    return _PREFIX.size + _PREFIX.unpack_from(entry)[2]
+
+
+def _encode_header(header: Header) -> bytes:
+    outlook = header.outlook
+    return primitives.encode(
+        (
+            tuple(header.position),
+            (header.floor, header.marker_floor, header.reach, header.latest, header.idle),
+            (header.timer, header.last_probe),
+            (outlook.horizon, outlook.due, tuple(outlook.room), outlook.missing),
+            (outlook.start, outlook.end),
+            [(shelf.count, shelf.bound, shelf.earliest) for shelf in header.shelves],
+        )
+    )
+
+
+def _decode_header(encoded: bytes) -> Header:
+    position, progress, timers, outlook, span, shelves = primitives.decode(encoded)
+    floor, marker_floor, reach, latest, idle = progress
+    timer, last_probe = timers
+    horizon, due, room, missing = outlook
+    return Header(
+        *(Position(*position), floor, marker_floor, reach, latest, idle, timer, last_probe),
+        Outlook(horizon, due, Room(*room), missing, *span),
+        [Shelf(*shelf) for shelf in shelves],
+    )

@@ -1,0 +1,83 @@
+"""Stream keys as bytes, so that every shuffle and every state key has a standard coder."""
+
+import io
+import pickle
+import pkgutil
+from typing import Any
+
+from apache_beam import coders, typehints
+from apache_beam.typehints.typehints import TupleConstraint
+
+from beam_dataflow.errors import BARE
+from beam_dataflow.frames import Frame
+from beam_dataflow.transforms.state.runs import VERSION, check_version
+
+_PLAIN_CODERS = (
+    coders.BooleanCoder,
+    coders.BytesCoder,
+    coders.FastPrimitivesCoder,
+    coders.FloatCoder,
+    coders.ListCoder,
+    coders.NullableCoder,
+    coders.StrUtf8Coder,
+    coders.TupleCoder,
+    coders.VarIntCoder,
+)
+_BARE, _KEYED = bytes((VERSION, 0)), bytes((VERSION, 1))
+
+
+class Keys:
+    """Encodes the keys of one PCollection: u8 version, u8 whether there is a key, the key."""
+
+    def __init__(self, element_type: Any) -> None:
+        self._is_bare = isinstance(element_type, type) and issubclass(element_type, Frame)
+        self._is_pair = (
+            isinstance(element_type, TupleConstraint) and len(element_type.tuple_types) == 2
+        )
+        self._key_type = element_type.tuple_types[0] if self._is_pair else Any
+        coder = coders.registry.get_coder(self._key_type)
+        if _is_plain(coder):
+            # One coder for all plain keys: state must not move when a type hint is added.
+            coder = coders.FastPrimitivesCoder()
+            if self._key_type not in (str, bytes, int):
+                self._key_type = Any  # numpy scalars in it come out as Python values
+        self._coder = coder.as_deterministic_coder("TimeBatch")
+
+    def element_type(self, value_type: type) -> Any:
+        """The type hint for elements with these keys and values of another type."""
+        if self._is_bare:
+            return value_type
+        return typehints.Tuple[self._key_type, value_type] if self._is_pair else Any
+
+    def encode(self, key: Any) -> bytes:
+        return _BARE if key is BARE else _KEYED + self._coder.encode(key)
+
+    def decode(self, encoded: bytes) -> Any:
+        check_version(encoded[0], "A stream's key")
+        if not encoded[1]:
+            return BARE
+        key = self._coder.decode(encoded[2:])
+        return key if type(key) in (str, int, bytes) else _with_the_scripts_classes(key)
+
+
+class _ScriptsClasses(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ == "__main__":
+            return pkgutil.resolve_name, (f"__main__:{value.__qualname__}",)
+        return NotImplemented
+
+
+def _with_the_scripts_classes(key: Any) -> Any:
+    """Beam decodes a class of the main script as a copy, which no later step could encode."""
+    pickled = io.BytesIO()
+    try:
+        _ScriptsClasses(pickled).dump(key)
+        return pickle.loads(pickled.getvalue())
+    except (AttributeError, TypeError, ValueError, pickle.PicklingError):
+        return key  # This worker has no such script, or the key has a coder of its own.
+
+
+def _is_plain(coder: coders.Coder) -> bool:
+    if type(coder) is coders.FastPrimitivesCoder:
+        return True
+    return type(coder) in _PLAIN_CODERS and all(map(_is_plain, coder._get_component_coders()))

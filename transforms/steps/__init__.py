@@ -1,0 +1,1 @@
+"""The DoFns that the transforms share: pack, cut, emit, window and report."""

@@ -1,0 +1,69 @@
+"""Turns what the cutter decided into Beam's outputs and counters."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from beam_dataflow.cutting.joining import join, stamp_of
+from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
+from beam_dataflow.errors import LateFrameError
+from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.releasing import clocks_differ
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.reporting import REJECTED_TAG, dead_letter, report
+from beam_dataflow.transforms.steps.windowing import stamped
+from beam_dataflow.twins import keyed, warn_of_size
+
+_LOGGER = logging.getLogger(__name__)
+
+
+class Emit(beam.DoFn):
+    """The part that all steps which cut share."""
+
+    def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
+        self._keys, self._keeps_rejected = keys, keeps_rejected
+
+    def start_bundle(self) -> None:
+        self._counts = Counts()
+
+    def finish_bundle(self) -> None:
+        report(self._counts)
+
+    def _emit(
+        self, key_bytes: bytes, outcome: Outcome, times: Iterable[int], settings: Settings
+    ) -> Iterator[Any]:
+        """``times`` has the earliest timestamp that each cut may be given."""
+        if not outcome.cuts and not outcome.rejections:
+            self._counts.add(outcome.counts)
+            return
+        key = self._keys.decode(key_bytes)
+        yield from self._account(key, outcome, settings)
+        for cut, time in zip(outcome.cuts, times, strict=False):
+            yield stamped(keyed(key, join(cut, settings)), stamp_of(cut, settings, time))
+
+    def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
+        """Counts and logs an outcome. Returns its dead letters."""
+        self._counts.add(outcome.counts)
+        warn_of_size(key, outcome, settings)
+        letters, dropped = [], []
+        for rejection in outcome.rejections:
+            is_late = rejection.kind is LateFrameError
+            self._counts[LATE if is_late else REJECTED] += 1
+            if self._keeps_rejected or not is_late:
+                element = keyed(key, rejection.row.to_frame())
+                letters.append(self._set_aside(element, rejection.error(key)))
+            elif reason := clocks_differ(rejection, settings):
+                raise rejection._replace(reason=reason).error(key)
+            else:
+                dropped.append(rejection)
+        if dropped:
+            first = dropped[0].error(key)
+            _LOGGER.warning("Dropped %d late frame(s). The first: %s", len(dropped), first)
+        return letters
+
+    def _set_aside(self, element: Any, error: Exception) -> beam.pvalue.TaggedOutput:
+        if not self._keeps_rejected:
+            raise error
+        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(element, error))
