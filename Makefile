@@ -1,9 +1,10 @@
 # Every target sets up what it needs, inside this folder.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest/bin
 SPEECH := .venv-speech/bin
 
-.PHONY: demo test test-runners test-flink test-speech lint bench bench-flink prism
+.PHONY: demo test test-oldest test-runners test-flink test-speech lint bench bench-flink prism
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
@@ -11,6 +12,11 @@ demo: .venv/.installed
 
 test: .venv/.installed-test
 	$(BIN)/pytest -q
+
+# The transforms and the golden bytes, on the oldest Beam that pyproject.toml allows.
+test-oldest: .venv-oldest/.installed
+	$(OLDEST)/pytest -q tests/transforms tests/test_released.py tests/pipelines/test_batch.py \
+		--ignore=tests/transforms/speech/test_run_model.py
 
 test-runners: prism
 	$(BIN)/pytest -q -m "runners and not speech"
@@ -52,6 +58,11 @@ endif
 
 .venv/.installed-test: .venv/.installed
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	@touch $@
+
+.venv-oldest/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv .venv-oldest
+	$(OLDEST)/pip install -q --disable-pip-version-check -e '.[plot]' 'apache-beam[gcp]==2.69.0' hypothesis pytest
 	@touch $@
 
 .venv-speech/.installed: pyproject.toml setup.py

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from apache_beam.ml.inference.huggingface_inference import HuggingFacePipelineModelHandler
+from apache_beam.ml.inference.base import ModelHandler
 
 from beam_dataflow.transforms.speech.resampling import RATE
 
 #: Whisper hears this many milliseconds at a time, and no more.
 LONGEST = 30_000
 
+_TASK = "automatic-speech-recognition"
 _CLIPS_PER_CALL = 8
 #: Whisper's own threshold for its own estimate that a clip has no speech.
 _NO_SPEECH = 0.6
@@ -23,7 +24,7 @@ _NO_SPEECH = 0.6
 _ONE_CALL = threading.Lock()
 
 
-class SpeechModel(HuggingFacePipelineModelHandler):
+class SpeechModel(ModelHandler):
     """Turns clips, each 1-D float32 at 16 kHz, into text. It uses a GPU if there is one.
 
     Args:
@@ -34,16 +35,14 @@ class SpeechModel(HuggingFacePipelineModelHandler):
     """
 
     def __init__(self, model: str, language: str | None, *, may_be_silent: bool) -> None:
-        super().__init__(
-            task="automatic-speech-recognition",
-            model=model,
-            # The default passes on Beam's tuple of clips, which the pipeline takes for one clip.
-            inference_fn=self._transcribe,
-            min_batch_size=_CLIPS_PER_CALL,
-            max_batch_size=_CLIPS_PER_CALL,
-        )
+        # Beam's own Hugging Face handler imports TensorFlow in older releases.
+        super().__init__()
+        self._model = model
         self._language = language
         self._may_be_silent = may_be_silent
+
+    def batch_elements_kwargs(self) -> dict[str, int]:
+        return {"min_batch_size": _CLIPS_PER_CALL, "max_batch_size": _CLIPS_PER_CALL}
 
     def load_model(self, *, show_progress: bool = False) -> Any:
         import transformers
@@ -55,7 +54,7 @@ class SpeechModel(HuggingFacePipelineModelHandler):
             logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         if not show_progress:
             transformers.logging.disable_progress_bar()
-        pipeline = self._load_from_disk() or super().load_model()
+        pipeline = self._load_from_disk() or transformers.pipeline(_TASK, self._model)
         if (rate := pipeline.feature_extractor.sampling_rate) != RATE:
             raise ValueError(f"it takes audio at {rate} Hz, not {RATE}")
         return pipeline
@@ -73,15 +72,16 @@ class SpeechModel(HuggingFacePipelineModelHandler):
 
     def _load_from_disk(self) -> Any:
         """Loading by name asks the hub about each file, which takes minutes without a network."""
+        from transformers import pipeline
         from transformers.utils import cached_file
 
         try:
             config = cached_file(self._model, "config.json", local_files_only=True)
-            return HuggingFacePipelineModelHandler(self._task, os.path.dirname(config)).load_model()
+            return pipeline(_TASK, os.path.dirname(config))
         except Exception:  # It is not there, or only in part. Loading by name mends or reports it.
             return None
 
-    def _transcribe(self, clips: Sequence[np.ndarray], pipeline: Any, _: Any) -> list[str]:
+    def run_inference(self, clips: Sequence[np.ndarray], pipeline: Any, _: Any = None) -> list[str]:
         for clip in clips:
             if clip.dtype != np.float32 or clip.ndim != 1 or len(clip) > LONGEST * RATE // 1000:
                 raise ValueError(

@@ -14,7 +14,7 @@ def whisper():
 
 def recognize(clips, loaded, language=None, may_be_silent=False):
     model = SpeechModel(MODEL, language, may_be_silent=may_be_silent)
-    return [result.inference for result in model.run_inference(tuple(clips), loaded)]
+    return model.run_inference(tuple(clips), loaded)
 
 
 @pytest.mark.parametrize(
