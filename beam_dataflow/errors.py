@@ -27,17 +27,3 @@ class UnpairedError(FrameError):
 
 class AudioError(ValueError):
     """An audio file cannot be read. The message names the file and the cause."""
-
-
-class _Bare:
-    def __repr__(self) -> str:
-        return "BARE"
-
-
-#: Stands for the key of a stream whose frames come without one.
-BARE = _Bare()
-
-
-def stream_text(key: object) -> str:
-    """Names a stream for a message."""
-    return "the stream" if key is BARE else f"stream {key!r}"

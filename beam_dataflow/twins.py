@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from beam_dataflow.cutting.checking import Checker, key_and_frame
+from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, Outcome
 from beam_dataflow.cutting.rows import Row, put_in_order
-from beam_dataflow.errors import BARE, FrameError, InvalidFrameError, stream_text
+from beam_dataflow.elements import BARE, identity, key_and_frame, keyed, stream_text
+from beam_dataflow.errors import FrameError, InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import Settings
 
@@ -51,7 +52,7 @@ def time_batch(
             on_error(element, error)
             continue
         rows = _checked(checker, key, frame, on_error)
-        streams.setdefault(_identity(key), (key, []))[1].extend(rows)
+        streams.setdefault(identity(key), (key, []))[1].extend(rows)
 
     results = []
     for key, rows in streams.values():
@@ -71,11 +72,6 @@ def cut_in_order(
         outcome = cutter.feed(_checked(checker, key, frame, on_error))
         yield from _batches(outcome, key, settings, on_error)
     yield from _batches(cutter.close().outcome, key, settings, on_error)
-
-
-def keyed(key: Any, frame: Any) -> Any:
-    """An element in the form that its stream came in: a pair, or a bare frame."""
-    return frame if key is BARE else (key, frame)
 
 
 def warn_of_size(key: Any, outcome: Outcome, settings: Settings) -> None:
@@ -104,12 +100,3 @@ def _batches(outcome: Outcome, key: Any, settings: Settings, on_error: OnError) 
 
 def _raise(element: Any, error: FrameError) -> None:
     raise error
-
-
-def _identity(key: Any) -> tuple[Any, ...]:
-    """Tells keys apart as Beam does: 1 is not 1.0, and lists and dicts can be keys."""
-    if isinstance(key, tuple | list):
-        return type(key), *map(_identity, key)
-    if isinstance(key, dict | set):
-        return type(key), frozenset(map(_identity, key.items() if isinstance(key, dict) else key))
-    return type(key), key if isinstance(key, Hashable) else repr(key)

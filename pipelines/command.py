@@ -54,5 +54,5 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         top.parse_args(words)
         top.error(f"the first word must be one of: {', '.join(_SUBCOMMANDS)}")
     parser = subparsers.choices[words[0]]
-    own, beam_flags = split_flags(words[1:], parser._option_string_actions)
+    own, beam_flags = split_flags(words[1:], parser)
     return parser.parse_intermixed_args(own, argparse.Namespace(command=words[0])), beam_flags

@@ -82,8 +82,7 @@ class Simulation:
         return self.timer is None and not self.probes and not any(b.values for b in self.bags)
 
     def _call(self, method, argument):
-        head, *shelves = self.bags
-        stream = Stream(self.settings, Cells(head, shelves, head.read()))
+        stream = Stream(self.settings, Cells(self.bags))
         release = method(stream, argument)
         self.timer = stream.timer
         self.probes.update(release.probes)

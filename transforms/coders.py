@@ -13,17 +13,18 @@ import numpy as np
 from apache_beam import coders
 
 from beam_dataflow.frames import Batch, FlowFlag, Frame
-from beam_dataflow.transforms.state.runs import VERSION, check_version, dtype_to_plain, primitives
+from beam_dataflow.transforms.state.runs import dtype_to_plain, primitives
+from beam_dataflow.transforms.state.versions import FRAME
 
 _OTHER, _ARRAY, _DICT = range(3)
 
 
 class FrameCoder(coders.Coder):
     def encode(self, value: Any) -> bytes:
-        return bytes((VERSION,)) + primitives.encode(_fields(value))
+        return bytes((FRAME.version,)) + primitives.encode(_fields(value))
 
     def decode(self, encoded: bytes) -> Any:
-        check_version(encoded[0], "An encoded frame")
+        FRAME.check(encoded[0])
         fields = primitives.decode(encoded[1:])
         if len(fields) == 1:
             return fields[0]

@@ -16,7 +16,7 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.node_cells import INDEX
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.packing import pack
-from beam_dataflow.transforms.steps.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 from beam_dataflow.transforms.time_batch import TimeBatch
 
@@ -59,6 +59,8 @@ class FlowNode(RejectingTransform):
         output_num: How many outputs the node has, and results its function.
         name: The transform's label.
     """
+
+    _handles_in_place = True
 
     def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
         super().__init__(name)
@@ -137,7 +139,8 @@ class FlowNode(RejectingTransform):
         *outputs, failed = split_outputs(before, "Call", step, keys.element_type(Frame), tags)
         if clock:
             outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
-        return self._finish(tuple(outputs) if outputs[1:] else outputs[0], [*rejected, failed])
+        results = tuple(outputs) if outputs[1:] else outputs[0]
+        return self._finish(sources, results, [*rejected, failed])
 
     def _runs(
         self,

@@ -9,8 +9,7 @@ from beam_dataflow.times import is_int
 from beam_dataflow.transforms.io.files import Inputs
 from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.io.source import AN_HOUR, AudioSource, checked_number
-
-_STARTS_PRISM = ("PrismRunner", "SwitchingDirectRunner")
+from beam_dataflow.transforms.runners import Engine, engines_of
 
 
 class PlayAudio(AudioSource):
@@ -60,7 +59,8 @@ class PlayAudio(AudioSource):
     def _read(
         self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
     ) -> tuple[beam.PCollection, beam.PCollection]:
-        if self._playing["players"] > 1 and type(begin.pipeline.runner).__name__ in _STARTS_PRISM:
+        engines = engines_of(begin.pipeline.runner)
+        if self._playing["players"] > 1 and Engine.PRISM in engines and Engine.FLINK not in engines:
             raise ValueError(
                 f"players must be 1 on Prism and DirectRunner, not {self._playing['players']}: "
                 "with more, Prism's watermark runs ahead and frames are dropped as late."

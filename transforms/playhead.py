@@ -11,8 +11,7 @@ import numpy as np
 from apache_beam.io.iobase import RestrictionProgress, RestrictionTracker
 
 from beam_dataflow.media.framers import State
-
-_VERSION = 1
+from beam_dataflow.transforms.state.versions import PLAYHEAD
 
 
 class Cursor(NamedTuple):
@@ -44,14 +43,10 @@ class PlayheadCoder(beam.coders.Coder):
             for index, (position, state) in playhead.cursors.items()
         ]
         fields = {"started": playhead.started, "cursors": cursors}
-        return bytes([_VERSION]) + json.dumps(fields, separators=(",", ":")).encode()
+        return bytes([PLAYHEAD.version]) + json.dumps(fields, separators=(",", ":")).encode()
 
     def decode(self, encoded: bytes) -> Playhead:
-        if encoded[0] != _VERSION:
-            raise ValueError(
-                f"The live source's checkpoint has format {encoded[0]}, but this release reads "
-                f"format {_VERSION}. Upgrade beam-dataflow."
-            )
+        PLAYHEAD.check(encoded[0])
         fields = json.loads(encoded[1:])
         cursors = {
             index: Cursor(position, {name: _array_of(text) for name, text in state.items()})

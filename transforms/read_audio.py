@@ -9,8 +9,8 @@ import apache_beam as beam
 from beam_dataflow.frames import Frame
 from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.transforms.io.files import Inputs
-from beam_dataflow.transforms.io.source import OUTCOMES, AudioSource
-from beam_dataflow.transforms.io.tracks import Track, stamped
+from beam_dataflow.transforms.io.source import ENDINGS, AudioSource
+from beam_dataflow.transforms.io.tracks import Track, as_element
 
 
 class ReadAudio(AudioSource):
@@ -36,8 +36,8 @@ class ReadAudio(AudioSource):
         self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
     ) -> tuple[beam.PCollection, beam.PCollection]:
         read = beam.ParDo(_ReadFn(make_framer)).with_output_types(tuple[str, Frame])
-        outputs = begin | "Paths" >> beam.Create(paths) | "Read" >> read.with_outputs(OUTCOMES)
-        return outputs[None], outputs[OUTCOMES]
+        outputs = begin | "Paths" >> beam.Create(paths) | "Read" >> read.with_outputs(ENDINGS)
+        return outputs[None], outputs[ENDINGS]
 
 
 class _ReadFn(beam.DoFn):
@@ -47,5 +47,5 @@ class _ReadFn(beam.DoFn):
     def process(self, path: str) -> Iterator[Any]:
         with contextlib.closing(Track(path, self._make_framer)) as track:
             for frame in track.frames():
-                yield stamped(path, frame)
-        yield beam.pvalue.TaggedOutput(OUTCOMES, track.outcome)
+                yield as_element(path, frame)
+        yield beam.pvalue.TaggedOutput(ENDINGS, track.ending)

@@ -15,10 +15,11 @@ from apache_beam.transforms.window import TimestampedValue
 from apache_beam.typehints.typehints import Tuple, TupleConstraint
 from apache_beam.utils.timestamp import Timestamp
 
+from beam_dataflow.elements import keyed, unkeyed
 from beam_dataflow.frames import Frame
 
-#: What travels beside an example: the key, if any, the batch without its data, and its timestamp.
-_Label = tuple[tuple[Any, ...], Frame, Timestamp]
+#: What travels beside an example: the key, the batch without its data, and its timestamp.
+_Label = tuple[Any, Frame, Timestamp]
 
 
 class _Nothing:
@@ -119,8 +120,7 @@ class _LabelFn(beam.DoFn):
         self._steps = steps
 
     def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
-        keyed = isinstance(element, tuple | list) and len(element) == 2
-        key, batch = (tuple(element[:1]), element[1]) if keyed else ((), element)
+        key, batch = unkeyed(element)
         if not isinstance(batch, Frame):
             kind = type(batch).__name__
             raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
@@ -144,7 +144,7 @@ class _UnlabelFn(beam.DoFn):
         else:
             frame = _with_data(batch, _apply(self._steps, result))
         # RunInference has moved everything to the end of its window.
-        yield TimestampedValue((*key, frame) if key else frame, timestamp)
+        yield TimestampedValue(keyed(key, frame), timestamp)
 
 
 def _real(examples: Sequence[Any]) -> list[Any]:

@@ -1,13 +1,34 @@
 """Where the steps depend on the runner and its options."""
 
+import enum
 import warnings
 from collections.abc import Sequence
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, StandardOptions
 
-_MAY_BE_FN_API = ("SwitchingDirectRunner", "FnApiRunner")
-_MAY_BE_PRISM = ("SwitchingDirectRunner", "PrismRunner", "PortableRunner")
+
+class Engine(enum.Flag):
+    FN_API = enum.auto()
+    BUNDLE_BASED = enum.auto()
+    PRISM = enum.auto()
+    FLINK = enum.auto()
+
+
+_ENGINES = {
+    "FnApiRunner": Engine.FN_API,
+    "BundleBasedDirectRunner": Engine.BUNDLE_BASED,
+    "PrismRunner": Engine.PRISM,
+    "FlinkRunner": Engine.FLINK,
+    "PortableRunner": Engine.PRISM | Engine.FLINK,
+    # DirectRunner falls back to one of the others, without a word, if Prism does not start.
+    "SwitchingDirectRunner": Engine.PRISM | Engine.FN_API | Engine.BUNDLE_BASED,
+}
+
+
+def engines_of(runner: object) -> Engine:
+    """The engines that a runner may turn out to be, of those that need special care."""
+    return _ENGINES.get(type(runner).__name__, Engine(0))
 
 
 def is_streaming(pcoll: beam.PCollection) -> bool:
@@ -16,7 +37,7 @@ def is_streaming(pcoll: beam.PCollection) -> bool:
         return True
     options = pcoll.pipeline.options
     several = options.view_as(DirectOptions).direct_num_workers != 1
-    if several and _name(pcoll.pipeline) in _MAY_BE_FN_API:
+    if several and Engine.FN_API in engines_of(pcoll.pipeline.runner):
         return False  # Each of its workers would fire every timer, and so emit every batch.
     return bool(options.view_as(StandardOptions).streaming)
 
@@ -26,19 +47,20 @@ def keeps_watermarks(pipeline: beam.Pipeline) -> bool:
 
     Holding one costs FnApiRunner several times as much for each key as the grouping itself.
     """
-    return _name(pipeline) != "FnApiRunner"
+    return engines_of(pipeline.runner) != Engine.FN_API
 
 
 def guard_state(inputs: Sequence[beam.PCollection]) -> None:
     """Heads off, or warns of, the known ways in which a runner breaks a stateful step."""
     pipeline = inputs[0].pipeline
-    if _name(pipeline) == "FnApiRunner" and not all(each.is_bounded for each in inputs):
+    engines = engines_of(pipeline.runner)
+    if engines == Engine.FN_API and not all(each.is_bounded for each in inputs):
         warnings.warn(
             "FnApiRunner does not follow an unbounded source's watermark, so many frames will be "
             "late. Use PrismRunner, Flink or Dataflow.",
             stacklevel=1,
         )
-    if _name(pipeline) in _MAY_BE_PRISM:
+    if Engine.PRISM in engines:
         # Prism splits a slow bundle, and miscounts if it has both timers and elements. Some
         # elements then run twice, at once, on the same state. Other runners ignore the name.
         pipeline.options.view_as(DebugOptions).add_experiment("prism_disable_sdf_split")
@@ -52,7 +74,3 @@ def guard_state(inputs: Sequence[beam.PCollection]) -> None:
             "a checkpoint closes. Add --finish_bundle_before_checkpointing.",
             stacklevel=1,
         )
-
-
-def _name(pipeline: beam.Pipeline) -> str:
-    return type(pipeline.runner).__name__

@@ -9,6 +9,7 @@ from apache_beam.testing.test_stream import TestStream
 from apache_beam.testing.util import BeamAssertException
 from apache_beam.utils.timestamp import Timestamp
 
+from beam_dataflow.elements import BARE, keyed, unkeyed
 from beam_dataflow.frames import Frame
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
@@ -89,21 +90,18 @@ def play(begin: Any, script: Iterable[tuple[list[tuple[Any, int]], int | None]])
     return begin | "Play" >> stream.with_output_types(bytes) | "Decode" >> decode
 
 
-def _is_pair(element: Any) -> bool:
-    return isinstance(element, tuple) and len(element) == 2
-
-
 def _type_of(element: Any) -> Any:
-    if _is_pair(element) and isinstance(element[1], Frame):
-        return typehints.Tuple[Any, Frame]
-    return Frame if isinstance(element, Frame) else Any
+    key, frame = unkeyed(element)
+    if not isinstance(frame, Frame):
+        return Any
+    return Frame if key is BARE else typehints.Tuple[Any, Frame]
 
 
 def _encode(element: Any) -> bytes:
-    *key, frame = element if _is_pair(element) else [element]
+    key, frame = unkeyed(element)
     return primitives.encode((key, FrameCoder().encode(frame)))
 
 
 def _decode(encoded: bytes) -> Any:
     key, frame = primitives.decode(encoded)
-    return (key[0], FrameCoder().decode(frame)) if key else FrameCoder().decode(frame)
+    return keyed(key, FrameCoder().decode(frame))

@@ -12,7 +12,7 @@ from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
 from beam_dataflow.transforms.steps.packing import pack
-from beam_dataflow.transforms.steps.reporting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.stateful import CutStream
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
@@ -66,6 +66,8 @@ class TimeBatch(RejectingTransform):
         max_duration: The longest segment.
     """
 
+    _handles_in_place = True
+
     time_window = _Parameter()
     batch_dim = _Parameter()
     drop_remainder = _Parameter()
@@ -99,8 +101,19 @@ class TimeBatch(RejectingTransform):
     ) -> None:
         super().__init__()
         self._settings = Settings(
-            *(time_window, batch_dim, drop_remainder, align, straddle, max_delay, max_batch_bytes),
-            *(hop, pad_to, pad_value, max_overlap, max_gap, max_duration),
+            time_window=time_window,
+            batch_dim=batch_dim,
+            drop_remainder=drop_remainder,
+            align=align,
+            straddle=straddle,
+            max_delay=max_delay,
+            max_batch_bytes=max_batch_bytes,
+            hop=hop,
+            pad_to=pad_to,
+            pad_value=pad_value,
+            max_overlap=max_overlap,
+            max_gap=max_gap,
+            max_duration=max_duration,
         )
         self._applied = False
 
@@ -123,7 +136,9 @@ class TimeBatch(RejectingTransform):
         else:
             runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
         batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))
-        return self._finish(into_windows(batches, settings, "Window"), [invalid, rejected])
+        return self._finish(
+            [frames], into_windows(batches, settings, "Window"), [invalid, rejected]
+        )
 
     def _fix_settings(self) -> Settings:
         self._settings.check()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 
 from beam_dataflow.cutting.rows import Row, start_of
-from beam_dataflow.cutting.splitting import split_at, with_own_bytes
+from beam_dataflow.cutting.splitting import filled, split_at
 from beam_dataflow.times import SLACK
 
 
@@ -14,5 +14,5 @@ def carried_over(rows: list[Row], since: int, split: bool) -> list[Row]:
     if split and first:
         _, rest = split_at(rows[first - 1], since)
         if rest is not None:
-            carried.insert(0, with_own_bytes(rest))
+            carried.insert(0, filled(rest, rows[first - 1]))
     return carried

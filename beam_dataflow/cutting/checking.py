@@ -12,9 +12,10 @@ from beam_dataflow.cutting.layouts import Layout, Shape, layout_of
 from beam_dataflow.cutting.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.cutting.padding import padding_fault
 from beam_dataflow.cutting.rows import MARKER_RANK, RANK_OF_FLAGS, Row, new_row
-from beam_dataflow.cutting.splitting import split_at, with_own_bytes
+from beam_dataflow.cutting.splitting import filled, split_at
 from beam_dataflow.cutting.windows import Windows
-from beam_dataflow.errors import BARE, InvalidFrameError, stream_text
+from beam_dataflow.elements import plain_key, stream_text
+from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import (
@@ -35,32 +36,6 @@ _FLAG_TYPES = (int, FlowFlag)
 
 class _Fault(Exception):
     """Ends a sentence that begins with the frame."""
-
-
-def key_and_frame(element: Any) -> tuple[Any, Frame]:
-    """Takes an element apart. A bare frame has the key ``BARE``."""
-    if isinstance(element, Frame):
-        return BARE, element
-    found, stream = element, ""
-    if isinstance(element, tuple | list) and len(element) == 2:
-        if isinstance(element[1], Frame):
-            return plain_key(element[0]), element[1]
-        found, stream = element[1], f"{stream_text(element[0]):.100}: "
-    raise InvalidFrameError(
-        f"{stream}expected a Frame or a (key, Frame) pair, but got {type(found).__name__} "
-        f"{found!r:.100}. Wrap the data as Frame(data, start_time, end_time)."
-    )
-
-
-def plain_key(key: Any) -> Any:
-    """Replaces the numpy scalars in a key with Python values, which Beam can group."""
-    if isinstance(key, np.generic):
-        return key.item()
-    if type(key) in (tuple, list):
-        return type(key)(map(plain_key, key))
-    if isinstance(key, tuple) and hasattr(key, "_make"):
-        return key._make(map(plain_key, key))
-    return key
 
 
 class Checker:
@@ -104,7 +79,8 @@ class Checker:
             return None
         self.counts[FRAMES_IN] += 1
         rank = RANK_OF_FLAGS[flags]
-        return new_row(Row, (start, end, seq, rank, stamp, layout, data.tobytes(), meta, None))
+        fields = start, end, seq, rank, stamp, layout, data.tobytes(), meta, None, False
+        return new_row(Row, fields)
 
     def _plain_layout(self, array: np.ndarray) -> Layout | None:
         layout = None
@@ -153,7 +129,7 @@ class Checker:
         rank = RANK_OF_FLAGS[flags]
         names, arrays = _tensors(frame.data)
         if not any(array.size for array in arrays):
-            marker = Row(end, end, int(seq), MARKER_RANK + rank, stamp, None, b"", frame.meta, None)
+            marker = Row(end, end, int(seq), MARKER_RANK + rank, stamp, None, b"", frame.meta)
             return marker if flags else None
         layout = self._layout(
             names,
@@ -167,7 +143,7 @@ class Checker:
             )
         # Producers refill their buffers, so the bytes are taken now.
         data = b"".join([array.tobytes() for array in arrays])
-        return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta, None)
+        return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta)
 
     def _span(self, frame: Frame) -> tuple[int, int]:
         start, end = to_micros(frame.start_time), to_micros(frame.end_time)
@@ -215,7 +191,7 @@ class Checker:
         rest: Row | None = row
         while rest is not None:
             piece, rest = split_at(rest, self._windows.opened_by(rest.start) + self._windows.length)
-            pieces.append(with_own_bytes(piece))
+            pieces.append(filled(piece, row))
         self.counts[EXTRA_PIECES] += len(pieces) - 1
         return pieces
 
@@ -231,7 +207,7 @@ class Checker:
         if frame.is_marker:
             start, rank = end, MARKER_RANK + rank
         seq = int(frame.seq) if _is_seq(frame.seq) else 0
-        return [Row(start, end, seq, rank, stamp, None, None, frame.meta, None)]
+        return [Row(start, end, seq, rank, stamp, None, b"", frame.meta, rejected=True)]
 
     def _invalid(self, key: Any, frame: Frame, fault: _Fault) -> Invalid:
         self.counts[REJECTED] += 1

@@ -2,6 +2,32 @@
 
 It decides from times, flags and layouts. It never touches Beam, a clock or the data's bytes,
 except to split a frame.
+
+Theory of operation
+-------------------
+
+The cutter is *empty*, or holds one *open* batch, or with ``hop`` holds only rows that were
+*carried* over from the batch before. Each row is asked three things, in ``_take``:
+
+1. Is it at fault beside the frame before it? Then it is set aside, and only its flags go on.
+2. Must the open batch close before it? It may start past the window, or not fit (``_make_way``).
+3. Does it close the batch that it joins? It may have a flag, or reach the window's end.
+
+With 10 ms windows, one stream goes like this:
+
+    ============  ==========================================  ===============
+    Row           What happens                                Then
+    ============  ==========================================  ===============
+    [0, 4)        It opens the window from 0 to 10.           open
+    [3, 5)        It overlaps, and is set aside (1).          open
+    [4, 10)       It joins, and reaches the window's end (3). [0, 10) is cut
+    [10, 14)      It opens the window from 10 to 20.          open
+    [21, 25) SEG  It starts past that window (2), ...         [10, 14) is cut
+                  ... opens the next, and has a flag (3).     [21, 25) is cut
+    ============  ==========================================  ===============
+
+All that is decided from one cut up to the next is a ``Step``. Bounded input keeps every step.
+Streaming keeps a step only once no frame can arrive that would change it.
 """
 
 import dataclasses
@@ -11,7 +37,7 @@ from beam_dataflow.cutting import outcomes
 from beam_dataflow.cutting.carrying import carried_over
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection
 from beam_dataflow.cutting.rows import Place, Row, just_after
-from beam_dataflow.cutting.splitting import split_after, split_at, with_own_bytes
+from beam_dataflow.cutting.splitting import filled, split_after, split_at
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.errors import MismatchError, OverlapError
 from beam_dataflow.frames import FlowFlag
@@ -19,6 +45,8 @@ from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, NEVER, SLACK, span_text, to_millis
 
 _NO_FLAGS = FlowFlag(0)
+#: More bytes or items than any batch has. It still fits in 64 bits.
+_NO_LIMIT = 2**63 - 1
 
 
 class Position(NamedTuple):
@@ -46,6 +74,8 @@ class Step:
     """What was decided from one closing of a batch up to the next."""
 
     outcome: Outcome = dataclasses.field(default_factory=Outcome)
+    #: Whether a batch has closed or a marker has passed through, which ends the step.
+    ended: bool = False
     #: The row that closed the batch. It may belong to the next one.
     closer: Row | None = None
     #: The rows of the closed batches, less those that were carried over.
@@ -109,7 +139,7 @@ class Cutter:
             row = rows[index]
             if self._take(row):
                 index += 1
-            if step.floor:
+            if step.ended:
                 step.closer, self._step = row, Step()
                 return index, step
             index = self._take_plain_rows(rows, index)
@@ -135,7 +165,7 @@ class Cutter:
         rejection = self._fault(row) if row.layout else None
         if rejection:
             # A rejected frame changes nothing, but its flags act as a marker's would.
-            row = row._replace(layout=None, data=None)
+            row = row._replace(layout=None, data=b"", rejected=True)
         if (row.layout or row.rank) and self._make_way(row):
             return False
         if rejection:
@@ -144,7 +174,7 @@ class Cutter:
             self._take_frame(row)
         elif row.rank:
             self._take_marker(row)
-        if self._step.floor:
+        if self._step.ended:
             self._step.floor = max(self._step.floor, just_after(row.place))
         return True
 
@@ -160,8 +190,9 @@ class Cutter:
         until, early, late = room.until, -self._overlap, self._longest_gap
         stop, limit = index, min(len(rows), index + fit)
         while stop < limit:
-            row_start, row_end, _, rank, _, row_layout, _, _, _ = rows[stop]
-            if rank or row_layout is not layout or row_start <= start:
+            row = rows[stop]
+            row_start, row_end = row.start, row.end
+            if row.rank or row.layout is not layout or row_start <= start:
                 break
             if not (end <= row_end < until and early <= row_start - end <= late):
                 break
@@ -180,8 +211,8 @@ class Cutter:
             until = first + settings.max_duration * MS if settings.max_duration else NEVER
         else:
             since, until = max(self._window, self._step.skipped), self._windows.edge(self._window)
-        items = settings.pad_to - self._items if settings.pad_to else NEVER
-        return Room(since, until, min(settings.max_batch_bytes - self._nbytes, NEVER), items)
+        items = settings.pad_to - self._items if settings.pad_to else _NO_LIMIT
+        return Room(since, until, min(settings.max_batch_bytes - self._nbytes, _NO_LIMIT), items)
 
     # Judging a frame against its neighbours.
 
@@ -290,7 +321,7 @@ class Cutter:
     # Taking a row.
 
     def _take_marker(self, row: Row) -> None:
-        self._step.outcome.counts[outcomes.MARKERS] += row.data is not None
+        self._step.outcome.counts[outcomes.MARKERS] += not row.rejected
         # With hop, the pieces of a frame can open a window beyond a marker inside that frame.
         acts = not self._by_clock or row.start >= self._window - SLACK
         if acts and self.has_batch:
@@ -299,7 +330,7 @@ class Cutter:
         if acts:
             self._open([], 0, 0)
         self._emit_marker(row, row.flags, self._windows.opened_by(row.start))
-        self._step.floor = row.place
+        self._step.ended, self._step.floor = True, row.place
 
     def _take_frame(self, frame: Row) -> None:
         self._previous = frame.place
@@ -309,7 +340,7 @@ class Cutter:
                 self._window = self._windows.opened_by(row.start)
             piece, row = self._part_that_fits(row)
             assert piece.layout is not None
-            self.rows.append(with_own_bytes(piece))
+            self.rows.append(filled(piece, frame))
             self._nbytes += piece.layout.nbytes
             self._items += piece.layout.items
             if piece.rank:
@@ -351,6 +382,7 @@ class Cutter:
         if self.has_batch:
             fresh = rows[self._carried :]
             step.room = step.room or self._room()
+            step.ended = True
             step.stretch += fresh
             step.floor = max(floor, just_after(self._previous or fresh[-1].place))
             if by is not None and self._is_remainder():

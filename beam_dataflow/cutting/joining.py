@@ -24,7 +24,7 @@ def join(cut: Cut, settings: Settings) -> Batch:
     if cut.is_marker:
         return Batch(None, to_millis(first.end), flags=flags, seq=first.seq, meta=first.meta)
 
-    starts, ends, _, _, _, layouts, datas, metas, _ = zip(*rows, strict=True)
+    starts, ends, _, _, _, layouts, datas, metas, *_ = zip(*rows, strict=True)
     layout = layouts[0]
     lengths = list(zip(*map(_counts_of, layouts)))  # noqa: B905
     arrays = _joined(layouts, datas, list(map(sum, lengths)))
@@ -57,7 +57,7 @@ def join(cut: Cut, settings: Settings) -> Batch:
     )
 
 
-def stamp_of(cut: Cut, settings: Settings, released: int) -> int:
+def output_stamp(cut: Cut, settings: Settings, released: int) -> int:
     """The Beam timestamp of a cut's batch, given the time that released it."""
     if settings.by_clock:
         return cut.window + settings.time_window * MS - 1

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,10 +46,13 @@ class Layout:
             return (items, *shape)
         return (*shape[: self.axis], items, *shape[self.axis + 1 :])
 
-    def arrays(self, data: Any) -> Sequence[np.ndarray]:
+    def resized(self, counts: Iterable[int]) -> "Layout":
+        """The layout of the same tensors with other numbers of items."""
+        shapes = tuple(map(self.batch_shape, self.shapes, counts))
+        return layout_of(self.names, self.dtypes, shapes, self.axis)
+
+    def arrays(self, data: bytes | memoryview) -> Sequence[np.ndarray]:
         """Views of the tensors in a row's data."""
-        if isinstance(data, tuple):
-            return data
         arrays, offset = [], 0
         for dtype, shape, size in zip(self.dtypes, self.shapes, self.sizes, strict=True):
             arrays.append(np.ndarray(shape, dtype, data, offset))

@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from beam_dataflow.cutting.rows import Row
-from beam_dataflow.errors import FrameError, stream_text
+from beam_dataflow.elements import stream_text
+from beam_dataflow.errors import FrameError
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.times import span_text
 

@@ -6,10 +6,12 @@ not all cut by the clock, the same start. Within a slot they pair in order.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from beam_dataflow.cutting.joining import join, stamp_of
+from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rows import Place, Row
 from beam_dataflow.frames import Frame
@@ -60,17 +62,21 @@ def shared_clock(inputs: Inputs) -> Settings | None:
     return max(clocks, key=attrgetter("max_delay"))
 
 
-def batch_item(input: int, cut: Cut, settings: Settings, released: int, by_window: bool) -> Item:
-    first = cut.rows[0]
-    if by_window or (settings.pad_to and not cut.is_marker):
-        slot = cut.window
-    else:
-        slot = first.end if cut.is_marker else first.start
-    stamp = stamp_of(cut, settings, released)
-    if not by_window:
-        stamp = max(stamp, released)
-    load = functools.partial(join, cut, settings)
-    return Item(input, slot, first.place, stamp, cut.is_marker, True, load)
+def batch_items(
+    input: int, cuts: list[Cut], times: Iterable[int], settings: Settings, by_window: bool
+) -> Iterator[Item]:
+    """The items of an input's cuts. ``times`` has the Beam time that released each."""
+    for cut, released in zip(cuts, times, strict=False):
+        first = cut.rows[0]
+        if by_window or (settings.pad_to and not cut.is_marker):
+            slot = cut.window
+        else:
+            slot = first.end if cut.is_marker else first.start
+        stamp = output_stamp(cut, settings, released)
+        if not by_window:
+            stamp = max(stamp, released)
+        load = functools.partial(join, cut, settings)
+        yield Item(input, slot, first.place, stamp, cut.is_marker, True, load)
 
 
 def frame_items(input: int, rows: list[Row]) -> Iterator[Item]:
@@ -88,31 +94,42 @@ def settle(
 ) -> Settlement:
     """Pairs what can be paired. ``is_over`` tells whether an item has waited long enough."""
     settlement = Settlement()
-    sent: dict[int, list[Item]] = {}
-    for item in waiting:
-        if item.is_marker:
-            sent.setdefault(item.slot, []).append(item)
-    for item in new:
-        if item.is_marker:
-            earlier = sent.setdefault(item.slot, [])
-            if all(item.load() != other.load() for other in earlier):
-                earlier.append(item)
-                settlement.markers.append(item)
-    settlement.waiting = [item for items in sent.values() for item in items if not is_over(item)]
-
+    sent = [item for item in waiting if item.is_marker]
+    settlement.markers = _first_of_their_kind([item for item in new if item.is_marker], sent)
+    settlement.waiting = [item for item in sent + settlement.markers if not is_over(item)]
     for queues in _slots(inputs, [item for item in waiting + new if not item.is_marker]):
-        paired = 0
-        for pair in zip(*queues, strict=False):
-            if not all(item.is_next or is_over(item) for item in pair):
-                break
-            settlement.pairs.append(pair)
-            paired += 1
-        partnered = min(map(len, queues))
-        for queue in queues:
-            for number, item in enumerate(queue[paired:], paired):
-                gives_up = number >= partnered and is_over(item)
-                (settlement.unpaired if gives_up else settlement.waiting).append(item)
+        _settle_slot(queues, is_over, settlement)
     return settlement
+
+
+def _first_of_their_kind(markers: list[Item], sent: list[Item]) -> list[Item]:
+    """Equal markers from several inputs leave once."""
+    seen: dict[int, list[Item]] = defaultdict(list)
+    for marker in sent:
+        seen[marker.slot].append(marker)
+    firsts = []
+    for marker in markers:
+        if all(marker.load() != other.load() for other in seen[marker.slot]):
+            seen[marker.slot].append(marker)
+            firsts.append(marker)
+    return firsts
+
+
+def _settle_slot(
+    queues: list[list[Item]], is_over: Callable[[Item], bool], settlement: Settlement
+) -> None:
+    """Each input's first batches pair, then its second ones, and so on."""
+
+    def is_certain(pair: tuple[Item, ...]) -> bool:
+        return all(item.is_next or is_over(item) for item in pair)
+
+    pairs = list(zip(*queues, strict=False))
+    certain = list(itertools.takewhile(is_certain, pairs))
+    settlement.pairs += certain
+    for queue in queues:
+        settlement.waiting += queue[len(certain) : len(pairs)]
+        for item in queue[len(pairs) :]:
+            (settlement.unpaired if is_over(item) else settlement.waiting).append(item)
 
 
 def _slots(inputs: int, items: list[Item]) -> Iterator[list[list[Item]]]:

@@ -1,7 +1,7 @@
 """Rows: checked frames in the form that the cutter reads, and their order in a stream."""
 
 import itertools
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from beam_dataflow.cutting.layouts import Layout
@@ -17,6 +17,16 @@ RANK_OF_FLAGS = (0, 2, 1, 3)
 FLAGS_OF_RANK = tuple(FlowFlag(flags) for flags in RANK_OF_FLAGS * 2)
 
 
+class Origin(NamedTuple):
+    """The frame that a piece was cut from."""
+
+    start: int
+    end: int
+    #: For each tensor: the frame's number of items, and how many of them come before the piece.
+    counts: tuple[int, ...]
+    before: tuple[int, ...]
+
+
 class Row(NamedTuple):
     """One frame, or one piece of a split frame. Times are microseconds."""
 
@@ -26,14 +36,15 @@ class Row(NamedTuple):
     rank: int
     #: The Beam timestamp, in streaming.
     stamp: int
-    #: None for a marker.
+    #: None for a row without data.
     layout: Layout | None
-    #: The tensors' bytes. A marker has none (``b""``), and None marks what is left of a rejected
-    #: frame, whose flags still act. The uncut rest of a split frame has a tuple of array views.
-    data: Any
+    #: The tensors' bytes.
+    data: bytes | memoryview
     meta: Any
-    #: For a piece: its frame's start, end and item counts, and how many items come before it.
-    origin: tuple[int, int, tuple[int, ...], tuple[int, ...]] | None
+    #: None for a whole frame.
+    origin: Origin | None = None
+    #: Whether this is what is left of a rejected frame: no data, but flags that still act.
+    rejected: bool = False
 
     @property
     def place(self) -> Place:
@@ -54,13 +65,14 @@ class Row(NamedTuple):
 
 #: ``new_row(Row, fields)`` is ``Row(*fields)`` without running Python code.
 new_row = tuple.__new__
-start_of = itemgetter(0)
-place_of = itemgetter(0, 1, 2, 3)
+start_of, stamp_of, data_of = map(attrgetter, ("start", "stamp", "data"))
+place_of = attrgetter("start", "end", "seq", "rank")
 
 
 def just_after(place: Place) -> Place:
     """The first place that is later than this one."""
-    return (*place[:3], place[3] + 1)
+    start, end, seq, rank = place
+    return start, end, seq, rank + 1
 
 
 def put_in_order(rows: list[Row]) -> tuple[list[Row], int]:
@@ -78,13 +90,13 @@ def put_in_order(rows: list[Row]) -> tuple[list[Row], int]:
         for row in rivals:
             if not any(_is_copy(row, kept) for kept in ordered[first:]):
                 ordered.append(row)
-            elif row.data is not None:
+            elif not row.rejected:
                 copies += 1
     return ordered, copies
 
 
 def _contents(row: Row) -> tuple[bool, str, bytes]:
-    return row.data is None, str(row.layout), bytes(row.data or b"")
+    return row.rejected, str(row.layout), bytes(row.data)
 
 
 def _is_copy(row: Row, other: Row) -> bool:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from beam_dataflow.elements import BARE, unkeyed
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.plotting.timelines import Timeline
 from beam_dataflow.settings import Settings
@@ -52,7 +53,7 @@ def plot_batches(
     if not low < high:
         raise ValueError(f"start_time ({start_time}) must be before end_time ({end_time}).")
     outputs = _by_stream(_checked(batches), low, high)
-    inputs = _by_stream(filter(_has_a_span, map(_keyed, frames)), low, high)
+    inputs = _by_stream(filter(_has_a_span, map(_named, frames)), low, high)
 
     streams = _Streams(sound=False)
     for key in sorted({**outputs, **inputs}, key=_name_order):
@@ -125,13 +126,13 @@ def _require_matplotlib() -> None:
         )
 
 
-def _keyed(element: Any) -> tuple[Any, Any]:
-    is_pair = isinstance(element, tuple | list) and len(element) == 2
-    return (element[0], element[1]) if is_pair else ("", element)
+def _named(element: Any) -> tuple[Any, Any]:
+    key, value = unkeyed(element)
+    return "" if key is BARE else key, value
 
 
 def _checked(batches: Iterable[Any]) -> Iterator[tuple[Any, Frame]]:
-    for key, batch in map(_keyed, batches):
+    for key, batch in map(_named, batches):
         if not isinstance(batch, Frame):
             kind = type(batch).__name__
             raise TypeError(f"batches must hold batches or (key, batch) pairs, not {kind}.")

@@ -8,26 +8,24 @@ cutter runs, so a mistake here could delay a batch but never change one.
 import dataclasses
 from bisect import bisect_left
 from collections.abc import Iterable
-from operator import itemgetter
 
 from beam_dataflow.cutting.cutter import Room, gap_deadline
-from beam_dataflow.cutting.rows import Place, Row, start_of
+from beam_dataflow.cutting.rows import Place, Row, stamp_of, start_of
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS, NEVER, SLACK
 
 NO_ROOM = Room(NEVER, NEVER, 0, 0)
-_stamp_of = itemgetter(4)
 
 
 def moments(rows: Iterable[Row], settings: Settings) -> Iterable[int]:
     """For each row, the time that the watermark must pass before the rows up to it are final."""
-    return map(start_of if settings.by_clock else _stamp_of, rows)
+    return map(start_of if settings.by_clock else stamp_of, rows)
 
 
 def coverage(rows: Iterable[Row], settings: Settings) -> int:
     """The most time that these rows can bridge in an unbroken stretch."""
     overlap = (settings.max_overlap or 0) * MS
-    return sum([max(row[1] - row[0] - overlap, 0) + SLACK for row in rows])
+    return sum([max(row.end - row.start - overlap, 0) + SLACK for row in rows])
 
 
 @dataclasses.dataclass(slots=True)
@@ -55,10 +53,11 @@ class Outlook:
             rows = rows[:count]
         if not rows:
             return True
-        self.start = min(self.start, rows[0][0])
+        self.start = min(self.start, rows[0].start)
         since, until, nbytes, items = self.room
-        for start, end, _, rank, _, layout, _, _, _ in rows:
-            if rank or layout is None or start < since or end >= until:
+        for row in rows:
+            layout = row.layout
+            if row.rank or layout is None or row.start < since or row.end >= until:
                 return False
             nbytes -= layout.nbytes
             items -= layout.items

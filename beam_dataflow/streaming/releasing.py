@@ -1,15 +1,32 @@
 """Streaming: when a batch may leave, which frames are late, and when to wake next.
 
-Frames stay stored, uncut, until their batch leaves, so one that arrives out of order simply
-sorts in. To release, the cutter runs from where the last batch left; its steps are kept up to the
-first that the watermark has not made final, and the rest is stored again.
+Theory of operation
+-------------------
+
+Frames stay stored, uncut, until their batch leaves, so one that arrives out of order simply sorts
+in. To release, the cutter runs from where the last batch left. A step of that trial is kept if it
+is *final*, since the watermark has passed it, or *unbroken*, since it goes on from the last batch
+with no gap that a frame could fill. At the first step that is neither, the trial stops and the
+rest is stored again. With 10 ms windows, one stream goes like this:
+
+    ==================  ====================================================================
+    Event               What happens
+    ==================  ====================================================================
+    [5, 10) arrives     It would close a batch, but [0, 5) may still come. Timer: 5.
+    [0, 5) arrives      It sorts in. The first batch has nothing to go on from, so it waits.
+    The timer fires     Final: [0, 10) leaves, and the *floor* is 10. Timer: the idle time.
+    [10, 15) arrives    The outlook shows that nothing can close, so it is only stored.
+    [15, 20) arrives    Unbroken: [10, 20) leaves at once, and the floor is 20.
+    [2, 3) arrives      It is below the floor, and so late.
+    The timer fires     The stream is idle, and is forgotten.
+    ==================  ====================================================================
 """
 
 import dataclasses
 from bisect import bisect_left
 from typing import Protocol
 
-from beam_dataflow.cutting.cutter import Cutter, Position, Step
+from beam_dataflow.cutting.cutter import Position, Step
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
 from beam_dataflow.cutting.rows import Place, Row, just_after, place_of, put_in_order
 from beam_dataflow.cutting.windows import Windows
@@ -17,6 +34,7 @@ from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.backlog import SHELVES, Backlog, Bags, Shelf
 from beam_dataflow.streaming.outlook import NO_ROOM, Outlook, coverage, moments
+from beam_dataflow.streaming.trial import Trial
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
     END_OF_TIME,
@@ -82,14 +100,16 @@ class Release:
 
 
 class Stream:
-    """One stream, for one call of ``receive`` or ``wake``. After it, set a timer for ``timer``."""
+    """One stream. After each ``receive`` or ``wake``, set a timer for ``timer``."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._windows = Windows(settings)
-        self._header = store.read_header() or Header()
-        self._backlog = Backlog(store, self._header.shelves, settings)
-        self._release = Release()
+        self._begin(store.read_header() or Header())
+
+    def _begin(self, header: Header) -> None:
+        self._header = header
+        self._backlog = Backlog(self._store, header.shelves, self._settings)
 
     @property
     def timer(self) -> int | None:
@@ -101,9 +121,9 @@ class Stream:
         """The start of the batch that leaves next, as far as its frames have come."""
         return self._header.outlook.start
 
-    def receive(self, rows: list[Row]) -> Release:
-        """Takes new rows, in any order."""
-        header = self._header
+    def receive(self, rows: list[Row], input: int = 0) -> Release:
+        """Takes new rows, in any order. Only a node has more inputs than one."""
+        header, self._release = self._header, Release()
         latest = max([row.stamp for row in rows])
         rows = self._in_order(self._without_late(rows))
         if rows and self._settings.by_clock:
@@ -124,7 +144,7 @@ class Stream:
 
     def wake(self, now: int) -> Release:
         """Takes note that the watermark has passed ``now``. Safe at any time, and twice."""
-        header = self._header
+        header, self._release = self._header, Release()
         if header.timer is None or now < header.timer:
             return self._release
         if not header.idle:
@@ -134,7 +154,7 @@ class Stream:
                 return self._release
         self._store.take_inbox()
         self._backlog.take_next()
-        header.timer = None
+        self._begin(Header())
         return self._release
 
     # Cutting.
@@ -143,69 +163,33 @@ class Stream:
         """Releases what can leave and stores the rest. Returns the rows for the inbox."""
         header = self._header
         held, rows = self._gather(arrivals)
-        cutter = Cutter(self._settings, header.position, held)
-        index = done = 0
-        final = self._count_final(rows, now)
+        trial = Trial(self._settings, header.position, held, rows, self._take_later)
+        step = self._keep_steps(trial, now)
+        header.position = trial.position
+        header.outlook = self._outlook(step, self._due(step, trial)) if step else Outlook()
+        # Frames carried over by hop wait for the next frame, unless a clock ends their windows.
+        waits = trial.held and not self._settings.by_clock and now != LAST_ALARM
+        header.idle = step is None and not waits
+        return self._put_back(trial.held, trial.rest)
+
+    def _keep_steps(self, trial: Trial, now: int | None) -> Step | None:
+        """Releases each step that is final or unbroken. Returns the first that is neither."""
         time = BEGINNING_OF_TIME if now is None else now
         if time == LAST_ALARM:
             time = END_OF_TIME - 1  # The global window's last instant.
-        while True:
-            index, step = cutter.advance(rows, index)
-            if step is None and (more := self._backlog.take_later()):
-                rows += self._in_order(more)
-                final = self._count_final(rows, now)
-                continue
-            step = step or cutter.close()
-            if not step.floor and not step.outcome.rejections:
-                step = None
-                break
-            # The rows that must be final first. An open batch has to wait for its deadline.
-            if step.closer:
-                needed = index if index and rows[index - 1] is step.closer else index + 1
-            else:
-                needed = NEVER if step.floor else index
-            is_final = needed <= final or self._has_passed(step.deadline, now)
+        while step := trial.next_step():
+            is_final = now is not None and now >= self._alarm(self._due(step, trial))
             if not is_final and not self._is_unbroken(step):
                 break
             if now is None:
-                time = max([time, *(row.stamp for row in rows[done:needed])])
+                time = max(time, trial.latest_stamp())
             self._commit(step, time, early=not is_final)
-            done, held, header.position = index, list(cutter.rows), cutter.position
+            trial.keep()
+        return step
 
-        header.outlook = self._outlook(step, rows[needed - 1 :]) if step else Outlook()
-        # Frames carried over by hop wait for the next frame, unless a clock ends their windows.
-        header.idle = step is None and (not held or self._settings.by_clock or now == LAST_ALARM)
-        self._backlog.put_next(held, held=True)
-        rows = rows[done:]
-        if self._store.inbox_has_room(rows):
-            return rows
-        count = header.outlook.ahead(rows)
-        self._backlog.put_next(rows[:count])
-        self._backlog.deal(rows[count:], count)
-        return []
-
-    def _gather(self, arrivals: list[Row]) -> tuple[list[Row], list[Row]]:
-        """The rows that the cutter holds, and the ordered rows to give it first."""
-        rows = self._store.take_inbox() + arrivals
-        if self._backlog.earliest != NEVER:
-            rows = self._in_order(rows)
-            count = self._header.outlook.ahead(rows)
-            self._backlog.put_later(rows[count:])
-            rows = rows[:count]
-        held, stored = self._backlog.take_next()
-        return sorted(held, key=place_of), self._in_order(stored + rows)
-
-    def _count_final(self, rows: list[Row], now: int | None) -> int:
-        """How many of the rows no frame can come before any more."""
-        if now is None:
-            return 0
-        if self._backlog.earliest != NEVER and self._has_passed(self._backlog.earliest, now):
-            return len(rows)
-        limit = self._first_not_passed(now)
-        for skipped, moment in enumerate(moments(reversed(rows), self._settings)):
-            if moment < limit:
-                return len(rows) - skipped
-        return 0
+    def _due(self, step: Step, trial: Trial) -> int:
+        """The step is final when the watermark has passed this time."""
+        return min(step.deadline, trial.final_at(), self._backlog.earliest)
 
     def _is_unbroken(self, step: Step) -> bool:
         reach = self._header.reach
@@ -213,9 +197,9 @@ class Stream:
             return False
         overlap = (self._settings.max_overlap or 0) * MS
         for row in step.stretch:
-            if row[0] > reach + SLACK:
+            if row.start > reach + SLACK:
                 return False
-            reach = row[1] - overlap
+            reach = row.end - overlap
         joined = bool(step.stretch) and step.stretch[-1] is step.closer
         return joined or step.closer.start <= reach + SLACK
 
@@ -238,11 +222,10 @@ class Stream:
                 reach = min(reach, self._windows.opened_by(last.start) + self._windows.length)
             header.floor = max(header.floor, (reach - SLACK,))
 
-    def _outlook(self, step: Step, from_closer: list[Row]) -> Outlook:
+    def _outlook(self, step: Step, due: int) -> Outlook:
         """Summarises the first step that cannot leave."""
         settings, closer, reach = self._settings, step.closer, self._header.reach
-        outlook = Outlook(room=step.room or NO_ROOM)
-        outlook.due = min(step.deadline, self._backlog.earliest, *moments(from_closer, settings))
+        outlook = Outlook(due=due, room=step.room or NO_ROOM)
         if step.outcome.cuts:
             outlook.start = step.outcome.cuts[0].rows[0].start
         if step.stretch:
@@ -255,6 +238,30 @@ class Stream:
         return outlook
 
     # Storing.
+
+    def _gather(self, arrivals: list[Row]) -> tuple[list[Row], list[Row]]:
+        """The rows that the cutter holds, and the ordered rows to give it first."""
+        rows = self._store.take_inbox() + arrivals
+        if self._backlog.earliest != NEVER:
+            rows = self._in_order(rows)
+            count = self._header.outlook.ahead(rows)
+            self._backlog.put_later(rows[count:])
+            rows = rows[:count]
+        held, stored = self._backlog.take_next()
+        return sorted(held, key=place_of), self._in_order(stored + rows)
+
+    def _take_later(self) -> list[Row]:
+        return self._in_order(self._backlog.take_later())
+
+    def _put_back(self, held: list[Row], rows: list[Row]) -> list[Row]:
+        """Stores what a trial has left. Returns the rows for the inbox."""
+        self._backlog.put_next(held, held=True)
+        if self._store.inbox_has_room(rows):
+            return rows
+        count = self._header.outlook.ahead(rows)
+        self._backlog.put_next(rows[:count])
+        self._backlog.deal(rows[count:], count)
+        return []
 
     def _without_late(self, rows: list[Row]) -> list[Row]:
         floor = self._header.floor
@@ -270,7 +277,7 @@ class Stream:
         for row in rows:
             if row >= (floor if row.layout else marker_floor):
                 on_time.append(row)
-            elif row.data is not None:
+            elif not row.rejected:
                 self._release.outcome.rejections.append(Rejection(row, LateFrameError, reason))
         return on_time
 
@@ -295,12 +302,6 @@ class Stream:
 
     def _alarm(self, time: int) -> int:
         return alarm(time, self._settings.max_delay)
-
-    def _first_not_passed(self, now: int) -> int:
-        return NEVER if now >= LAST_ALARM else now - (self._settings.max_delay - 1) * MS
-
-    def _has_passed(self, time: int, now: int | None) -> bool:
-        return now is not None and now >= self._alarm(time)
 
     def _next_wake(self) -> int:
         if self._header.idle:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.checking import key_and_frame
-from beam_dataflow.errors import stream_text
+from beam_dataflow.elements import key_and_frame, stream_text
 from beam_dataflow.frames import Batch, Frame, flags_text, same_value
 from beam_dataflow.times import to_micros
 

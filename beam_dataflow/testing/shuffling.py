@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.checking import key_and_frame
+from beam_dataflow.elements import key_and_frame
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS, SLACK, is_int, to_micros
 

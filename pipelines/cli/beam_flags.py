@@ -1,40 +1,31 @@
 """Tells Beam's flags from the command's, and adds those that a run needs."""
 
+import argparse
 import difflib
 import math
-from collections.abc import Callable, Collection
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import (
     PipelineOptions,
     StandardOptions,
-    _BeamArgumentParser,
 )
 from apache_beam.runners import create_runner
 
 from beam_dataflow.pipelines.errors import CommandError
+from beam_dataflow.transforms.runners import Engine, engines_of
 
 #: Flink stops taking checkpoints when its sources shut down, and ends a job no sooner than that.
 _SECONDS_TO_OUTLAST_PLAYING = 5
-#: DirectRunner falls back to one of the others, without a word, if Prism does not start.
-_WITHOUT_WATERMARK = ("FnApiRunner", "BundleBasedDirectRunner", "SwitchingDirectRunner")
 
 
-class _BeamParser(_BeamArgumentParser):
-    def __init__(self) -> None:
-        super().__init__(allow_abbrev=False, add_help=False, conflict_handler="resolve")
-        for options in PipelineOptions.__subclasses__():
-            options._add_argparse_args(self)
-
-    def error(self, message: str) -> NoReturn:
-        raise CommandError(message)
-
-
-def split_flags(words: list[str], own_flags: Collection[str]) -> tuple[list[str], list[str]]:
+def split_flags(
+    words: list[str], own_parser: argparse.ArgumentParser
+) -> tuple[list[str], list[str]]:
     """Returns the command's words and Beam's. A flag that neither knows is an error."""
     end = words.index("--") if "--" in words else len(words)
-    parser = _BeamParser()
-    known = parser._option_string_actions
+    parser = _beams_parser()
+    own_flags, known = (each._option_string_actions for each in (own_parser, parser))
     own, beams = [], []
     checked = iter(words[:end])
     for word in checked:
@@ -62,16 +53,17 @@ def pipeline_options(
     """The user's flags, after those that they did not give and the run needs."""
     given = {flag.partition("=")[0] for flag in flags}
     runner = PipelineOptions(flags).view_as(StandardOptions).runner
+    engines = _engines(runner) if runner else Engine(0)
     # DirectRunner would try to download Prism, which a bounded run does not need.
     needed = [] if runner else [f"--runner={'PrismRunner' if live else 'FnApiRunner'}"]
     if live:
         needed.append("--streaming")
-        if runner and _runner_class(runner) in _WITHOUT_WATERMARK:
+        if engines & (Engine.FN_API | Engine.BUNDLE_BASED):
             raise CommandError(
                 f"--live cannot use --runner {runner}, which may ignore the source's watermark. "
                 "Leave --runner out for Prism, or name Flink."
             )
-    if runner and _runner_class(runner) in ("FlinkRunner", "PortableRunner"):
+    if Engine.FLINK in engines:
         # Without it Flink loses the output of a bundle that a checkpoint closes.
         needed.append("--finish_bundle_before_checkpointing")
         if live:
@@ -83,11 +75,22 @@ def pipeline_options(
 
 
 def runs_on_prism(options: PipelineOptions) -> bool:
-    return _runner_class(options.view_as(StandardOptions).runner) == "PrismRunner"
+    return _engines(options.view_as(StandardOptions).runner) == Engine.PRISM
 
 
-def _runner_class(name: str) -> str:
+def _beams_parser() -> argparse.ArgumentParser:
+    def fail(message: str) -> NoReturn:
+        raise CommandError(message)
+
+    parsers: list[Any] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    [parser] = parsers
+    parser.error = fail
+    return parser
+
+
+def _engines(name: str) -> Engine:
     try:
-        return type(create_runner(name)).__name__
+        return engines_of(create_runner(name))
     except (ValueError, ImportError, AttributeError) as error:
         raise CommandError(f"--runner {name}: {error}") from error

@@ -18,7 +18,7 @@ from beam_dataflow.twins import cut_in_order
 
 
 class CutFiles(beam.PTransform):
-    """Gives ``(path, Batch)``, markers too. Rejections and each file's outcome go to the journal.
+    """Gives ``(path, Batch)``, markers too. Rejections and each file's ending go to the journal.
 
     Args:
         playing: The options of the live source, or None to read the files as fast as possible.
@@ -45,10 +45,10 @@ class CutFiles(beam.PTransform):
             paths = begin | "Paths" >> beam.Create(self._paths)
             return paths | "Cut" >> cut.with_output_types(tuple[str, Batch])
 
-        frames, outcomes = begin | "Live" >> Play(self._paths, self._make_framer, **self._playing)
+        frames, endings = begin | "Live" >> Play(self._paths, self._make_framer, **self._playing)
         time_batch = TimeBatch(**vars(self._settings)).with_exception_handling()
         batches, rejected = frames | "TimeBatch" >> time_batch
-        _ = outcomes | "RecordOutcomes" >> beam.Map(self._journal.add_outcome)
+        _ = endings | "RecordOutcomes" >> beam.Map(self._journal.add_ending)
         _ = (
             rejected
             | "DescribeRejections" >> beam.MapTuple(_dead_letter_record)
@@ -76,8 +76,8 @@ class _CutFileFn(beam.DoFn):
             for batch in cut_in_order(track.frames(), self._settings, key=path, on_error=reject):
                 yield path, batch
         rejections.finish_bundle()
-        assert track.outcome
-        self._journal.add_outcome(track.outcome)
+        assert track.ending
+        self._journal.add_ending(track.ending)
 
 
 def _dead_letter_record(element: tuple[str, Frame], failure: tuple[Any, ...]) -> Record:

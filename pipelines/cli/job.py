@@ -20,7 +20,7 @@ from beam_dataflow.pipelines.output.folder import REJECTED, UNFINISHED, OutputFo
 from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms.io.files import find_audio, nothing_found
-from beam_dataflow.transforms.io.tracks import Outcome
+from beam_dataflow.transforms.io.tracks import Ending
 
 
 class Job:
@@ -44,7 +44,7 @@ class Job:
         except (OSError, ValueError) as error:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
-        self._outcomes: dict[str, Outcome] = {}
+        self._endings: dict[str, Ending] = {}
         options = pipeline_options(
             beam_flags,
             live=args.live,
@@ -77,8 +77,8 @@ class Job:
         try:
             with showing_progress(self._journal, self.paths), interruptible():
                 self._run_pipeline()
-            self._outcomes = self._journal.outcomes()
-            if missing := [path for path in self.paths if path not in self._outcomes]:
+            self._endings = self._journal.endings()
+            if missing := [path for path in self.paths if path not in self._endings]:
                 raise CommandError(
                     f"the job ended, but no worker reported on {missing[0]}. "
                     f"Can the workers write to {self.folder.root}?",
@@ -94,18 +94,18 @@ class Job:
 
     def finish(self, index: str, noun: str, plural: str = "") -> int:
         """Writes the index, which completes the result, and reports. Returns the exit status."""
-        outcomes = [self._outcomes[path] for path in self.paths]
-        for outcome in outcomes:
-            if outcome.warning:
-                say("warning", outcome.warning)
+        endings = [self._endings[path] for path in self.paths]
+        for ending in endings:
+            if ending.warning:
+                say("warning", ending.warning)
         rejections = self._rejections()
         first = next(rejections, None)
         rejected = first and self.folder.write_lines(REJECTED, itertools.chain([first], rejections))
         count = self.folder.write_lines(index, (r for p in self.paths for r in self.records(p)))
         self.folder.delete(UNFINISHED)
         print(
-            f"{counted(sum(not outcome.error for outcome in outcomes), 'file')}, "
-            f"{sum(outcome.seconds for outcome in outcomes):,.1f} seconds of audio, "
+            f"{counted(sum(not ending.error for ending in endings), 'file')}, "
+            f"{sum(ending.seconds for ending in endings):,.1f} seconds of audio, "
             f"{counted(count, noun, plural)}, {counted(rejected or 0, 'rejection')}. "
             f"Wrote {self._args.output.rstrip('/')}/{index}"
         )
@@ -134,12 +134,12 @@ class Job:
     def _rejections(self) -> Iterator[Record]:
         """Gives every rejection, and names on stderr each input that has any."""
         errors = {pattern: nothing_found([pattern]) for pattern in self._barren}
-        errors |= {path: o.error for path, o in self._outcomes.items() if o.error}
+        errors |= {path: o.error for path, o in self._endings.items() if o.error}
         for stream in sorted({*errors, *self.paths}):
             if stream in errors:
                 say("error", errors[stream])
                 yield {"stream": stream, "error": "AudioError", "message": errors[stream]}
-            if stream in self._outcomes:
+            if stream in self._endings:
                 for number, record in enumerate(self._journal.records(REJECTIONS, stream)):
                     if not number:
                         say("error", f"{record['message']} {REJECTED} lists all such frames.")

@@ -58,7 +58,7 @@ def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
         with contextlib.suppress(OSError):
             for name in journal.ended():
                 if name not in ended:
-                    ended[name] = journal.outcome(name).seconds
+                    ended[name] = journal.ending(name).seconds
             reached = {name: time / 1000 for name, time in journal.reached().items()}
             done = sum((reached | ended).values())
             share = min(1, done / total) if total else len(ended) / len(paths)

@@ -16,7 +16,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line, stream_name
-from beam_dataflow.transforms.io.tracks import Outcome
+from beam_dataflow.transforms.io.tracks import Ending
 
 #: A line of an index. It has ``stream``, ``start_time`` and ``end_time``; those and its ``path``,
 #: if it has one, are its identity.
@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 RESULTS = "results"
 REJECTIONS = "rejections"
-_OUTCOMES = "outcomes"
+_ENDINGS = "endings"
 
 _PAGE_RECORDS = 1000
 _PAGE_SECONDS = 0.5
@@ -48,20 +48,20 @@ class Journal:
             next(copies) for _, copies in itertools.groupby(self._merged(book, stream), _identity)
         )
 
-    def add_outcome(self, outcome: Outcome) -> None:
-        name = f"{UNFINISHED}/{_OUTCOMES}/{stream_name(outcome.path)}"
-        self._folder.write(name, json_line(outcome._asdict()))
+    def add_ending(self, ending: Ending) -> None:
+        name = f"{UNFINISHED}/{_ENDINGS}/{stream_name(ending.path)}"
+        self._folder.write(name, json_line(ending._asdict()))
 
-    def outcomes(self) -> dict[str, Outcome]:
+    def endings(self) -> dict[str, Ending]:
         """By path, for the files that have ended."""
-        return {outcome.path: outcome for outcome in map(self.outcome, self.ended())}
+        return {ending.path: ending for ending in map(self.ending, self.ended())}
 
-    def outcome(self, name: str) -> Outcome:
-        return Outcome(**json.loads(self._folder.read(f"{UNFINISHED}/{_OUTCOMES}/{name}")))
+    def ending(self, name: str) -> Ending:
+        return Ending(**json.loads(self._folder.read(f"{UNFINISHED}/{_ENDINGS}/{name}")))
 
     def ended(self) -> list[str]:
         """The names of the streams whose files have been read."""
-        return self._folder.names(f"{UNFINISHED}/{_OUTCOMES}")
+        return self._folder.names(f"{UNFINISHED}/{_ENDINGS}")
 
     def reached(self) -> dict[str, float]:
         """By a stream's name, the time up to which it has results."""

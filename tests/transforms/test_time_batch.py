@@ -13,7 +13,6 @@ import pytest
 from apache_beam.testing import test_pipeline
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.display import DisplayData
-from apache_beam.transforms.error_handling import CollectingErrorHandler
 
 import beam_dataflow as df
 from beam_dataflow.settings import Settings
@@ -246,15 +245,6 @@ def test_dead_letters_have_beams_shape_and_counters_account_for_all(streaming, s
     for _, (kind, message, lines) in sink.elements():
         assert issubclass(kind, df.FrameError)
         assert message in lines[-1]
-
-
-def test_an_error_handler_gets_the_dead_letters():
-    with FN_API.pipeline() as p:
-        with CollectingErrorHandler() as handler:
-            frames = p | beam.Create([*FRAMES, ("s", frame(1, 3))])
-            assert_that(frames | df.TimeBatch(10).with_error_handler(handler), equal_to(BATCHES))
-        kinds = handler.output() | beam.Map(lambda record: record[1][0].__name__)
-        assert_that(kinds, equal_to(["OverlapError"]), label="Errors")
 
 
 @pytest.mark.parametrize(("bad", "cause"), [(frame(3, 2), "after it ends"), (frame(1, 3), "4 ms")])

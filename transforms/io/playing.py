@@ -14,8 +14,8 @@ from apache_beam.utils.timestamp import Duration, Timestamp
 
 from beam_dataflow.frames import Frame
 from beam_dataflow.media.framers import FramerFactory
-from beam_dataflow.transforms.io.source import OUTCOMES
-from beam_dataflow.transforms.io.tracks import Track, stamped
+from beam_dataflow.transforms.io.source import ENDINGS
+from beam_dataflow.transforms.io.tracks import Track, as_element
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadProvider
 
 #: A player that is behind moves its files on together, by this many milliseconds at a time.
@@ -29,7 +29,7 @@ _MOST_OPEN_TRACKS = 256
 
 
 class Play(beam.PTransform):
-    """Plays files through a framer. Gives ``(path, Frame)`` and one ``Outcome`` for each file."""
+    """Plays files through a framer. Gives ``(path, Frame)`` and one ``Ending`` for each file."""
 
     def __init__(
         self,
@@ -51,14 +51,14 @@ class Play(beam.PTransform):
         outputs = (
             begin
             | "Paths" >> beam.Create(self._lists).with_output_types(list[str])
-            | "Play" >> play.with_outputs(OUTCOMES)
+            | "Play" >> play.with_outputs(ENDINGS)
         )
-        frames, outcomes = outputs[None], outputs[OUTCOMES]
-        frames.is_bounded = outcomes.is_bounded = False
-        return frames, outcomes
+        frames, endings = outputs[None], outputs[ENDINGS]
+        frames.is_bounded = endings.is_bounded = False
+        return frames, endings
 
 
-class _Shelf:
+class _OpenTracks:
     """Keeps tracks open between calls: reopening a compressed file decodes it from its start."""
 
     def __init__(self) -> None:
@@ -89,10 +89,10 @@ class _Shelf:
                 self._tracks.popitem()[1].close()
 
 
-# Runners make DoFn instances as they please, so the shelf belongs to the process.
-_SHELF = _Shelf()
+# Runners make DoFn instances as they please, so this belongs to the process.
+_OPEN_TRACKS = _OpenTracks()
 # A file that is still open when soundfile is unloaded prints a traceback.
-atexit.register(_SHELF.clear)
+atexit.register(_OPEN_TRACKS.clear)
 
 
 class _PlayFn(beam.DoFn):
@@ -156,11 +156,11 @@ class _Turn:
         self.next_due = self.earliest = math.inf
         for index, cursor in list(self.cursors.items()):
             path = self._paths[index]
-            track = _SHELF.take(self._owner, path, cursor.position)
+            track = _OPEN_TRACKS.take(self._owner, path, cursor.position)
             track = track or Track(path, self._make_framer, *cursor)
-            self.outputs += [stamped(path, frame) for frame in track.frames(until)]
-            if track.outcome:
-                self.outputs.append(beam.pvalue.TaggedOutput(OUTCOMES, track.outcome))
+            self.outputs += [as_element(path, frame) for frame in track.frames(until)]
+            if track.ending:
+                self.outputs.append(beam.pvalue.TaggedOutput(ENDINGS, track.ending))
                 del self.cursors[index]
                 continue
             if track.position != cursor.position:
@@ -168,4 +168,4 @@ class _Turn:
                 self.cursors[index] = Cursor(track.position, state)
             self.next_due = min(self.next_due, track.next_due)
             self.earliest = min(self.earliest, track.earliest)
-            _SHELF.put(self._owner, track)
+            _OPEN_TRACKS.put(self._owner, track)

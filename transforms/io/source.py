@@ -1,41 +1,36 @@
 """What ``ReadAudio`` and ``PlayAudio`` have in common."""
 
-import copy
 import functools
+import logging
 import math
 import numbers
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.errors import AudioError
 from beam_dataflow.media.framers import FixedFramer, FramerFactory
 from beam_dataflow.transforms.io.files import Inputs, as_patterns, find_audio, nothing_found
-from beam_dataflow.transforms.io.tracks import report
+from beam_dataflow.transforms.io.tracks import Ending
+from beam_dataflow.transforms.steps.counters import counter
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside
 
-#: The tag of the output that has one ``Outcome`` for each file.
-OUTCOMES = "outcomes"
+#: The tag of the output that has one ``Ending`` for each file. Job graphs hold it.
+ENDINGS = "outcomes"
 #: The bound on a frame's duration and on the watermark's lag, in milliseconds.
 AN_HOUR = 3_600_000
 
+_LOG = logging.getLogger(__name__)
 
-class AudioSource(beam.PTransform):
+
+class AudioSource(RejectingTransform):
     """Finds the files, has a subclass read them, and reports what came of each."""
 
     def __init__(self, inputs: Inputs, frame_duration: float) -> None:
         super().__init__()
         self._patterns = as_patterns(inputs)
         self._frame_duration = checked_number("frame_duration", frame_duration, most=AN_HOUR)
-        self._handle_errors = False
-
-    def with_exception_handling(self) -> Self:
-        """Gives ``(frames, rejected)``, so that an unreadable file does not fail the pipeline.
-
-        A rejected record has Beam's dead-letter shape:
-        ``(path, (AudioError, message, traceback lines))``.
-        """
-        handling = copy.copy(self)
-        handling._handle_errors = True
-        return handling
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if not isinstance(begin, beam.pvalue.PBegin):
@@ -45,9 +40,9 @@ class AudioSource(beam.PTransform):
         if barren:
             raise FileNotFoundError(nothing_found(barren))
         make_framer = functools.partial(FixedFramer, frame_duration=self._frame_duration)
-        frames, outcomes = self._read(begin, paths, make_framer)
-        rejected = outcomes | "Report" >> beam.FlatMap(report, handle_errors=self._handle_errors)
-        return (frames, rejected) if self._handle_errors else frames
+        frames, endings = self._read(begin, paths, make_framer)
+        rejected = endings | "Report" >> beam.FlatMap(_account_for, self._keeps_rejected)
+        return self._finish([endings], frames, [rejected])
 
     def display_data(self) -> dict[str, Any]:
         more = len(self._patterns) - 3
@@ -58,6 +53,16 @@ class AudioSource(beam.PTransform):
         self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
     ) -> tuple[beam.PCollection, beam.PCollection]:
         raise NotImplementedError
+
+
+def _account_for(ending: Ending, keeps_rejected: bool) -> Iterator[Any]:
+    if ending.warning:
+        counter("audio_files_damaged").inc()
+        _LOG.warning("%s", ending.warning)
+    counter("audio_files_read" if ending.error is None else "audio_files_rejected").inc()
+    if ending.error is not None:
+        remedy = "" if keeps_rejected else " with_exception_handling() sets such files aside."
+        yield set_aside(ending.path, AudioError(ending.error + remedy), keeps_rejected).value
 
 
 def checked_number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:

@@ -1,11 +1,9 @@
 """One audio file on its way to becoming frames, and what came of it."""
 
-import logging
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
@@ -15,10 +13,8 @@ from beam_dataflow.media.framers import FramerFactory, State
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_audio
 
-_LOG = logging.getLogger(__name__)
 
-
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
     """How the reading of a file ended."""
 
     path: str
@@ -28,20 +24,20 @@ class Outcome(NamedTuple):
 
 
 class Track:
-    """Reads a file through a framer. ``outcome`` is None until the last frame has been made.
+    """Reads a file through a framer. ``ending`` is None until the last frame has been made.
 
-    A file that cannot be read raises nothing: it has its outcome at once.
+    A file that cannot be read raises nothing: it has its ending at once.
     """
 
     def __init__(
         self, path: str, make_framer: FramerFactory, position: int = 0, state: State | None = None
     ) -> None:
         self.path = path
-        self.outcome: Outcome | None = None
+        self.ending: Ending | None = None
         try:
             self._reader = open_audio(path, position)
         except AudioError as error:
-            self.outcome = Outcome(path, error=str(error))
+            self.ending = Ending(path, error=str(error))
             return
         self._framer = make_framer(path, self._reader.sample_rate, position, state or {})
 
@@ -65,7 +61,7 @@ class Track:
 
     def frames(self, until: float = math.inf) -> Iterator[Frame]:
         """Goes on through the blocks that end by the time ``until``."""
-        while self.outcome is None and self.next_due <= until:
+        while self.ending is None and self.next_due <= until:
             position = self.position
             samples = self._reader.read(self._framer.block_size)
             last = self._reader.at_end
@@ -75,13 +71,13 @@ class Track:
 
     def close(self) -> None:
         """Abandons the file. One that was read to its end is closed already."""
-        if self.outcome is None:
+        if self.ending is None:
             self._reader.close()
 
     def _end(self) -> None:
         reader = self._reader
         reader.close()
-        self.outcome = Outcome(
+        self.ending = Ending(
             self.path,
             reader.position / reader.sample_rate,
             reader.warning and f"{self.path}: {reader.warning}.",
@@ -89,20 +85,6 @@ class Track:
         )
 
 
-def stamped(path: str, frame: Frame) -> TimestampedValue:
+def as_element(path: str, frame: Frame) -> TimestampedValue:
     """The frame as an element of its file's stream, stamped with its start."""
     return TimestampedValue((path, frame), Timestamp(micros=round(frame.start_time * MS)))
-
-
-def report(outcome: Outcome, *, handle_errors: bool) -> Iterator[tuple[str, Any]]:
-    """Counts and logs an outcome. A failure gives a dead letter, or is raised."""
-    if outcome.warning:
-        Metrics.counter("beam_dataflow", "audio_files_damaged").inc()
-        _LOG.warning("%s", outcome.warning)
-    if outcome.error is None:
-        Metrics.counter("beam_dataflow", "audio_files_read").inc()
-    elif handle_errors:
-        Metrics.counter("beam_dataflow", "audio_files_rejected").inc()
-        yield outcome.path, (AudioError, outcome.error, [f"AudioError: {outcome.error}\n"])
-    else:
-        raise AudioError(f"{outcome.error} with_exception_handling() sets such files aside.")

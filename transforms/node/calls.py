@@ -2,24 +2,26 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.cutting.checking import Checker, key_and_frame
+from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
-from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Outcome
+from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED
 from beam_dataflow.cutting.pairing import (
     Inputs,
     Item,
     Settlement,
-    batch_item,
+    batch_items,
     frame_items,
     settle,
     shared_clock,
 )
 from beam_dataflow.cutting.rows import Row, put_in_order
-from beam_dataflow.errors import InvalidFrameError, UnpairedError, stream_text
+from beam_dataflow.elements import key_and_frame, keyed, stream_text
+from beam_dataflow.errors import InvalidFrameError, UnpairedError
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.settings import SEGMENTS, Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
@@ -27,8 +29,8 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.packing import SHARD
+from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
-from beam_dataflow.twins import keyed
 
 #: Checks the frames of an input that has no ``TimeBatch``.
 UNBATCHED = Settings(SEGMENTS, max_batch_bytes=NEVER)
@@ -66,14 +68,6 @@ class Call(Emit):
         if hasattr(self._wiring.function, "teardown"):
             self._wiring.function.teardown()
 
-    def _items(self, input: int, outcome: Outcome, times: Iterable[int]) -> list[Item]:
-        settings = self._wiring.inputs[input]
-        assert settings is not None
-        return [
-            batch_item(input, cut, settings, time, self._by_window)
-            for cut, time in zip(outcome.cuts, times, strict=False)
-        ]
-
     def _deliver(self, key: Any, settlement: Settlement, now: int) -> Iterator[Any]:
         for item in settlement.unpaired:
             yield self._unpaired(key, item)
@@ -81,10 +75,10 @@ class Call(Emit):
             stamp = max(item.stamp for item in items)
             if not self._by_window:
                 stamp = max(stamp, now)
-            for output in self._outputs(key, [item.load() for item in items]):
+            for output in self._call(key, [item.load() for item in items]):
                 yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
 
-    def _outputs(self, key: Any, frames: list[Frame]) -> list[beam.pvalue.TaggedOutput]:
+    def _call(self, key: Any, frames: list[Frame]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
         first, count = frames[0], len(self._wiring.results)
         flags = FlowFlag(0)
@@ -98,7 +92,8 @@ class Call(Emit):
             except Exception as error:
                 self._counts[CALLS_FAILED] += 1
                 error.add_note(f"In a node's function, on {stream_text(key)}: {first!r}")
-                return [self._set_aside(keyed(key, tuple(frames) if frames[1:] else first), error)]
+                element = keyed(key, tuple(frames) if frames[1:] else first)
+                return [set_aside(element, error, self._keeps_rejected)]
         times, fields = (first.start_time, first.end_time), {"seq": first.seq, "meta": first.meta}
         return [
             beam.pvalue.TaggedOutput(
@@ -131,7 +126,7 @@ class Call(Emit):
             f"{item.input} has no partner: another input has no batch {where}, or fewer. Give the "
             "inputs the same keys, times and flags; in streaming, max_delay waits longer."
         )
-        return self._set_aside(keyed(key, batch), error)
+        return set_aside(keyed(key, batch), error, self._keeps_rejected)
 
 
 class CallEach(Call):
@@ -150,13 +145,13 @@ class CallEach(Call):
             key, frame = key_and_frame(element)
         except InvalidFrameError as error:
             self._checker.count_stranger()
-            yield self._set_aside(element, error)
+            yield set_aside(element, error, self._keeps_rejected)
             return
         rows, invalid = self._checker.check(key, frame)
         for rejected, fault in invalid:
-            yield self._set_aside(keyed(key, rejected), fault)
+            yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
         for item in frame_items(0, rows):
-            yield from self._outputs(key, [item.load()])
+            yield from self._call(key, [item.load()])
 
 
 class PairGroup(Call):
@@ -177,7 +172,9 @@ class PairGroup(Call):
                 continue
             outcome = Cutter(settings).cut_all(rows)
             yield from self._account(key, outcome, settings)
-            items += self._items(input, outcome, [BEGINNING_OF_TIME] * len(outcome.cuts))
+            items += batch_items(
+                input, outcome.cuts, repeat(BEGINNING_OF_TIME), settings, self._by_window
+            )
         yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
 
 

@@ -11,24 +11,25 @@ Bags keep no order. The head entry with the highest serial has the current heade
 """
 
 import struct
-from collections.abc import Iterable, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
 
 from beam_dataflow.cutting.cutter import Position, Room
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.streaming.backlog import Shelf
 from beam_dataflow.streaming.outlook import Outlook
 from beam_dataflow.streaming.releasing import Header
+from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.runs import (
-    VERSION,
-    check_version,
     decode_run,
     encode_run,
     encode_runs,
     primitives,
     size_of,
 )
+from beam_dataflow.transforms.state.versions import HEAD, SHELF
 
+#: Names are part of every savepoint: never change one.
+STREAM_BAGS = ("head", "shelf0", "shelf1", "shelf2", "shelf3")
 #: The head is read for every run, so it is emptied onto the shelves when it reaches either limit.
 HEAD_BYTES = 48 * 1024
 HEAD_ENTRIES = 32
@@ -36,29 +37,18 @@ HEAD_ENTRIES = 32
 _PREFIX = struct.Struct(">BHI")
 
 
-@runtime_checkable  # For Beam's --runtime_type_check.
-class Bag(Protocol):
-    def read(self) -> Iterable[bytes]: ...
-    def add(self, value: bytes) -> None: ...
-    def clear(self) -> None: ...
-
-
 class Cells:
-    """The ``Store`` of one stream, on Beam's bags.
+    """The ``Store`` of one stream, on the bags that ``STREAM_BAGS`` names."""
 
-    Args:
-        entries: What the head holds. It is kept up to date, so a caller can read the head once
-            and pass the same list for the rest of the bundle.
-    """
-
-    def __init__(self, head: Bag, shelves: Sequence[Bag], entries: list[bytes]) -> None:
-        self._head, self._shelves, self._entries = head, shelves, entries
+    def __init__(self, bags: Sequence[Bag]) -> None:
+        self._head, *self._shelves = bags
+        self._entries = list(self._head.read())
 
     def read_header(self) -> Header | None:
         if not self._entries:
             return None
         entry = max(self._entries)
-        check_version(entry[0], "TimeBatch's state")
+        HEAD.check(entry[0])
         return _decode_header(entry[_PREFIX.size : _end_of_header(entry)])
 
     def inbox_has_room(self, rows: list[Row]) -> bool:
@@ -68,7 +58,7 @@ class Cells:
 
     def write(self, header: Header, rows: list[Row]) -> None:
         encoded = _encode_header(header)
-        prefix = _PREFIX.pack(VERSION, len(self._entries), len(encoded))
+        prefix = _PREFIX.pack(HEAD.version, len(self._entries), len(encoded))
         entry = b"".join((prefix, encoded, encode_run(rows) if rows else b""))
         self._head.add(entry)
         self._entries.append(entry)
@@ -85,13 +75,13 @@ class Cells:
 
     def put(self, shelf: int, rows: list[Row], held: bool = False) -> None:
         for run in encode_runs(rows):
-            self._shelves[shelf].add(bytes((VERSION, held)) + run)
+            self._shelves[shelf].add(bytes((SHELF.version, held)) + run)
 
     def take(self, shelf: int) -> tuple[list[Row], list[Row]]:
         held: list[Row] = []
         others: list[Row] = []
         for entry in self._shelves[shelf].read():
-            check_version(entry[0], "TimeBatch's state")
+            SHELF.check(entry[0])
             (held if entry[1] else others).extend(decode_run(entry, 2))
         self._shelves[shelf].clear()
         return held, others
@@ -121,7 +111,14 @@ def _decode_header(encoded: bytes) -> Header:
     timer, last_probe = timers
     horizon, due, room, missing = outlook
     return Header(
-        *(Position(*position), floor, marker_floor, reach, latest, idle, timer, last_probe),
-        Outlook(horizon, due, Room(*room), missing, *span),
-        [Shelf(*shelf) for shelf in shelves],
+        position=Position(*position),
+        floor=floor,
+        marker_floor=marker_floor,
+        reach=reach,
+        latest=latest,
+        idle=idle,
+        timer=timer,
+        last_probe=last_probe,
+        outlook=Outlook(horizon, due, Room(*room), missing, *span),
+        shelves=[Shelf(*shelf) for shelf in shelves],
     )

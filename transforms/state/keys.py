@@ -8,9 +8,8 @@ from typing import Any
 from apache_beam import coders, typehints
 from apache_beam.typehints.typehints import TupleConstraint
 
-from beam_dataflow.errors import BARE
+from beam_dataflow.elements import BARE
 from beam_dataflow.frames import Frame
-from beam_dataflow.transforms.state.runs import VERSION, check_version
 
 _PLAIN_CODERS = (
     coders.BooleanCoder,
@@ -23,11 +22,12 @@ _PLAIN_CODERS = (
     coders.TupleCoder,
     coders.VarIntCoder,
 )
-_BARE, _KEYED = bytes((VERSION, 0)), bytes((VERSION, 1))
+#: A runner finds state by these bytes, so they have no version that could be raised.
+_BARE, _KEYED = b"\1\0", b"\1\1"
 
 
 class Keys:
-    """Encodes the keys of one PCollection: u8 version, u8 whether there is a key, the key."""
+    """Encodes the keys of one PCollection: a fixed prefix, then the key in Beam's coding."""
 
     def __init__(self, element_type: Any) -> None:
         self._is_bare = isinstance(element_type, type) and issubclass(element_type, Frame)
@@ -53,8 +53,7 @@ class Keys:
         return _BARE if key is BARE else _KEYED + self._coder.encode(key)
 
     def decode(self, encoded: bytes) -> Any:
-        check_version(encoded[0], "A stream's key")
-        if not encoded[1]:
+        if encoded == _BARE:
             return BARE
         key = self._coder.decode(encoded[2:])
         return key if type(key) in (str, int, bytes) else _with_the_scripts_classes(key)

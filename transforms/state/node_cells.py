@@ -9,114 +9,94 @@ a byte that names its owner: an input, or the index of the waiting batches. Form
 """
 
 import dataclasses
+import functools
 import struct
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from beam_dataflow.cutting.pairing import Item
 from beam_dataflow.frames import Frame
+from beam_dataflow.streaming.nodes import WaitingRoom
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.state.cells import Bag
-from beam_dataflow.transforms.state.runs import VERSION, check_version, primitives
+from beam_dataflow.transforms.state.bags import Bag, Share, refill
+from beam_dataflow.transforms.state.cells import STREAM_BAGS, Cells
+from beam_dataflow.transforms.state.runs import primitives
+from beam_dataflow.transforms.state.versions import NODE_BATCH, NODE_INDEX
 
+NODE_BAGS = ("waiting", *STREAM_BAGS)
 #: The owner of the index. Inputs have the numbers below it.
 INDEX = 255
 _PREFIX = struct.Struct(">BQ")
 
 
-class SharedBag:
-    """A bag that several owners use, for one bundle. It is read from the runner at most once."""
-
-    def __init__(self, bag: Bag) -> None:
-        self._bag = bag
-        self._entries: list[bytes] | None = None
-
-    def read(self) -> list[bytes]:
-        if self._entries is None:
-            self._entries = list(self._bag.read())
-        return self._entries
-
-    def add(self, value: bytes) -> None:
-        self._bag.add(value)
-        if self._entries is not None:
-            self._entries.append(value)
-
-    def replace(self, entries: list[bytes]) -> None:
-        self._bag.clear()
-        self._entries = []
-        for entry in entries:
-            self.add(entry)
-
-
-class Share:
-    """One owner's part of a shared bag."""
-
-    def __init__(self, bag: SharedBag, owner: int) -> None:
-        self._bag, self._owner = bag, owner
-
-    def read(self) -> list[bytes]:
-        return [entry[1:] for entry in self._bag.read() if entry[0] == self._owner]
-
-    def add(self, value: bytes) -> None:
-        self._bag.add(bytes((self._owner,)) + value)
-
-    def clear(self) -> None:
-        self._bag.replace([entry for entry in self._bag.read() if entry[0] != self._owner])
+def node_cells(bags: Sequence[Bag], inputs: int) -> tuple[list[Cells], "WaitingCells"]:
+    """Each input's store and the waiting room, on the bags that ``NODE_BAGS`` names."""
+    batches, *shared = bags
+    stores = [Cells([Share(bag, input) for bag in shared]) for input in range(inputs)]
+    return stores, WaitingCells(Share(shared[0], INDEX), batches)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Stored:
     """Loads a waiting batch."""
 
-    bag: SharedBag
+    bag: Bag
     number: int
 
     def __call__(self) -> Frame:
-        prefix = _PREFIX.pack(VERSION, self.number)
-        entry = next(entry for entry in self.bag.read() if entry.startswith(prefix))
-        frame: Frame = FrameCoder().decode(entry[_PREFIX.size :])
-        return frame
+        return _decode(next(e for e in self.bag.read() if _number_of(e) == self.number))
 
 
-class WaitingRoom:
-    """The items that wait. The index is small, so their data is read only when one of them goes."""
+class WaitingCells(WaitingRoom):
+    """The index is small, so an item's data is read only when the item goes."""
 
-    def __init__(self, head: SharedBag, batches: SharedBag) -> None:
-        self._index, self._batches = Share(head, INDEX), batches
-        self.passed: int | None = None
-        self.timer: int | None = None
-        self.items: list[Item] = []
+    def __init__(self, index: Bag, batches: Bag) -> None:
+        super().__init__()
+        self._index, self._batches = index, batches
         self._encoded = b"".join(self._index.read())
         if self._encoded:
-            check_version(self._encoded[0], "FlowNode's state")
+            NODE_INDEX.check(self._encoded[0])
             self.passed, self.timer, listed = primitives.decode(self._encoded[1:])
             for number, (input, slot, place, stamp, is_marker, is_next) in listed:
                 load = _Stored(batches, number)
                 self.items.append(Item(input, slot, place, stamp, is_marker, is_next, load))
 
     def store(self, items: list[Item]) -> None:
-        """Keeps these items, ``passed`` and ``timer``. Without a timer, nothing is kept."""
-        before, kept = set(_numbers(self.items)), set(_numbers(items))
-        if kept != before:
-            entries = self._batches.read()
-            self._batches.replace([e for e in entries if _PREFIX.unpack_from(e)[1] in kept])
+        before, kept = _by_number(self.items), _by_number(items)
+        if len(kept) < len(before):
+            entries = {_number_of(entry): entry for entry in self._batches.read()}
+            for number in before.keys() - kept.keys():
+                before[number].load = functools.partial(_decode, entries.pop(number))
+            refill(self._batches, list(entries.values()))
         number, listed = max(kept, default=0), []
         for item in items:
             if not isinstance(item.load, _Stored):
                 number += 1
-                self._batches.add(_PREFIX.pack(VERSION, number) + FrameCoder().encode(item.load()))
+                prefix = _PREFIX.pack(NODE_BATCH.version, number)
+                self._batches.add(prefix + FrameCoder().encode(item.load()))
                 item.load = _Stored(self._batches, number)
             listed.append((item.load.number, _fields(item)))
         encoded = b""
         if self.timer is not None:
-            encoded = bytes((VERSION,)) + primitives.encode((self.passed, self.timer, listed))
+            encoded = bytes((NODE_INDEX.version,)) + primitives.encode(
+                (self.passed, self.timer, listed)
+            )
         if encoded != self._encoded:
-            self._index.clear()
-            if encoded:
-                self._index.add(encoded)
+            refill(self._index, [encoded] if encoded else [])
+        self.items, self._encoded = items, encoded
 
 
-def _numbers(items: list[Item]) -> Iterable[int]:
-    return (item.load.number for item in items if isinstance(item.load, _Stored))
+def _number_of(entry: bytes) -> int:
+    _, number = _PREFIX.unpack_from(entry)
+    return number
+
+
+def _decode(entry: bytes) -> Frame:
+    NODE_BATCH.check(entry[0])
+    return FrameCoder().decode(entry[_PREFIX.size :])
+
+
+def _by_number(items: list[Item]) -> dict[int, Item]:
+    return {item.load.number: item for item in items if isinstance(item.load, _Stored)}
 
 
 def _fields(item: Item) -> tuple[object, ...]:

@@ -12,17 +12,17 @@ Format 1, little-endian::
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise, repeat
-from operator import is_, itemgetter
+from itertools import accumulate, chain, pairwise, repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
 from apache_beam.coders import coders
 
 from beam_dataflow.cutting.layouts import Layout, layout_of
-from beam_dataflow.cutting.rows import Row, new_row
+from beam_dataflow.cutting.rows import Origin, Row, data_of, new_row
+from beam_dataflow.transforms.state.versions import RUN
 
-VERSION = 1
 #: Runs are cut to about this size, far below what any runner takes in one element.
 RUN_BYTES = 4 * 2**20
 #: What a row costs beside its data.
@@ -34,16 +34,7 @@ _MARKER, _REMAINS = -1, -2
 #: Below this size a copy is cheaper than a view.
 _VIEW_BYTES = 8192
 
-_data_of = itemgetter(6)
 primitives = coders.FastPrimitivesCoder().get_impl()
-
-
-def check_version(found: int, what: str) -> None:
-    if found != VERSION:
-        raise ValueError(
-            f"{what} has format version {found}, and this release of beam-dataflow reads version "
-            f"{VERSION}. Use the release that wrote it, or a later one."
-        )
 
 
 def dtype_to_plain(dtype: np.dtype) -> Any:
@@ -53,7 +44,7 @@ def dtype_to_plain(dtype: np.dtype) -> Any:
 
 def size_of(rows: Sequence[Row]) -> int:
     """About how many bytes the rows take when encoded."""
-    return sum(map(len, filter(None, map(_data_of, rows)))) + ROW_BYTES * len(rows)
+    return sum(map(len, map(data_of, rows))) + ROW_BYTES * len(rows)
 
 
 def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
@@ -67,31 +58,30 @@ def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
 
 def encode_run(rows: Sequence[Row]) -> bytes:
     count = len(rows)
-    starts, ends, seqs, ranks, stamps, layouts, datas, metas, origins = zip(*rows, strict=True)
+    *numeric, layouts, datas, metas, origins, rejected = zip(*rows, strict=True)
     if layouts[0] is not None and layouts.count(layouts[0]) == count:
         known, numbers = [layouts[0]], None
     else:
         known = list(filter(None, dict.fromkeys(layouts)))
         number_of = {layout: number for number, layout in enumerate(known)}
         numbers = [
-            number_of[layout] if layout else _REMAINS if data is None else _MARKER
-            for layout, data in zip(layouts, datas, strict=True)
+            number_of[layout] if layout else _REMAINS if is_rejected else _MARKER
+            for layout, is_rejected in zip(layouts, rejected, strict=True)
         ]
-        datas = tuple(filter(None, datas))
     table = primitives.encode(
         (
             list(map(_encode_layout, known)),
             numbers,
             None if all(map(is_, metas, repeat(None))) else metas,
-            origins if any(origins) else None,
+            tuple([origin and tuple(origin) for origin in origins]) if any(origins) else None,
         )
     )
-    columns = struct.pack(f"<{5 * count}q", *starts, *ends, *seqs, *ranks, *stamps)
-    return b"".join((_PREFIX.pack(VERSION, count, len(table)), table, columns, *datas))
+    columns = struct.pack(f"<{5 * count}q", *chain(*numeric))
+    return b"".join((_PREFIX.pack(RUN.version, count, len(table)), table, columns, *datas))
 
 
 def decode_run(run: bytes, offset: int = 0) -> list[Row]:
-    check_version(run[offset], "A run of frames")
+    RUN.check(run[offset])
     _, count, table_size = _PREFIX.unpack_from(run, offset)
     offset += _PREFIX.size + table_size
     encoded, numbers, metas, origins = primitives.decode(run[offset - table_size : offset])
@@ -101,19 +91,21 @@ def decode_run(run: bytes, offset: int = 0) -> list[Row]:
     source = run if len(run) < count * _VIEW_BYTES else memoryview(run)
 
     layouts: Sequence[Layout | None]
-    datas: list[Any]
     if numbers is None:
         layouts, size = known * count, known[0].nbytes
         datas = [source[at : at + size] for at in range(offset, offset + count * size, size)]
     else:
         layouts = [known[number] if number >= 0 else None for number in numbers]
         edges = accumulate([layout.nbytes if layout else 0 for layout in layouts], initial=offset)
-        datas = [
-            None if number == _REMAINS else source[start:end]
-            for number, (start, end) in zip(numbers, pairwise(edges), strict=True)
-        ]
-    columns = [values[at : at + count] for at in range(0, 5 * count, count)]
-    fields = zip(*columns, layouts, datas, metas or repeat(None), origins or repeat(None))  # noqa: B905
+        datas = [source[start:end] for start, end in pairwise(edges)]
+    fields = zip(  # noqa: B905
+        *[values[at : at + count] for at in range(0, 5 * count, count)],
+        layouts,
+        datas,
+        metas or repeat(None),
+        [origin and Origin(*origin) for origin in origins] if origins else repeat(None),
+        [number == _REMAINS for number in numbers] if numbers else repeat(False),
+    )
     return list(map(new_row, repeat(Row), fields))
 
 

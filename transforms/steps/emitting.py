@@ -6,15 +6,17 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.cutting.joining import join, stamp_of
+from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
+from beam_dataflow.elements import keyed
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import clocks_differ
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.reporting import REJECTED_TAG, dead_letter, report
+from beam_dataflow.transforms.steps.counters import report
+from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
-from beam_dataflow.twins import keyed, warn_of_size
+from beam_dataflow.twins import warn_of_size
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ class Emit(beam.DoFn):
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
         for cut, time in zip(outcome.cuts, times, strict=False):
-            yield stamped(keyed(key, join(cut, settings)), stamp_of(cut, settings, time))
+            yield stamped(keyed(key, join(cut, settings)), output_stamp(cut, settings, time))
 
     def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
         """Counts and logs an outcome. Returns its dead letters."""
@@ -53,7 +55,7 @@ class Emit(beam.DoFn):
             self._counts[LATE if is_late else REJECTED] += 1
             if self._keeps_rejected or not is_late:
                 element = keyed(key, rejection.row.to_frame())
-                letters.append(self._set_aside(element, rejection.error(key)))
+                letters.append(set_aside(element, rejection.error(key), self._keeps_rejected))
             elif reason := clocks_differ(rejection, settings):
                 raise rejection._replace(reason=reason).error(key)
             else:
@@ -62,8 +64,3 @@ class Emit(beam.DoFn):
             first = dropped[0].error(key)
             _LOGGER.warning("Dropped %d late frame(s). The first: %s", len(dropped), first)
         return letters
-
-    def _set_aside(self, element: Any, error: Exception) -> beam.pvalue.TaggedOutput:
-        if not self._keeps_rejected:
-            raise error
-        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(element, error))

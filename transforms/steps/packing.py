@@ -13,22 +13,18 @@ import apache_beam as beam
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_dataflow.cutting.checking import Checker, key_and_frame, plain_key
-from beam_dataflow.cutting.rows import Row
+from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.rows import Row, stamp_of
+from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import ROW_BYTES, encode_runs, primitives, size_of
-from beam_dataflow.transforms.steps.reporting import (
-    REJECTED_TAG,
-    dead_letter,
-    report,
-    split_outputs,
-)
+from beam_dataflow.transforms.steps.counters import report
+from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
-from beam_dataflow.twins import keyed
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
@@ -83,21 +79,16 @@ class _Pack(beam.DoFn):
 
     def _add(self, element: Any, stamp: int) -> Iterable[Any] | None:
         # This runs for every frame, so the usual case comes first and calls little.
-        if type(element) is tuple and len(element) == 2 and type(element[1]) is Frame:
-            key, frame = element
-        else:
-            try:
-                key, frame = key_and_frame(element)
-            except InvalidFrameError as error:
-                self._checker.count_stranger()
-                return [self._reject(element, error)]
-        if type(key) is not str:
-            key = plain_key(key)
+        try:
+            key, frame = key_and_frame(element)
+        except InvalidFrameError as error:
+            self._checker.count_stranger()
+            return [self._reject(element, error)]
         name = key if type(key) in _OWN_NAMES else self._keys.encode(key)
         meta = frame.meta if type(frame.meta) in _IMMUTABLE else _copy_of(frame.meta)
         if not (row := self._plain_row(frame, stamp, meta)):
             return self._add_any(key, name, frame, stamp, meta)
-        rows, size = self._held[name], len(row[6]) + _ROW_OVERHEAD
+        rows, size = self._held[name], len(row.data) + _ROW_OVERHEAD
         rows.append(row)
         self._held_bytes += size
         if len(rows) * size >= FULL_RUN_BYTES:
@@ -117,9 +108,8 @@ class _Pack(beam.DoFn):
         return outputs
 
     def _reject(self, element: Any, error: InvalidFrameError) -> Any:
-        if not self._keeps_rejected:
-            raise error
-        return beam.pvalue.TaggedOutput(REJECTED_TAG, dead_letter(_copy_of(element), error))
+        keeps = self._keeps_rejected
+        return set_aside(_copy_of(element) if keeps else element, error, keeps)
 
     def _flush(self) -> Iterator[WindowedValue]:
         for name in list(self._held):
@@ -151,7 +141,7 @@ class _PackBounded(_Pack):
             length = max(SHARD_TIME // window, 1) * window
             shards = defaultdict(list)
             for row in rows:
-                shards[(row[0] + SLACK) // length].append(row)
+                shards[(row.start + SLACK) // length].append(row)
         for shard, part in shards.items():
             for run in encode_runs(part):
                 # Prism keeps watermarks on bounded input too. This stamp holds the watermark
@@ -168,7 +158,7 @@ class _PackStreaming(_Pack):
         return self._add(element, timestamp.micros)
 
     def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
-        earliest = Timestamp(micros=min([row[4] for row in rows]))
+        earliest = Timestamp(micros=min(map(stamp_of, rows)))
         for run in encode_runs(rows):
             yield WindowedValue((key, run), earliest, GLOBAL)
 

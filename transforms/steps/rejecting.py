@@ -1,37 +1,29 @@
-"""Dead letters and counters."""
+"""Dead letters, and the error handling that every transform has."""
 
-import functools
+import copy
+import numbers
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 from apache_beam import typehints
-from apache_beam.metrics import Metrics
 from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 
-from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.transforms.steps.threshold import Threshold
 
-NAMESPACE = "beam_dataflow"
 REJECTED_TAG = "rejected"
 #: Any element can be rejected, so the hint cannot be narrower.
 DEAD_LETTER = typehints.Tuple[Any, typehints.Tuple[Any, str, typehints.List[str]]]
 
-_counter = functools.cache(functools.partial(Metrics.counter, NAMESPACE))
 
-
-def report(counts: Counts) -> None:
-    """Moves counts into Beam's counters."""
-    for name, count in counts.items():
-        if count:
-            _counter(name).inc(count)
-    counts.clear()
-
-
-def dead_letter(element: Any, error: Exception) -> tuple[Any, tuple[type, str, list[str]]]:
-    """A record in the shape that Beam's own ``with_exception_handling`` gives."""
-    return element, (type(error), str(error), traceback.format_exception(error))
+def set_aside(element: Any, error: Exception, keeps_rejected: bool) -> beam.pvalue.TaggedOutput:
+    """A dead letter in the shape of Beam's own. If nothing keeps it, the error is raised."""
+    if not keeps_rejected:
+        raise error
+    failure = type(error), str(error), traceback.format_exception(error)
+    return beam.pvalue.TaggedOutput(REJECTED_TAG, (element, failure))
 
 
 def split_outputs(
@@ -53,26 +45,59 @@ def split_outputs(
     return [*results, rejected]
 
 
+class Handled(NamedTuple):
+    """What a transform gives after ``with_exception_handling``, under Beam's names."""
+
+    good: Any
+    bad: beam.PCollection
+
+
 class RejectingTransform(beam.PTransform):
     """A transform that can set bad elements aside instead of failing."""
 
+    #: Programs call ``with_exception_handling`` on some transforms just for its effect.
+    _handles_in_place = False
     _keeps_rejected = False
+    _threshold: float = 1
+    _threshold_windowing: Any = None
     _error_handler: Any = None
 
-    def with_exception_handling(self) -> Self:
-        """Makes the transform return ``(results, rejected)``.
+    def with_exception_handling(
+        self,
+        *tags: str,
+        threshold: float = 1,
+        threshold_windowing: Any = None,
+        error_handler: Any = None,
+        **others: Any,
+    ) -> Self:
+        """Returns a transform that gives ``(good, bad)``: its results and its dead letters.
 
-        Each rejected record is ``(element, (error class, message, traceback lines))``, in the
-        global window.
+        A dead letter is ``(element, (error class, message, traceback lines))``.
+
+        Args:
+            threshold: The pipeline fails if a larger share of the input is set aside.
+            threshold_windowing: Unbounded input needs windows to take that share over.
+            error_handler: One of Beam's ``ErrorHandler``s. It gets the dead letters, and the
+                transform gives just its results.
         """
-        self._keeps_rejected, self._error_handler = True, None
-        return self
+        if refused := [*("main_tag", "dead_letter_tag")[: len(tags)], *others]:
+            raise TypeError(
+                f"{type(self).__name__} cannot honour {', '.join(refused)}: it finds bad elements "
+                "itself, and sets each aside alone. Of Beam's keywords it takes threshold, "
+                "threshold_windowing and error_handler."
+            )
+        if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
+            raise ValueError(f"threshold must be a number from 0 to 1, not {threshold!r}.")
+        handling = self if self._handles_in_place else copy.copy(self)
+        handling._keeps_rejected, handling._error_handler = True, error_handler
+        handling._threshold, handling._threshold_windowing = threshold, threshold_windowing
+        return handling
 
-    def with_error_handler(self, error_handler: Any) -> Self:
-        """Sends rejected records to one of Beam's ``ErrorHandler``s. None changes nothing."""
-        if error_handler is not None:
-            self._keeps_rejected, self._error_handler = True, error_handler
-        return self
+    def with_error_handler(self, error_handler: Any, **options: Any) -> Self:
+        """``with_exception_handling(error_handler=error_handler)``. None changes nothing."""
+        if error_handler is None:
+            return self
+        return self.with_exception_handling(error_handler=error_handler, **options)
 
     def _warn_of_late_frames(self, inputs: Sequence[beam.PCollection]) -> None:
         if not self._keeps_rejected and not all(each.is_bounded for each in inputs):
@@ -82,12 +107,18 @@ class RejectingTransform(beam.PTransform):
                 stacklevel=1,
             )
 
-    def _finish(self, results: Any, rejected: list[beam.PCollection]) -> Any:
+    def _finish(
+        self, inputs: Sequence[beam.PCollection], results: Any, rejected: list[beam.PCollection]
+    ) -> Any:
         """The transform's return value, given its results and its steps' dead letters."""
         if not self._keeps_rejected:
             return results
-        merged = tuple(rejected) | "MergeRejected" >> beam.Flatten()
+        bad = tuple(rejected) | "MergeRejected" >> beam.Flatten() if rejected[1:] else rejected[0]
+        if self._threshold < 1:
+            _ = (*inputs, bad) | "Threshold" >> Threshold(
+                self._threshold, self._threshold_windowing
+            )
         if self._error_handler is None:
-            return results, merged
-        self._error_handler.add_error_pcollection(merged)
+            return Handled(results, bad)
+        self._error_handler.add_error_pcollection(bad)
         return results

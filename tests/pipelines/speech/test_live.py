@@ -35,7 +35,7 @@ def started(*flags):
 
 
 def still_playing():
-    return not list(Path("out").glob(".unfinished/outcomes/*"))
+    return not list(Path("out").glob(".unfinished/endings/*"))
 
 
 @pytest.mark.parametrize("engine", ENGINES)

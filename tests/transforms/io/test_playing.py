@@ -155,7 +155,7 @@ def test_files_stay_open_between_calls(paths, clock, monkeypatch):
 
 
 def test_more_files_than_may_stay_open_are_all_played(paths, clock, monkeypatch):
-    monkeypatch.setattr(playing, "_SHELF", playing._Shelf())
+    monkeypatch.setattr(playing, "_OPEN_TRACKS", playing._OpenTracks())
     monkeypatch.setattr(playing, "_MOST_OPEN_TRACKS", 1)
     fn = playing._PlayFn(FIXED, 4, 0)
     seen = [element for elements, *_ in play(lambda: fn, paths, clock) for element in elements]
@@ -169,5 +169,5 @@ def test_the_checkpoint_format_is_pinned():
     assert (playhead.started, playhead.cursors[0]) == (12.5, (0, {}))
     assert playhead.cursors[2].position == 640
     assert playhead.cursors[2].state["sum"].tolist() == [1, 2]
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 2.*a later one"):
         PlayheadCoder().decode(b"\x02" + GOLDEN[1:])

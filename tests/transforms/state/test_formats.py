@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.errors import BARE
+from beam_dataflow.elements import BARE
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.times import LAST_ALARM
@@ -23,6 +23,7 @@ from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state import runs
 from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.node_cells import NODE_BAGS
 from tests.simulation import Bag, Simulation
 from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings
 
@@ -68,11 +69,12 @@ class Node:
     def send(self, input, *frames):
         self.step.start_bundle()
         element = b"\1\0", (input, runs.encode_run(rows_of(frames, Settings(10))))
-        return self.step.process(element, *self.bags, mock.Mock())
+        return list(self.step.process(element, mock.Mock(), *self.bags))
 
     def wake(self, micros):
         self.step.start_bundle()
-        return self.step.wake(b"\1\0", Timestamp(micros=micros), "", mock.Mock(), *self.bags)
+        bags = dict(zip(NODE_BAGS, self.bags, strict=True))
+        return list(self.step.wake(b"\1\0", Timestamp(micros=micros), "", mock.Mock(), **bags))
 
 
 def node_with_a_waiting_batch():
@@ -127,7 +129,7 @@ def test_a_node_goes_on_from_format_1_state():
     assert not any(bag.values for bag in node.bags)
 
 
-@pytest.mark.parametrize("decode", [FrameCoder().decode, Keys(Any).decode, runs.decode_run])
+@pytest.mark.parametrize("decode", [FrameCoder().decode, runs.decode_run])
 def test_a_later_format_is_refused_by_name(decode):
     with pytest.raises(ValueError, match="format version 2"):
         decode(b"\2" + bytes(20))

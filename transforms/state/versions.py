@@ -1,0 +1,27 @@
+"""The version of each stored format. Each is raised alone, and keeps a reader for all past ones."""
+
+from typing import NamedTuple
+
+
+class Format(NamedTuple):
+    name: str
+    #: The version that is written.
+    version: int
+
+    def check(self, found: int) -> int:
+        """Returns a version that this release can read, or raises."""
+        if not 1 <= found <= self.version:
+            raise ValueError(
+                f"{self.name} has format version {found}, and this release of beam-dataflow reads "
+                f"up to version {self.version}. Use the release that wrote it, or a later one."
+            )
+        return found
+
+
+FRAME = Format("An encoded frame", 1)
+RUN = Format("A run of frames", 1)
+HEAD = Format("A stream's header", 1)
+SHELF = Format("A stream's shelf", 1)
+NODE_INDEX = Format("A node's list of waiting batches", 1)
+NODE_BATCH = Format("A node's waiting batch", 1)
+PLAYHEAD = Format("The live source's checkpoint", 1)
