@@ -62,7 +62,7 @@ endif
 
 .venv-oldest/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv-oldest
-	$(OLDEST)/pip install -q --disable-pip-version-check -e '.[plot]' 'apache-beam[gcp]==2.69.0' hypothesis pytest
+	$(OLDEST)/pip install -q --disable-pip-version-check -e '.[test]' 'apache-beam[aws,gcp]==2.69.0'
 	@touch $@
 
 .venv-speech/.installed: pyproject.toml setup.py

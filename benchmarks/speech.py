@@ -105,7 +105,7 @@ def _live(flags: list[str]) -> None:
     ):
         arrivals = threads.submit(lambda: [time.time() for _ in process.stdout or ()])
         # The source reports the file's end at once, as nothing else is at work by then.
-        wait_for(lambda: list(Path("out").glob(".unfinished/endings/*")), "the end", 300)
+        wait_for(lambda: list(Path("out").glob(".unfinished/*/endings/*")), "the end", 300)
         started = time.time() - len(samples) / RATE
     delays = [
         arrival - started - line["end_time"] / 1000

@@ -20,6 +20,7 @@ from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.transforms.io.source import AN_HOUR
+from beam_dataflow.transforms.io.stores import failing_as_os_error
 
 SUMMARY = "Cut audio files into batches, and write each as a .npy file with a line in a manifest."
 
@@ -65,17 +66,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
     settings = _settings(args)
+    job = Job(args, beam_flags)
     if args.plot is not None:
         _check_plot(args.plot, args.overwrite)
-    job = Job(args, beam_flags)
     fill = settings.pad_value if settings.batch_dim == STACK else None
     make_framer = functools.partial(FixedFramer, frame_duration=args.frame_duration, fill=fill)
     batches = job.batches(make_framer, settings)
     job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder))
-    job.run()
-    status = job.finish(MANIFEST, "batch", "batches")
-    if args.plot is not None:
-        _plot(job.folder, settings, args.plot)
+    with job.run():
+        status = job.finish(MANIFEST, "batch", "batches")
+        if args.plot is not None:
+            _plot(job.folder, settings, args.plot)
     return status
 
 
@@ -84,7 +85,7 @@ def _plot(folder: OutputFolder, settings: Settings, path: str) -> None:
     picture = io.BytesIO()
     save_plot(read_batches(folder), picture, settings, format=path.rpartition(".")[2].lower())
     try:
-        with FileSystems.create(path) as file:
+        with failing_as_os_error(path), FileSystems.create(path) as file:
             file.write(picture.getvalue())
     except OSError as error:
         message = f"the batches are complete, but --plot {path} cannot be written: {error}"
@@ -120,8 +121,9 @@ def _in_flags(message: str) -> str:
 def _check_plot(path: str, overwrite: bool) -> None:
     try:
         check_plot(path)
-        exists = FileSystems.exists(path)
-    except (ImportError, ValueError) as error:
+        with failing_as_os_error(path):
+            exists = FileSystems.exists(path)
+    except (ImportError, OSError, ValueError) as error:
         raise CommandError(str(error)) from error
     if exists and not overwrite:
         raise CommandError(f"{path} exists. Add --overwrite to replace it, or name another --plot.")

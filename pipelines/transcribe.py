@@ -4,7 +4,6 @@ read → mono, 16 kHz → voice detection sets SEG → TimeBatch → RunInferenc
 """
 
 import argparse
-import contextlib
 import functools
 import importlib.util
 import os
@@ -69,11 +68,10 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         | "Recognize" >> RunModel(model)
         | "ToLines" >> beam.FlatMapTuple(_lines)
     )
-    with showing_captions(job.folder) if args.live else contextlib.nullcontext():
-        job.run()
-    for path in job.paths:
-        write_subtitles(job.folder, path, job.records(path))
-    return job.finish(TRANSCRIPT, "line of text", "lines of text")
+    with job.run(*[showing_captions(job.folder)] if args.live else []):
+        for path in job.paths:
+            write_subtitles(job.folder, path, job.records(path))
+        return job.finish(TRANSCRIPT, "line of text", "lines of text")
 
 
 def cutting(time_window: int) -> Settings:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from apache_beam.io.filesystem import FileMetadata, FileSystem
 
 SPEECH = Path(__file__).parent.parent / "examples" / "speech.wav"
 COMMAND = [sys.executable, str(Path(sys.executable).with_name("beam-dataflow"))]
@@ -69,67 +68,3 @@ def manifest(folder):
 def contents(folder):
     paths = [path for path in Path(folder).rglob("*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-
-
-class MemoryFileSystem(FileSystem):
-    """An object store: no folders, and a file appears when it is closed."""
-
-    files = {}  # noqa: RUF012
-
-    @classmethod
-    def scheme(cls):
-        return "memory"
-
-    def join(self, basepath, *paths):
-        return "/".join([basepath.rstrip("/"), *paths])
-
-    def split(self, path):
-        return tuple(path.rsplit("/", 1))
-
-    def mkdirs(self, path):
-        pass
-
-    def has_dirs(self):
-        return False
-
-    def _list(self, dir_or_prefix):
-        return [self.metadata(path) for path in list(self.files) if path.startswith(dir_or_prefix)]
-
-    def create(self, path, mime_type=None, compression_type=None):
-        class Upload(io.BytesIO):
-            def close(upload):
-                if not upload.closed:
-                    self.files[path] = upload.getvalue()
-                super().close()
-
-        return Upload()
-
-    def open(self, path, mime_type=None, compression_type=None):
-        return io.BytesIO(self.files[path])
-
-    def copy(self, source_file_names, destination_file_names):
-        for source, destination in zip(source_file_names, destination_file_names, strict=True):
-            self.files[destination] = self.files[source]
-
-    def rename(self, source_file_names, destination_file_names):
-        self.copy(source_file_names, destination_file_names)
-        self.delete(source_file_names)
-
-    def exists(self, path):
-        return path in self.files
-
-    def size(self, path):
-        return len(self.files[path])
-
-    def last_updated(self, path):
-        return 0.0
-
-    def checksum(self, path):
-        return str(hash(self.files[path]))
-
-    def metadata(self, path):
-        return FileMetadata(path, self.size(path))
-
-    def delete(self, paths):
-        for path in paths:
-            del self.files[path]

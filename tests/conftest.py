@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import beam_dataflow  # noqa: F401 (before Beam, whose import would install a log handler)
-from tests import engines
+from tests import engines, stores
 
 settings.register_profile(
     "quick",
@@ -18,8 +18,8 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("quick"), max_examples=5000)
 settings.load_profile("quick")
 
-# Google's client libraries would otherwise look for a metadata server.
-os.environ["NO_GCE_CHECK"] = "true"
+# Google's and Amazon's client libraries would otherwise look for a metadata server.
+os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.fixture(scope="session")
@@ -31,6 +31,25 @@ def prism():
 def flink():
     with engines.flink_engine() as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with stores.s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(params=[pytest.param("s3", marks=pytest.mark.runners), "gs", "hdfs"])
+def store(request, monkeypatch, tmp_path_factory, no_network):
+    # As in a new process, no pipeline has given the file systems any options.
+    monkeypatch.setattr("apache_beam.io.filesystems.FileSystems._pipeline_options", None)
+    if request.param == "s3":
+        yield stores.S3(request.getfixturevalue("s3_endpoint"))
+    elif request.param == "gs":
+        yield stores.Gcs(monkeypatch)
+    else:
+        yield stores.Hdfs(monkeypatch, tmp_path_factory.mktemp("hdfs"))
+    assert not no_network
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def wait_for(condition, what, seconds=120):
 
 
 @contextlib.contextmanager
-def _server(command, port, log):
+def server(command, port, log):
     def is_up():
         assert process.poll() is None, f"{command[0]} ended:\n{log.read_text()}"
         with socket.socket() as probe:
@@ -154,7 +154,7 @@ def flink_engine():
         command += ["--job-host=localhost", f"--job-port={port}", "--artifact-port=0"]
         command += ["--expansion-port=-1", "--flink-master=[local]", f"--flink-conf-dir={folder}"]
         command += [f"--artifacts-dir={folder / 'artifacts'}"]
-        with _server(command, port, folder / "server.log"):
+        with server(command, port, folder / "server.log"):
             yield engine
 
 

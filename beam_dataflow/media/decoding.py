@@ -52,7 +52,7 @@ class AudioReader:
         try:
             self._repair = inspect_header(file)
             self._open()
-        except (OSError, RuntimeError) as error:
+        except Exception as error:  # An object store opens lazily, and has errors of its own.
             file.close()
             raise unreadable(name, error) from error
         self.sample_rate: int = self._sound.samplerate

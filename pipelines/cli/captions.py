@@ -7,24 +7,23 @@ import threading
 import time
 
 from beam_dataflow.pipelines.cli.console import WIPE, in_background
-from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder
+from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import RESULTS
 from beam_dataflow.pipelines.output.subtitles import clock_time
 
 _INTERVAL = 0.1
-_PAGES = f"{UNFINISHED}/{RESULTS}"
 
 
 def showing_captions(folder: OutputFolder) -> contextlib.AbstractContextManager[None]:
     """Follows the journal, so it works wherever the workers run. A retried line is shown once."""
-    # Pages that are there already are an earlier run's, about to be overwritten.
-    return in_background(_Captions(folder, set(folder.names(_PAGES))).follow)
+    return in_background(_Captions(folder).follow)
 
 
 class _Captions:
-    def __init__(self, folder: OutputFolder, pages: set[str]) -> None:
+    def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
-        self._pages = pages
+        self._book = f"{folder.scratch}/{RESULTS}"
+        self._pages: set[str] = set()
         self._shown: set[tuple[str, float]] = set()
 
     def follow(self, stop: threading.Event) -> None:
@@ -38,8 +37,8 @@ class _Captions:
             pause = max(_INTERVAL, 10 * (time.monotonic() - began))
 
     def _show_new(self) -> None:
-        pages = set(self._folder.names(_PAGES)) - self._pages
-        texts = [self._folder.read(f"{_PAGES}/{page}") for page in pages]
+        pages = set(self._folder.names(self._book)) - self._pages
+        texts = [self._folder.read(f"{self._book}/{page}") for page in pages]
         self._pages |= pages
         lines = [json.loads(line) for text in texts for line in text.splitlines()]
         for line in sorted(lines, key=lambda line: (line["start_time"], line["stream"])):

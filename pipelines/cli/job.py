@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState
 
 from beam_dataflow.media.framers import FramerFactory
@@ -16,8 +18,9 @@ from beam_dataflow.pipelines.cli.cut_files import CutFiles
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.pipelines.output.folder import REJECTED, UNFINISHED, OutputFolder
+from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
+from beam_dataflow.pipelines.output.ownership import REJECTED, Ownership
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms.io.files import find_audio, nothing_found
 from beam_dataflow.transforms.io.tracks import Ending
@@ -27,7 +30,7 @@ class Job:
     """Use it in this order: ``batches``, ``record``, ``run``, ``records`` if needed, ``finish``.
 
     Building it checks the inputs, the flags and the output folder. Nothing is written before
-    ``run``.
+    ``run``, and ``records`` and ``finish`` belong inside its ``with``.
     """
 
     def __init__(self, args: argparse.Namespace, beam_flags: list[str]) -> None:
@@ -35,12 +38,15 @@ class Job:
         self._playing = _playing(args)
         if not args.output:
             raise CommandError("--output is empty: name a folder.")
+        # S3 and HDFS need their options before a pipeline would set them.
+        FileSystems.set_options(PipelineOptions(beam_flags))
         try:
             self.paths, self._barren = find_audio(args.inputs)
             self.folder = OutputFolder(args.output)
             if not self.paths:
                 raise CommandError(nothing_found(self._barren))
-            self.folder.check_free(args.overwrite, self.paths)
+            self._ownership = Ownership(self.folder, args.command, args.overwrite, self.paths)
+            self._ownership.check_free()
         except (OSError, ValueError) as error:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
@@ -67,16 +73,17 @@ class Job:
         """Keeps the lines of the index."""
         _ = records | "Record" >> beam.ParDo(RecordFn(self._journal, RESULTS))
 
-    def run(self) -> None:
-        """Replaces an earlier result and runs the pipeline to its end."""
-        try:
-            self.folder.begin(self._args.command)
-        except OSError as error:
-            raise CommandError(f"cannot write to {self._args.output}: {error}") from error
-        silence_workers()
-        try:
-            with showing_progress(self._journal, self.paths), interruptible():
+    @contextlib.contextmanager
+    def run(self, *displays: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+        """Replaces an earlier result, runs the pipeline to its end, and still holds the folder."""
+        with contextlib.ExitStack() as holding:
+            with interruptible(), contextlib.ExitStack() as showing:
+                holding.enter_context(self._ownership.held())
+                silence_workers()
+                for display in (*displays, showing_progress(self._journal, self.paths)):
+                    showing.enter_context(display)
                 self._run_pipeline()
+            self._ownership.check_claim()
             self._endings = self._journal.endings()
             if missing := [path for path in self.paths if path not in self._endings]:
                 raise CommandError(
@@ -84,9 +91,7 @@ class Job:
                     f"Can the workers write to {self.folder.root}?",
                     status=1,
                 )
-        except BaseException:
-            self.folder.release_if_empty()
-            raise
+            yield
 
     def records(self, stream: str) -> Iterator[Record]:
         """What was recorded for one of ``paths``, in order and once each."""
@@ -102,7 +107,7 @@ class Job:
         first = next(rejections, None)
         rejected = first and self.folder.write_lines(REJECTED, itertools.chain([first], rejections))
         count = self.folder.write_lines(index, (r for p in self.paths for r in self.records(p)))
-        self.folder.delete(UNFINISHED)
+        self._ownership.complete()
         print(
             f"{counted(sum(not ending.error for ending in endings), 'file')}, "
             f"{sum(ending.seconds for ending in endings):,.1f} seconds of audio, "

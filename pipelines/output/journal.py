@@ -15,7 +15,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line, stream_name
+from beam_dataflow.pipelines.output.folder import OutputFolder, json_line, stream_name
 from beam_dataflow.transforms.io.tracks import Ending
 
 #: A line of an index. It has ``stream``, ``start_time`` and ``end_time``; those and its ``path``,
@@ -39,7 +39,7 @@ class Journal:
     def add(self, book: str, stream: str, records: list[Record]) -> None:
         records = sorted(records, key=_identity)
         page = f"{records[0]['start_time']}_{records[-1]['end_time']}_{uuid.uuid4().hex}"
-        name = f"{UNFINISHED}/{book}/{stream_name(stream)}/{page}"
+        name = f"{self._folder.scratch}/{book}/{stream_name(stream)}/{page}"
         self._folder.write(name, b"".join(map(json_line, records)))
 
     def records(self, book: str, stream: str) -> Iterator[Record]:
@@ -49,7 +49,7 @@ class Journal:
         )
 
     def add_ending(self, ending: Ending) -> None:
-        name = f"{UNFINISHED}/{_ENDINGS}/{stream_name(ending.path)}"
+        name = f"{self._folder.scratch}/{_ENDINGS}/{stream_name(ending.path)}"
         self._folder.write(name, json_line(ending._asdict()))
 
     def endings(self) -> dict[str, Ending]:
@@ -57,22 +57,22 @@ class Journal:
         return {ending.path: ending for ending in map(self.ending, self.ended())}
 
     def ending(self, name: str) -> Ending:
-        return Ending(**json.loads(self._folder.read(f"{UNFINISHED}/{_ENDINGS}/{name}")))
+        return Ending(**json.loads(self._folder.read(f"{self._folder.scratch}/{_ENDINGS}/{name}")))
 
     def ended(self) -> list[str]:
         """The names of the streams whose files have been read."""
-        return self._folder.names(f"{UNFINISHED}/{_ENDINGS}")
+        return self._folder.names(f"{self._folder.scratch}/{_ENDINGS}")
 
     def reached(self) -> dict[str, float]:
         """By a stream's name, the time up to which it has results."""
         times: dict[str, float] = defaultdict(float)
-        for path in self._folder.names(f"{UNFINISHED}/{RESULTS}"):
+        for path in self._folder.names(f"{self._folder.scratch}/{RESULTS}"):
             name, page = path.split("/")
             times[name] = max(times[name], _page_times(page)[1])
         return times
 
     def _merged(self, book: str, stream: str) -> Iterator[Record]:
-        folder = f"{UNFINISHED}/{book}/{stream_name(stream)}"
+        folder = f"{self._folder.scratch}/{book}/{stream_name(stream)}"
         waiting: list[tuple[Any, int, Record]] = []
         ticket = itertools.count()
         for page in sorted(self._folder.names(folder), key=_page_times):

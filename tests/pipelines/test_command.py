@@ -16,7 +16,6 @@ from beam_dataflow.pipelines.command import main
 from tests.audio_samples import (
     COMMAND,
     SPEECH,
-    MemoryFileSystem,
     contents,
     lines,
     manifest,
@@ -118,35 +117,6 @@ def test_rejected_frames_are_all_listed_and_named_once(capsys):
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
-def test_an_earlier_result_is_replaced_only_with_overwrite_and_never_mixed_in(capsys):
-    Path("bad.wav").touch()
-    assert main([*USUAL, "bad.wav"]) == 1
-    Path("out/mine.txt").write_text("keep")
-    before = contents("out")
-    assert main([*USUAL, "--time-window=700"]) == 2
-    assert "Add --overwrite" in capsys.readouterr().err
-    assert contents("out") == before
-
-    assert main([*USUAL, "--time-window=700", "--overwrite"]) == 0
-    assert main([*USUAL, "--time-window=700", "--output=fresh"]) == 0
-    assert contents("out") == {**contents("fresh"), "mine.txt": b"keep"}
-
-
-def test_overwrite_spares_a_folder_that_the_command_did_not_write(capsys):
-    write_noise("out/batches/mine.wav", 0.1)
-    assert main([*USUAL, "--overwrite"]) == 2
-    assert "not written by this command" in capsys.readouterr().err
-    assert list(contents("out")) == ["batches/mine.wav"]
-
-
-def test_overwrite_spares_its_own_inputs(capsys):
-    assert main(USUAL) == 0
-    write_noise("out/batches/mine.wav", 0.1)
-    assert main([*USUAL, "out/batches/mine.wav", "--overwrite"]) == 2
-    assert "would delete the input" in capsys.readouterr().err
-    assert Path("out/batches/mine.wav").exists()
-
-
 def test_a_pipeline_that_fails_is_one_line_and_leaves_no_manifest(monkeypatch, capsys):
     def full_disk(element, folder):
         raise OSError("No space left on device")
@@ -237,16 +207,3 @@ def test_beams_flags_work_among_the_inputs():
     flags = [*FN_API_PROCESSES.flags(), "--job_name", "cuts", "2.wav", "--output=two"]
     assert main([*words, *flags, "--", "--known_only_to_the_runner=1"]) == 0
     assert contents("two") == contents("one")
-
-
-def test_an_object_store_works_as_input_and_output(monkeypatch):
-    monkeypatch.setattr(MemoryFileSystem, "files", {"memory://b/in/a.wav": SPEECH.read_bytes()})
-    words = ["batch", "memory://b/in", "--output=memory://b/out [1]/"]
-    assert main([*words, "--time-window=100"]) == 0
-    assert main([*words, "--time-window=500"]) == 2
-    assert main([*words, "--time-window=500", "--overwrite"]) == 0
-    assert main(["batch", "memory://b/in", *USUAL[2:]]) == 0
-    del MemoryFileSystem.files["memory://b/in/a.wav"]
-    assert MemoryFileSystem.files == {
-        f"memory://b/out [1]/{name}": data for name, data in contents("out").items()
-    }

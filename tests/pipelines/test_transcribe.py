@@ -107,11 +107,11 @@ def test_subtitle_times_carry_into_seconds_minutes_and_hours():
 def test_captions_come_during_the_run_once_each_and_not_from_an_earlier_run(tmp_path, capsys):
     folder = OutputFolder(str(tmp_path))
 
-    def record(start, text):
+    def record(start, text, folder=folder):
         line = {"stream": "a.wav", "start_time": start, "end_time": start + 500, "text": text}
         Journal(folder).add(RESULTS, "a.wav", [line])
 
-    record(0, "Earlier.")
+    record(0, "Earlier.", OutputFolder(str(tmp_path)))
     with showing_captions(folder):
         record(1500, "One.")
         assert wait_for(lambda: capsys.readouterr().out, "text") == "00:00:01,500\ta.wav\tOne.\n"

@@ -12,6 +12,7 @@ from apache_beam.io.filesystems import FileSystems
 
 from beam_dataflow.errors import AudioError
 from beam_dataflow.media.decoding import AudioReader, unreadable
+from beam_dataflow.transforms.io import stores
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -21,6 +22,7 @@ AUDIO_EXTENSIONS = (
 )
 _UNSUPPORTED_EXTENSIONS = (".aac", ".amr", ".m4a", ".m4b", ".wma")
 
+_ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
 _LOG = logging.getLogger(__name__)
 
 
@@ -46,7 +48,7 @@ def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
     found: dict[str, str] = {}
     barren = []
     for pattern in patterns:
-        local = is_local(pattern)
+        local = stores.is_local(pattern)
         if _is_local_file(pattern) if local else _is_remote_file(pattern):
             paths = [pattern]
         else:
@@ -68,17 +70,14 @@ def nothing_found(patterns: list[str]) -> str:
 
 def open_audio(path: str, start: int = 0) -> AudioReader:
     """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
-    if _is_local_file(path) and not os.path.isfile(path):
+    name = _unescaped(path)
+    if _is_local_file(name) and not os.path.isfile(name):
         raise AudioError(f"cannot read {path}: it is a pipe or a device. Save it to a file first.")
     try:
-        file = FileSystems.open(_unescaped(path), compression_type=CompressionTypes.UNCOMPRESSED)
+        file = FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
     except Exception as error:  # Each file system has errors of its own.
         raise unreadable(path, error) from error
     return AudioReader(file, path, start)
-
-
-def is_local(path: str) -> bool:
-    return FileSystems.get_scheme(path) is None
 
 
 def _is_local_file(path: str) -> bool:
@@ -86,13 +85,25 @@ def _is_local_file(path: str) -> bool:
 
 
 def _escaped(path: str) -> str:
-    """Beam's keys are UTF-8. A byte of a name that is not is written as ``\\xe9``."""
+    """Beam's keys are UTF-8. A byte of a name that is not is written as ``\\xe9``.
+
+    So that no two names get one key, a backslash that would read as such is written as ``\\x5c``.
+    """
+    if not _has_bytes(path):
+        return path
+    path = _ESCAPE.sub(r"\\x5cx\1", path)
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _unescaped(path: str) -> str:
-    raw = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
-    return raw if raw != path and os.path.exists(raw) else path
+    if not _has_bytes(path):
+        return path
+    return _ESCAPE.sub(lambda byte: bytes.fromhex(byte[1]).decode(errors="surrogateescape"), path)
+
+
+def _has_bytes(path: str) -> bool:
+    """Whether its file system takes any bytes as a name."""
+    return os.name == "posix" and stores.is_local(path)
 
 
 def _audio_among(paths: Iterable[str]) -> list[str]:
@@ -141,25 +152,10 @@ def _cannot_list(error: OSError) -> None:
 
 
 def _is_remote_file(pattern: str) -> bool:
-    return (
-        not pattern.endswith("/")
-        and FileSystems.exists(pattern)
-        and not remote_files_under(pattern)
-    )
+    return not pattern.endswith("/") and stores.exists(pattern) and not stores.files_under(pattern)
 
 
 def _remote_files(pattern: str) -> list[str]:
-    return remote_files_under(pattern) or _match(pattern)
-
-
-def remote_files_under(folder: str) -> list[str]:
-    """Lists a folder that is not local, to any depth."""
-    if "*" in folder or "?" in folder:
-        return []
-    # "?" stands in for the "[" that Beam's patterns cannot quote.
-    matches = _match(folder.rstrip("/").replace("[", "?") + "/**")
-    return [path for path in matches if path.startswith(folder)]
-
-
-def _match(pattern: str) -> list[str]:
-    return [metadata.path for metadata in FileSystems.match([pattern])[0].metadata_list]
+    is_glob = "*" in pattern or "?" in pattern
+    found = [] if is_glob else stores.files_under(pattern)
+    return found or (stores.matching(pattern) if glob.has_magic(pattern) else [])

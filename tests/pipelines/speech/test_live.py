@@ -35,7 +35,7 @@ def started(*flags):
 
 
 def still_playing():
-    return not list(Path("out").glob(".unfinished/endings/*"))
+    return not list(Path("out").glob(".unfinished/*/endings/*"))
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -77,7 +77,8 @@ def test_a_killed_worker_resumes_from_the_checkpoint_and_changes_no_line(flink):
 
         def pages():
             return sorted(
-                int(page.name.split("_")[0]) for page in Path("out").glob(".unfinished/results/*/*")
+                int(page.name.split("_")[0])
+                for page in Path("out").glob(".unfinished/*/results/*/*")
             )
 
         first = wait_for(pages, "the first line")[0]
