@@ -1,6 +1,9 @@
 """Elements are ``(key, Frame)`` pairs or bare frames. This takes them apart, and names keys."""
 
-from collections.abc import Hashable
+import datetime
+import functools
+import math
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ class _Bare:
 
 #: Stands for the key of a stream whose frames come without one.
 BARE = _Bare()
+TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _PAIRS = (tuple, list)
 
 
@@ -38,7 +42,7 @@ def key_and_frame(element: Any) -> tuple[Any, Frame]:
     """Takes an element apart, or raises ``InvalidFrameError``."""
     key, frame = unkeyed(element)
     if isinstance(frame, Frame):
-        return key if type(key) is str else plain_key(key), frame
+        return plain_key(key), frame
     stream = "" if key is BARE else f"{stream_text(key):.100}: "
     raise InvalidFrameError(
         f"{stream}expected a Frame or a (key, Frame) pair, but got {type(frame).__name__} "
@@ -48,22 +52,33 @@ def key_and_frame(element: Any) -> tuple[Any, Frame]:
 
 def plain_key(key: Any) -> Any:
     """Replaces the numpy scalars in a key with Python values, which Beam can group."""
-    if isinstance(key, np.generic):
-        return key.item()
+    return key if type(key) is str else map_key(_plain, key)
+
+
+def map_key(change: Callable[[Any], Any], key: Any) -> Any:
+    """Changes each single value in a key, however deep in tuples, lists and dicts it lies."""
+    inner = functools.partial(map_key, change)
     if type(key) in (tuple, list):
-        return type(key)(map(plain_key, key))
+        return type(key)(map(inner, key))
     if isinstance(key, tuple) and hasattr(key, "_make"):
-        return key._make(map(plain_key, key))
-    return key
+        return key._make(map(inner, key))
+    return dict(map(inner, key.items())) if type(key) is dict else change(key)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    return math.nan if type(value) is float and math.isnan(value) else value
 
 
 def identity(key: Any) -> tuple[Any, ...]:
-    """Tells keys apart as Beam does: 1 is not 1.0, and lists and dicts can be keys."""
+    """Tells keys apart as Beam does: 1 is not 1.0, NaN is NaN, and lists and dicts can be keys."""
     if isinstance(key, tuple | list):
         return type(key), *map(identity, key)
     if isinstance(key, dict | set):
         return type(key), frozenset(map(identity, key.items() if isinstance(key, dict) else key))
-    return type(key), key if isinstance(key, Hashable) else repr(key)
+    by_value = isinstance(key, Hashable) and not isinstance(key, (float, *TIMES))
+    return type(key), key if by_value else repr(key)
 
 
 def stream_text(key: object) -> str:

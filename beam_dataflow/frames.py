@@ -2,12 +2,14 @@
 
 import enum
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from beam_dataflow import wire
 from beam_dataflow.times import to_micros
+from beam_dataflow.values import same_value
 
 
 class FlowFlag(enum.IntFlag):
@@ -85,6 +87,12 @@ class Frame:
         data, start, end, flags, seq, meta = wire.decode(encoded)
         return Frame(data, start, end, flags=FlowFlag(flags), seq=seq, meta=meta)
 
+    def __getstate__(self) -> Any:
+        # Beam pickles frames wherever it has no type hint, if only to measure them.
+        state: Any = super().__getstate__()
+        state[1]["data"] = picklable(self.data)
+        return state
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Frame):
             return NotImplemented
@@ -116,7 +124,8 @@ class Batch(Frame):
         lengths: Each frame's number of items along the batch's axis. Where the tensors of a dict
             differ in that, it is a dict with one such array for each.
         metas: A list with each frame's ``meta``.
-        mask: With ``pad_to``, a bool array that is true for real items. Otherwise ``None``.
+        mask: A bool array that is true for real items and false for padding, or ``None`` if
+            neither the batch nor a frame in it was padded.
     """
 
     __slots__ = ("lengths", "mask", "metas", "spans")
@@ -142,32 +151,13 @@ class Batch(Frame):
         self.mask = mask
 
 
-def same_value(left: Any, right: Any) -> bool:
-    """Equality that looks inside containers and arrays, and in which NaN equals NaN."""
-    if left is right:
-        return True
-    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
-        return _same_array(left, right)
-    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        return False
-    if isinstance(left, Mapping) and isinstance(right, Mapping):
-        return left.keys() == right.keys() and all(same_value(left[k], right[k]) for k in left)
-    if isinstance(left, list | tuple) and type(left) is type(right):
-        return len(left) == len(right) and all(map(same_value, left, right))
-    try:
-        if left == right or (left != left and right != right):
-            return True
-        if type(left).__eq__ is not object.__eq__:
-            return False
-    except (TypeError, ValueError, RuntimeError):
-        pass  # Its own comparison met an array.
-    # A copy that went through a coder is another object, so identity says nothing about it.
-    return (
-        type(left) is type(right)
-        and not callable(left)
-        and (state := left.__getstate__()) is not None
-        and same_value(state, right.__getstate__())
-    )
+def picklable(data: Any) -> Any:
+    """A frame's data, with an array for each memoryview and a dict for each read-only one."""
+    if isinstance(data, memoryview):
+        return np.asarray(data)
+    if isinstance(data, MappingProxyType) or type(data) is dict:
+        return {name: picklable(each) for name, each in data.items()}
+    return data
 
 
 def flags_text(flags: Any) -> str:
@@ -186,17 +176,7 @@ def _same_data(left: Any, right: Any) -> bool:
         return left is right
     if isinstance(left, Mapping) and isinstance(right, Mapping):
         return left.keys() == right.keys() and all(_same_data(left[k], right[k]) for k in left)
-    return _same_array(_as_array(left), _as_array(right))
-
-
-def _same_array(left: np.ndarray, right: np.ndarray) -> bool:
-    if left.dtype != right.dtype or left.shape != right.shape:
-        return False
-    if left.dtype.names:
-        return all(_same_array(left[name], right[name]) for name in left.dtype.names)
-    if left.dtype == object:
-        return all(map(same_value, left.flat, right.flat))
-    return bool(((left == right) | ((left != left) & (right != right))).all())
+    return same_value(_as_array(left), _as_array(right))
 
 
 def _as_array(data: Any) -> np.ndarray:

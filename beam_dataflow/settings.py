@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,17 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "drop_remainder":
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
-    elif not isinstance(value, numbers.Complex | str | bytes):
-        raise _wrong_type(name, "one number, bool or string", value)
+    elif isinstance(value, Mapping):
+        return {tensor: _checked_filler(name, each) for tensor, each in value.items()}
+    else:
+        return _checked_filler(name, value)
+    return value
+
+
+def _checked_filler(name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, numbers.Complex | str | bytes):
+        raise _wrong_type(name, "a number, bool or string, or a dict of those", value)
     return value
 
 

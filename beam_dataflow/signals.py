@@ -29,7 +29,7 @@ def frames_from_array(
         start_time: The time of the first sample, in milliseconds.
         flags: The flags of the last frame. An empty array gives just a marker with them.
     """
-    samples = np.asarray(array)
+    samples = array if np.ma.isMaskedArray(array) else np.asarray(array)
     if samples.ndim == 0:
         raise ValueError("array must have its samples along axis 0, but it is a scalar.")
     for name, value in (("sample_rate", sample_rate), ("frame_duration", frame_duration)):

@@ -1,20 +1,18 @@
 """``TimeBatch`` as a plain function: the same cutter, with no pipeline."""
 
-import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
+from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
-from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, Outcome
-from beam_dataflow.cutting.rows import Row, put_in_order
-from beam_dataflow.elements import BARE, identity, key_and_frame, keyed, stream_text
+from beam_dataflow.cutting.outcomes import Outcome
+from beam_dataflow.cutting.rows import Row
+from beam_dataflow.elements import BARE, identity, key_and_frame, keyed
 from beam_dataflow.errors import FrameError, InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import Settings
-
-_LOGGER = logging.getLogger(__name__)
 
 OnError = Callable[[Any, FrameError], object]
 
@@ -43,7 +41,7 @@ def time_batch(
     settings = Settings(time_window, batch_dim, drop_remainder, **parameters)
     settings.check()
     on_error = on_error or _raise
-    checker = Checker(settings)
+    checker, advisor = Checker(settings), Advisor()
     streams: dict[Hashable, tuple[Any, list[Row]]] = {}
     for element in frames:
         try:
@@ -56,8 +54,10 @@ def time_batch(
 
     results = []
     for key, rows in streams.values():
-        outcome = Cutter(settings).cut_all(put_in_order(rows)[0])
-        results += [keyed(key, batch) for batch in _batches(outcome, key, settings, on_error)]
+        outcome = Cutter(settings).cut_all(rows)
+        results += [
+            keyed(key, batch) for batch in _batches(outcome, key, settings, on_error, advisor)
+        ]
     return results
 
 
@@ -67,21 +67,11 @@ def cut_in_order(
     """Cuts one stream whose frames come in order and once each. It holds only the open batch."""
     settings.check()
     on_error = on_error or _raise
-    checker, cutter = Checker(settings), Cutter(settings)
+    checker, cutter, advisor = Checker(settings), Cutter(settings), Advisor()
     for frame in frames:
         outcome = cutter.feed(_checked(checker, key, frame, on_error))
-        yield from _batches(outcome, key, settings, on_error)
-    yield from _batches(cutter.close().outcome, key, settings, on_error)
-
-
-def warn_of_size(key: Any, outcome: Outcome, settings: Settings) -> None:
-    """Logs a warning if a batch was closed because it was full."""
-    if outcome.counts[CLOSED_BY_SIZE]:
-        limit = "pad_to" if settings.pad_to else "max_batch_bytes"
-        _LOGGER.warning(
-            "%s: a batch closed early at %s=%d. Raise it to keep such batches whole.",
-            *(stream_text(key), limit, getattr(settings, limit)),
-        )
+        yield from _batches(outcome, key, settings, on_error, advisor)
+    yield from _batches(cutter.close().outcome, key, settings, on_error, advisor)
 
 
 def _checked(checker: Checker, key: Any, frame: Frame, on_error: OnError) -> list[Row]:
@@ -91,10 +81,12 @@ def _checked(checker: Checker, key: Any, frame: Frame, on_error: OnError) -> lis
     return rows
 
 
-def _batches(outcome: Outcome, key: Any, settings: Settings, on_error: OnError) -> list[Batch]:
+def _batches(
+    outcome: Outcome, key: Any, settings: Settings, on_error: OnError, advisor: Advisor
+) -> list[Batch]:
     for rejection in outcome.rejections:
         on_error(keyed(key, rejection.row.to_frame()), rejection.error(key))
-    warn_of_size(key, outcome, settings)
+    advisor.review(key, outcome.counts, settings)
     return [join(cut, settings) for cut in outcome.cuts]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.times import NEVER, is_int, to_micros, to_millis
+from beam_dataflow.values import as_tensor
 
 MAGIC, VERSION = b"BDFR", 1
 #: Magic, version, flags, tensors, start, end, seq, whether they have names, size of the meta.
@@ -91,7 +92,7 @@ def _tensor(name: Any, tensor: Any) -> tuple[bytes, ...]:
     if not isinstance(name, str):
         raise _refusal(f"a tensor has the name {name!r}", "str names")
     try:
-        array = np.asarray(tensor)
+        array = as_tensor(tensor)
     except (TypeError, ValueError, RuntimeError) as error:
         raise _refusal(f"numpy cannot make an array of its data ({error})", "an array") from None
     code = array.dtype.kind.encode(), array.dtype.itemsize

@@ -11,6 +11,25 @@ import beam_dataflow as df
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 
 
+class Table:
+    """Compares as pandas' objects do: ``==`` gives no bool, and its state has a cache."""
+
+    def __init__(self, values):
+        self.values, self.cache = np.array(values), object()
+
+    def __eq__(self, other):
+        return self.values == getattr(other, "values", other)
+
+    def __array__(self, *_, **__):
+        return self.values
+
+    def __repr__(self):
+        return f"Table({self.values})"
+
+    def equals(self, other):
+        return np.array_equal(self.values, other.values)
+
+
 class Case(NamedTuple):
     name: str
     settings: dict
@@ -46,7 +65,9 @@ def recorded_cases():
 
 def frame(start, end=None, data=None, flags=0, **fields):
     """A frame whose data, by default, is its start time."""
-    return df.Frame(np.array([start] if data is None else data), start, end, flags=flags, **fields)
+    if not isinstance(data, dict):
+        data = np.array([start] if data is None else data)
+    return df.Frame(data, start, end, flags=flags, **fields)
 
 
 def marker(time, flags, **fields):
@@ -91,6 +112,7 @@ def random_frames(rng, settings, most=30, faults=False):
     time = rng.choice([0, 3, -41, 1_700_000_000_000, 0.25])
     steady = rng.random() < 0.5
     lengths = rng.choice([[2], [2], [0], [2, 3, 5, 12], [0, 2, 2.5]])
+    odd = rng.choice([0, 0, 0.3])
     named = rng.random() < 0.2
     axis = settings["batch_dim"]
     frames, value = [], 1
@@ -113,14 +135,26 @@ def random_frames(rng, settings, most=30, faults=False):
                 time + length,
                 flags=rng.choice([1, 2, 3]) if rng.random() < 0.1 else 0,
                 seq=seq,
-                meta=rng.choice([None, None, "label", {"n": seq}]),
+                meta=rng.choice([None, None, "label", {"n": seq}, Table([seq, 1])]),
             )
         )
+        if rng.random() < odd:
+            frames[-1] = odd_one(rng, frames[-1], axis)
         time += length - (settings.get("max_overlap", 0) if lengths == [2] else 0)
     for _ in range(rng.randint(1, 3) if faults else 0):
         at = rng.randrange(len(frames))
         frames[at] = spoiled(rng, frames[at], overlapping=faults == "any")
     return frames
+
+
+def odd_one(rng, plain, axis):
+    """The same frame as a padded batch, or with a memoryview as its data."""
+    data, fields = plain.data, {"flags": plain.flags, "seq": plain.seq, "meta": plain.meta}
+    if isinstance(data, dict) or rng.random() < 0.5:
+        items = (data["x"] if isinstance(data, dict) else data).shape[max(axis, 0)]
+        mask = np.arange(items) != rng.randrange(items)
+        return df.Batch(data, plain.start_time, plain.end_time, **fields, mask=mask)
+    return df.Frame(memoryview(data), plain.start_time, plain.end_time, **fields)
 
 
 def spoiled(rng, good, overlapping):

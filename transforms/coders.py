@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from apache_beam import coders
 
-from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame, picklable
 from beam_dataflow.transforms.state.runs import dtype_to_plain, primitives
 from beam_dataflow.transforms.state.versions import FRAME
 
@@ -54,7 +54,7 @@ def _fields(frame: Any) -> tuple[Any, ...]:
     if not isinstance(frame, Frame):
         return (frame,)
     numbers = map(_plain_number, (frame.start_time, frame.end_time, frame.flags, frame.seq))
-    fields = (_tag(frame.data), *numbers, frame.meta)
+    fields = (_tag(picklable(frame.data)), *numbers, frame.meta)
     if isinstance(frame, Batch):
         return (*fields, _tag(frame.spans), _tag(frame.lengths), _tag(frame.mask), frame.metas)
     return fields

@@ -6,10 +6,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam import typehints
 
-from beam_dataflow.cutting.pairing import Inputs, shared_clock
+from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import is_int
-from beam_dataflow.transforms.node.calls import UNBATCHED, CallEach, PairGroup, Wiring, output_tag
+from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
@@ -45,8 +45,8 @@ class FlowNode(RejectingTransform):
     """Batches each input, pairs the batches, and calls a function on their data.
 
     Apply it to a PCollection of frames, or to a tuple of them. It gives a PCollection of
-    ``(key, Frame)`` or, for several outputs, a tuple of them. A result has the times, ``seq`` and
-    ``meta`` of input 0's batch, and the flags of all. Markers go round the function.
+    ``(key, Frame)`` or, for several outputs or none, a tuple of them. A result has the times,
+    ``seq`` and ``meta`` of input 0's batch, and the flags of all. Markers go round the function.
 
     If every input is cut by the clock, batches pair by stream and window, and a result is in that
     window. Otherwise they pair by stream and start time, and results are in the global window.
@@ -65,7 +65,7 @@ class FlowNode(RejectingTransform):
     def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
         super().__init__(name)
         self._input_num = _checked("input_num", input_num, range(1, INDEX + 1))
-        self._output_num = _checked("output_num", output_num, range(1, INDEX + 1))
+        self._output_num = _checked("output_num", output_num, range(INDEX + 1))
         self._point: FuncProcessPoint | None = None
         #: By the node's index: the function's index.
         self._arguments: dict[int, int] = {}
@@ -87,7 +87,10 @@ class FlowNode(RejectingTransform):
         pp_input_index: int,
         input_attrs: Sequence[TimeBatch] | None = None,
     ) -> None:
-        """Connects an input to an argument of the function, through at most one ``TimeBatch``."""
+        """Connects an input to an argument of the function, through at most one ``TimeBatch``.
+
+        Without any call, the inputs connect in order.
+        """
         attrs = () if input_attrs is None else input_attrs
         if not isinstance(attrs, list | tuple) or not all(isinstance(a, TimeBatch) for a in attrs):
             raise TypeError(f"input_attrs must be a list like [TimeBatch(...)], not {attrs!r}.")
@@ -121,6 +124,14 @@ class FlowNode(RejectingTransform):
                 f"The node has input_num={self._input_num}, but is applied to {len(sources)}. "
                 "Write (first, second) | node."
             )
+        if (
+            any(each._keeps_rejected for each in self._batching.values())
+            and not self._keeps_rejected
+        ):
+            raise ValueError(
+                "A TimeBatch in a node has no dead letters of its own. Call "
+                "with_exception_handling() on the node, which then collects those of all inputs."
+            )
         wiring, keys = self._wiring(), Keys(sources[0].element_type)
         arguments, clock = (wiring, keys, self._keeps_rejected), shared_clock(wiring.inputs)
         rejected: list[beam.PCollection] = []
@@ -137,9 +148,10 @@ class FlowNode(RejectingTransform):
 
         tags = list(map(output_tag, range(self._output_num)))
         *outputs, failed = split_outputs(before, "Call", step, keys.element_type(Frame), tags)
+        outputs = outputs[: self._output_num]
         if clock:
             outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
-        results = tuple(outputs) if outputs[1:] else outputs[0]
+        results = outputs[0] if len(outputs) == 1 else tuple(outputs)
         return self._finish(sources, results, [*rejected, failed])
 
     def _runs(
@@ -181,7 +193,7 @@ class FlowNode(RejectingTransform):
     def _wiring(self) -> Wiring:
         if self._point is None:
             raise ValueError("The node has no function. Call add_process_point(pp).")
-        arguments = self._arguments or ({0: 0} if self._input_num == 1 else {})
+        arguments = self._arguments or {n: n for n in range(self._input_num)}
         results = self._results or {n: n for n in range(self._output_num)}
         sides = ("input", arguments, self._input_num), ("output", results, self._output_num)
         for side, wires, count in sides:
@@ -207,5 +219,6 @@ def _checked(name: str, value: Any, allowed: range) -> int:
     if not is_int(value):
         raise TypeError(f"{name} must be an int, not {type(value).__name__} {value!r}.")
     if value not in allowed:
-        raise ValueError(f"{name} must be from {allowed[0]} to {allowed[-1]}, not {value}.")
+        wanted = f"from {allowed[0]} to {allowed[-1]}" if allowed else "left out: there are none"
+        raise ValueError(f"{name} must be {wanted}, not {value}.")
     return int(value)

@@ -60,7 +60,7 @@ class TimeBatch(RejectingTransform):
         max_batch_bytes: A batch closes before its data would grow larger.
         hop: Start a window this often, so that windows overlap.
         pad_to: Pad every batch to this many items.
-        pad_value: What to pad with.
+        pad_value: What to pad with, or a dict with a value for each tensor.
         max_overlap: How long a frame may start before the previous one ends.
         max_gap: A longer pause ends a segment.
         max_duration: The longest segment.

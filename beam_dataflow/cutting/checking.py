@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from beam_dataflow.cutting.layouts import Layout, Shape, layout_of
+from beam_dataflow.cutting.masks import item_masks
 from beam_dataflow.cutting.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.cutting.padding import padding_fault
 from beam_dataflow.cutting.rows import MARKER_RANK, RANK_OF_FLAGS, Row, new_row
@@ -16,7 +17,7 @@ from beam_dataflow.cutting.splitting import filled, split_at
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.elements import plain_key, stream_text
 from beam_dataflow.errors import InvalidFrameError
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
@@ -28,6 +29,7 @@ from beam_dataflow.times import (
     to_micros,
     to_millis,
 )
+from beam_dataflow.values import as_tensor
 
 #: A frame that is set aside before it reaches the cutter.
 Invalid = tuple[Frame, InvalidFrameError]
@@ -57,7 +59,7 @@ class Checker:
     def plain_row(self, frame: Frame, stamp: int, meta: Any) -> Row | None:
         """The fast path: the row of a valid frame that is one whole array. None for any other."""
         data = frame.data
-        if type(data) is not ndarray:
+        if type(data) is not ndarray or (type(frame) is not Frame and _mask_of(frame) is not None):
             return None
         dtype, shape, layout = self._last
         if data.dtype is not dtype or data.shape != shape:
@@ -79,7 +81,7 @@ class Checker:
             return None
         self.counts[FRAMES_IN] += 1
         rank = RANK_OF_FLAGS[flags]
-        fields = start, end, seq, rank, stamp, layout, data.tobytes(), meta, None, False
+        fields = start, end, seq, rank, stamp, layout, data.tobytes(), meta, None, False, None
         return new_row(Row, fields)
 
     def _plain_layout(self, array: np.ndarray) -> Layout | None:
@@ -143,7 +145,8 @@ class Checker:
             )
         # Producers refill their buffers, so the bytes are taken now.
         data = b"".join([array.tobytes() for array in arrays])
-        return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta)
+        mask = item_masks(_mask_of(frame), layout)
+        return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta, mask=mask)
 
     def _span(self, frame: Frame) -> tuple[int, int]:
         start, end = to_micros(frame.start_time), to_micros(frame.end_time)
@@ -219,6 +222,10 @@ class Checker:
         return frame, InvalidFrameError(f"{stream_text(key)}: frame {span} {fault}")
 
 
+def _mask_of(frame: Frame) -> Any:
+    return frame.mask if isinstance(frame, Batch) else None
+
+
 def _is_seq(seq: Any) -> bool:
     return is_int(seq) and -NEVER <= seq <= NEVER
 
@@ -227,8 +234,8 @@ def _tensors(data: Any) -> tuple[tuple[Any, ...] | None, list[np.ndarray]]:
     try:
         if isinstance(data, Mapping):
             names = tuple(sorted(map(plain_key, data), key=repr))
-            return names, [np.asarray(data[name]) for name in names]
-        return None, [] if data is None else [np.asarray(data)]
+            return names, [as_tensor(data[name]) for name in names]
+        return None, [] if data is None else [as_tensor(data)]
     except (TypeError, ValueError, RuntimeError) as error:
         raise _Fault(
             f"has data that numpy cannot make an array of ({error}). Give an array."

@@ -36,8 +36,8 @@ from typing import NamedTuple
 from beam_dataflow.cutting import outcomes
 from beam_dataflow.cutting.carrying import carried_over
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection
-from beam_dataflow.cutting.rows import Place, Row, just_after
-from beam_dataflow.cutting.splitting import filled, split_after, split_at
+from beam_dataflow.cutting.rows import Place, Row, just_after, put_in_order
+from beam_dataflow.cutting.splitting import filled, rejoined, split_after, split_at
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.errors import MismatchError, OverlapError
 from beam_dataflow.frames import FlowFlag
@@ -115,8 +115,10 @@ class Cutter:
         return len(self.rows) > self._carried
 
     def cut_all(self, rows: list[Row]) -> Outcome:
-        """Cuts the rows, which are all that the stream has."""
+        """Cuts all the rows that the stream has, which may be in any order and have copies."""
+        rows, copies = put_in_order(rows)
         outcome = self.feed(rows)
+        outcome.counts[outcomes.COPIES] += copies
         outcome.add(self.close().outcome)
         return outcome
 
@@ -241,6 +243,8 @@ class Cutter:
                 "own key, or number such frames with seq."
             )
         start, end = self._previous[:2]
+        if row.end <= end + SLACK and (not self.has_batch or self._turns_back(row)):
+            return None  # It lies inside a frame of an earlier batch, whose end may be wrong.
         windows = self._windows
         # Clock windows are judged apart. A frame that is split lies in every window up to its end.
         last = (
@@ -264,6 +268,8 @@ class Cutter:
         return None
 
     def _would_open_a_batch(self, row: Row) -> bool:
+        if self._turns_back(row):
+            return True
         if self._by_segment:
             return self._follows_a_gap(row) or self._lasts_too_long(row)
         rows, window = self.rows, self._window
@@ -281,6 +287,9 @@ class Cutter:
                 self._close_by_gap()
             elif row.layout is None:
                 break
+            elif self._turns_back(row):
+                self._close(floor=row.place)
+                self._open([], 0, 0)
             elif not self._by_segment and self._is_past_the_window(row):
                 self._close_by_time()
             elif self._lasts_too_long(row):
@@ -304,6 +313,10 @@ class Cutter:
 
     def _is_past_the_window(self, row: Row) -> bool:
         return row.start >= self._windows.edge(self._window)
+
+    def _turns_back(self, row: Row) -> bool:
+        """Whether the pieces of the frame before it have taken the open batch past this row."""
+        return row.start < self.rows[-1].start - SLACK
 
     def _follows_a_gap(self, row: Row) -> bool:
         return row.start - self.rows[-1].end > self._longest_gap
@@ -381,6 +394,8 @@ class Cutter:
         step, rows, window = self._step, self.rows, self._window
         if self.has_batch:
             fresh = rows[self._carried :]
+            if self._carried and self._settings.splits:
+                rows = rejoined(rows)  # Or each hop would leave one more sliver of a frame.
             step.room = step.room or self._room()
             step.ended = True
             step.stretch += fresh

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.layouts import Layout
+from beam_dataflow.cutting.layouts import Layout, is_text
+from beam_dataflow.cutting.masks import joined_masks
 from beam_dataflow.cutting.outcomes import Cut
-from beam_dataflow.cutting.padding import padded, real_items
-from beam_dataflow.cutting.splitting import same_frame
+from beam_dataflow.cutting.padding import pad_values, padded, real_items
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import MS, to_millis
@@ -24,23 +24,19 @@ def join(cut: Cut, settings: Settings) -> Batch:
     if cut.is_marker:
         return Batch(None, to_millis(first.end), flags=flags, seq=first.seq, meta=first.meta)
 
-    starts, ends, _, _, _, layouts, datas, metas, *_ = zip(*rows, strict=True)
+    starts, ends, _, _, _, layouts, datas, metas, _, _, masks = zip(*rows, strict=True)
     layout = layouts[0]
     lengths = list(zip(*map(_counts_of, layouts)))  # noqa: B905
     arrays = _joined(layouts, datas, list(map(sum, lengths)))
-    start, end, mask = starts[0], ends[-1], None
+    start, end, mask = starts[0], ends[-1], joined_masks(masks, layouts)
     if settings.pad_to:
         start, end = cut.window, cut.window + settings.time_window * MS
-        mask = real_items(rows, lengths[0], cut.window, settings)
-        arrays = [padded(a, max(layout.axis, 0), mask, settings.pad_value) for a in arrays]
+        real = real_items(starts, ends, lengths[0], cut.window, settings)
+        tensors = zip(arrays, pad_values(layout, settings), strict=True)
+        arrays = [padded(array, max(layout.axis, 0), real, value) for array, value in tensors]
+        mask = real if mask is None else padded(mask, 0, real, False)
 
     counts = [np.array(each, np.int64) for each in lengths]
-    if settings.hop and settings.splits:
-        # A frame that was split for an earlier window is still one frame in this one.
-        firsts = [n for n in range(len(rows)) if not (n and same_frame(rows[n - 1], rows[n]))]
-        ends = tuple(ends[n - 1] for n in [*firsts[1:], len(rows)])
-        starts, metas = (tuple(column[n] for n in firsts) for column in (starts, metas))
-        counts = [np.add.reduceat(each, firsts) for each in counts]
     spans = np.divide(np.array((starts, ends)).T, MS, order="C")
     agree = lengths.count(lengths[0]) == len(lengths)
     return Batch(
@@ -70,11 +66,13 @@ def output_stamp(cut: Cut, settings: Settings, released: int) -> int:
 def _joined(layouts: Sequence[Layout], datas: Sequence[Any], totals: list[int]) -> list[np.ndarray]:
     layout = layouts[0]
     shapes = list(map(layout.batch_shape, layout.shapes, totals))
-    if layout.names is None and layout.axis <= 0:
+    if layout.names is None and layout.axis <= 0 and not is_text(layout.dtypes[0]):
         return [np.ndarray(shapes[0], layout.dtypes[0], bytearray().join(datas))]
     arrays = []
     tensors = zip(*map(Layout.arrays, layouts, datas), strict=True)
     for parts, shape, dtype in zip(tensors, shapes, layout.dtypes, strict=True):
+        if is_text(dtype):
+            dtype = max((part.dtype for part in parts), key=attrgetter("itemsize"))
         # Without `out`, numpy would change the byte order to the machine's.
         array = np.empty(shape, dtype)
         if layout.axis == STACK:

@@ -12,6 +12,10 @@ from beam_dataflow.settings import STACK
 Shape = tuple[int, ...]
 
 
+def is_text(dtype: np.dtype) -> bool:
+    return dtype.kind in "SU"
+
+
 class Layout:
     """Describes tensors that lie one after another in a block of bytes, each in C order.
 
@@ -38,7 +42,9 @@ class Layout:
         self.nbytes = sum(self.sizes)
         self.counts = tuple(1 if axis == STACK else shape[axis] for shape in shapes)
         self.items = max(self.counts)
-        self.kind = (names, dtypes, tuple(self.batch_shape(shape, 0) for shape in shapes))
+        # Text of any width can share a batch.
+        kinds = tuple((dtype.kind,) if is_text(dtype) else dtype for dtype in dtypes)
+        self.kind = (names, kinds, tuple(self.batch_shape(shape, 0) for shape in shapes))
 
     def batch_shape(self, shape: Shape, items: int) -> Shape:
         """The shape of a batch that has this many items of one of the tensors."""

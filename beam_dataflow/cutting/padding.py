@@ -2,39 +2,64 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import sub
 from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.cutting.rows import Row
-from beam_dataflow.cutting.splitting import same_frame
-from beam_dataflow.settings import Settings
+from beam_dataflow.cutting.layouts import Layout, is_text
+from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import MS, SLACK
 
 
 def real_items(
-    rows: list[Row], lengths: Sequence[int], window: int, settings: Settings
+    starts: Sequence[int],
+    ends: Sequence[int],
+    lengths: Sequence[int],
+    window: int,
+    settings: Settings,
 ) -> np.ndarray:
-    """The mask of a batch: true where its real items go."""
-    slots, length = settings.pad_to, settings.time_window * MS
+    """The mask of a batch whose frames have these times and item counts: true for their items."""
+    slots = settings.pad_to
     assert slots is not None
-    holes = [(rows[0].start - window + SLACK) * slots // length]
-    for (row, following), items in zip(itertools.pairwise(rows), lengths, strict=False):
-        # From the start of this frame's last item to the next frame, times `items`: an integer.
-        distance = (following.start - row.end) * items + row.end - row.start
-        apart = (2 * distance * slots + length * items) // (2 * length * items)
-        holes.append(0 if same_frame(row, following) else max(0, apart - 1))
-
+    gaps = [start - end for start, end in zip(starts[1:], ends, strict=False)]
+    durations = list(map(sub, ends, starts))
+    if settings.batch_dim != STACK and any(durations):
+        rate = sum(itertools.compress(lengths, durations)), sum(durations)
+        wanted = _by_rate(starts[0] - window, gaps, *rate)
+    else:
+        length = settings.time_window * MS
+        wanted = _by_slot(
+            [(start - window + SLACK) * slots // length for start in starts], gaps, lengths
+        )
     mask = np.zeros(slots, bool)
-    spare, position = slots - sum(lengths), 0
-    for hole, items in zip(holes, lengths, strict=True):
-        hole = min(hole, spare)
-        spare -= hole
-        position += hole + items
-        mask[position - items : position] = True
+    spare, items = slots - sum(lengths), np.arange(sum(lengths))
+    mask[items + np.repeat([min(padding, spare) for padding in wanted], lengths)] = True
     return mask
+
+
+def _by_rate(lead: int, gaps: list[int], items: int, duration: int) -> Iterable[int]:
+    """For each frame, all the padding before it: a gap gets as many items as it lasts."""
+    holes = [(2 * gap * items + duration) // (2 * duration) if gap > SLACK else 0 for gap in gaps]
+    return itertools.accumulate(holes, initial=max(0, (lead + SLACK) * items // duration))
+
+
+def _by_slot(slots: list[int], gaps: list[int], lengths: Sequence[int]) -> Iterable[int]:
+    """The same, where a frame goes to its slot, unless it touches the frame before it."""
+    paddings = map(sub, slots[1:], itertools.accumulate(lengths))
+    apart = [
+        padding if abs(gap) > SLACK else 0 for padding, gap in zip(paddings, gaps, strict=True)
+    ]
+    return itertools.accumulate(apart, max, initial=max(0, slots[0]))
+
+
+def pad_values(layout: Layout, settings: Settings) -> list[Any]:
+    """The value for each tensor, or None where ``pad_value`` is a dict that lacks one."""
+    value = settings.pad_value
+    return [
+        value.get(name) if isinstance(value, dict) else value for name in layout.names or [None]
+    ]
 
 
 def padded(array: np.ndarray, axis: int, mask: np.ndarray, value: Any) -> np.ndarray:
@@ -42,7 +67,9 @@ def padded(array: np.ndarray, axis: int, mask: np.ndarray, value: Any) -> np.nda
     if array.shape[axis] == len(mask):
         return array
     shape = (*array.shape[:axis], len(mask), *array.shape[axis + 1 :])
-    result = np.full(shape, np.array(value).astype(array.dtype), array.dtype)
+    filler = np.array(value)
+    dtype = np.promote_types(array.dtype, filler.dtype) if is_text(array.dtype) else array.dtype
+    result = np.full(shape, filler.astype(dtype), dtype)
     np.moveaxis(result, axis, 0)[mask] = np.moveaxis(array, axis, 0)
     return result
 
@@ -50,11 +77,16 @@ def padded(array: np.ndarray, axis: int, mask: np.ndarray, value: Any) -> np.nda
 def padding_fault(layout: Layout, settings: Settings) -> str | None:
     """Says why frames of this layout cannot be padded, if they cannot."""
     assert settings.pad_to is not None
-    for dtype in layout.dtypes:
-        if not _can_hold(dtype, settings.pad_value):
+    for dtype, value in zip(layout.dtypes, pad_values(layout, settings), strict=True):
+        if value is None:
             return (
-                f"has dtype {dtype}, which cannot hold pad_value={settings.pad_value!r}. "
-                "Choose another pad_value, or convert the data."
+                f"has {layout}, but pad_value={settings.pad_value!r}. Give pad_value an entry for "
+                "each tensor's name, or one value for all."
+            )
+        if not _can_hold(dtype, value):
+            return (
+                f"has dtype {dtype}, which cannot hold pad_value={value!r}. Choose another "
+                "pad_value (a dict has one for each tensor), or convert the data."
             )
     if len(set(layout.counts)) > 1:
         return (
@@ -71,8 +103,8 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
 
 
 def _can_hold(dtype: np.dtype, value: Any) -> bool:
-    if isinstance(value, str | bytes) != (dtype.kind in "SU"):
-        return False
+    if isinstance(value, str | bytes) or is_text(dtype):
+        return dtype.kind == np.array(value).dtype.kind
     try:
         with warnings.catch_warnings(action="ignore"):
             held = np.array(value).astype(dtype)

@@ -15,11 +15,13 @@ from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rows import Place, Row
 from beam_dataflow.frames import Frame
-from beam_dataflow.settings import Settings
-from beam_dataflow.times import SLACK
+from beam_dataflow.settings import SEGMENTS, Settings
+from beam_dataflow.times import NEVER, SLACK
 
 #: The parameters of each input's ``TimeBatch``, or None where its frames come as they are.
 Inputs = Sequence[Settings | None]
+#: Checks the frames of an input that has no ``TimeBatch``.
+UNBATCHED = Settings(SEGMENTS, max_batch_bytes=NEVER)
 
 
 @dataclasses.dataclass(slots=True)

@@ -1,12 +1,17 @@
 """Rows: checked frames in the form that the cutter reads, and their order in a stream."""
 
 import itertools
+from collections import defaultdict
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.frames import FlowFlag, Frame, same_value
+from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.settings import STACK
 from beam_dataflow.times import to_millis
+from beam_dataflow.values import fingerprint, same_value
 
 #: ``(start, end, seq, rank)``, or a prefix of it. Places compare in the stream's order.
 Place = tuple[int, ...]
@@ -45,6 +50,8 @@ class Row(NamedTuple):
     origin: Origin | None = None
     #: Whether this is what is left of a rejected frame: no data, but flags that still act.
     rejected: bool = False
+    #: For a padded batch that is batched again: along axis 0, each item's part of its mask.
+    mask: np.ndarray | None = None
 
     @property
     def place(self) -> Place:
@@ -54,13 +61,22 @@ class Row(NamedTuple):
     def flags(self) -> FlowFlag:
         return FLAGS_OF_RANK[self.rank]
 
+    def fingerprint(self) -> str:
+        """A text that is equal for copies, and seldom for other rows of one place."""
+        arrays = self.layout.arrays(self.data) if self.layout else []
+        return fingerprint([str(self.layout), arrays, self.mask, self.meta])
+
     def to_frame(self) -> Frame:
         """The frame that this row stands for, with data of its own."""
         data = None
         if self.layout is not None:
             data = self.layout.named([array.copy() for array in self.layout.arrays(self.data)])
         start, end = to_millis(self.start), to_millis(self.end)
-        return Frame(data, start, end, flags=self.flags, seq=self.seq, meta=self.meta)
+        fields = {"flags": self.flags, "seq": self.seq, "meta": self.meta}
+        if self.mask is None or self.layout is None:
+            return Frame(data, start, end, **fields)
+        mask = self.mask[0] if self.layout.axis == STACK else self.mask
+        return Batch(data, start, end, **fields, mask=mask.copy())
 
 
 #: ``new_row(Row, fields)`` is ``Row(*fields)`` without running Python code.
@@ -86,21 +102,33 @@ def put_in_order(rows: list[Row]) -> tuple[list[Row], int]:
         if len(rivals) > 1:
             # Sorting by contents makes the result independent of the order of arrival.
             rivals.sort(key=lambda row: (_contents(row), repr(row.meta), row.stamp))
-        first = len(ordered)
-        for row in rivals:
-            if not any(_is_copy(row, kept) for kept in ordered[first:]):
-                ordered.append(row)
-            elif not row.rejected:
-                copies += 1
+            rivals, dropped = _without_copies(rivals)
+            copies += dropped
+        ordered += rivals
     return ordered, copies
 
 
-def _contents(row: Row) -> tuple[bool, str, bytes]:
-    return row.rejected, str(row.layout), bytes(row.data)
+def _contents(row: Row) -> tuple[Any, ...]:
+    mask = b"" if row.mask is None else row.mask.tobytes()
+    return row.rejected, str(row.layout), bytes(row.data), mask
+
+
+def _without_copies(rivals: list[Row]) -> tuple[list[Row], int]:
+    kept, copies = [], 0
+    # Only rows of one fingerprint are compared, or many in one place would cost their square.
+    alike: dict[str, list[Row]] = defaultdict(list)
+    for row in rivals:
+        others = alike[row.fingerprint() if len(rivals) > 2 else ""]
+        if any(_is_copy(row, other) for other in others):
+            copies += not row.rejected
+        else:
+            others.append(row)
+            kept.append(row)
+    return kept, copies
 
 
 def _is_copy(row: Row, other: Row) -> bool:
-    if not same_value(row.meta, other.meta):
+    if not same_value(row.meta, other.meta) or not same_value(row.mask, other.mask):
         return False
     # Equal values may differ in their bytes, as NaNs do.
     return _contents(row) == _contents(other) or (

@@ -8,6 +8,9 @@ come from the whole frame, never from the piece before, so rounding does not add
 from collections.abc import Sequence
 from operator import add, sub
 
+import numpy as np
+
+from beam_dataflow.cutting.masks import joined_masks
 from beam_dataflow.cutting.rows import Origin, Row
 from beam_dataflow.times import SLACK
 
@@ -38,14 +41,45 @@ def filled(piece: Row, whole: Row) -> Row:
         return piece
     assert piece.layout is not None and whole.layout is not None
     axes = (slice(None),) * whole.layout.axis
-    firsts = map(sub, _origin(piece).before, _origin(whole).before)
+    firsts = list(map(sub, _origin(piece).before, _origin(whole).before))
     tensors = zip(whole.layout.arrays(whole.data), firsts, piece.layout.counts, strict=True)
     parts = [array[(*axes, slice(first, first + n))].tobytes() for array, first, n in tensors]
-    return piece._replace(data=b"".join(parts))
+    mask = whole.mask
+    if mask is not None:
+        # It goes with the tensor that has the most items.
+        first = firsts[whole.layout.counts.index(whole.layout.items)]
+        mask = mask[min(first, len(mask) - piece.layout.items) :][: piece.layout.items]
+    return piece._replace(data=b"".join(parts), mask=mask)
 
 
-def same_frame(row: Row, other: Row) -> bool:
-    """Whether two rows are pieces of one frame."""
+def rejoined(rows: list[Row]) -> list[Row]:
+    """Makes one row of neighbours that are pieces of one frame."""
+    result = rows[:1]
+    for row in rows[1:]:
+        if row.origin and _same_frame(result[-1], row):
+            result[-1] = _rejoined(result[-1], row)
+        else:
+            result.append(row)
+    return result
+
+
+def _rejoined(head: Row, rest: Row) -> Row:
+    first, second = head.layout, rest.layout
+    assert first is not None and second is not None
+    tensors = zip(first.arrays(head.data), second.arrays(rest.data), strict=True)
+    arrays = [np.concatenate(two, first.axis, dtype=two[0].dtype) for two in tensors]
+    layout = first.resized(map(add, first.counts, second.counts))
+    mask = joined_masks([head.mask, rest.mask], [first, second])
+    return head._replace(
+        end=rest.end,
+        rank=rest.rank,
+        layout=layout,
+        data=b"".join([array.tobytes() for array in arrays]),
+        mask=None if mask is None else mask[: layout.items],
+    )
+
+
+def _same_frame(row: Row, other: Row) -> bool:
     if row.origin is None or other.origin is None:
         return False
     return row.seq == other.seq and row.origin._replace(before=other.origin.before) == other.origin

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-from beam_dataflow.elements import BARE, unkeyed
+from beam_dataflow.elements import BARE, identity, plain_key, unkeyed
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.plotting.timelines import Timeline
 from beam_dataflow.settings import Settings
@@ -87,6 +87,22 @@ def save_plot(
     streams.draw(settings, (None, None)).savefig(file, format=format)
 
 
+class _Name:
+    """A key that can be looked up, even if it is a list or NaN."""
+
+    def __init__(self, key: Any) -> None:
+        self._identity, self._text = identity(key), str(key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Name) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __str__(self) -> str:
+        return self._text
+
+
 class _Streams:
     """The timelines of the streams that fit into one picture."""
 
@@ -128,7 +144,7 @@ def _require_matplotlib() -> None:
 
 def _named(element: Any) -> tuple[Any, Any]:
     key, value = unkeyed(element)
-    return "" if key is BARE else key, value
+    return "" if key is BARE else _Name(plain_key(key)), value
 
 
 def _checked(batches: Iterable[Any]) -> Iterator[tuple[Any, Frame]]:

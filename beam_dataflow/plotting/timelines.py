@@ -88,6 +88,8 @@ class Timeline:
         self.batches.add([batch.start_time, batch.end_time])
         spans = batch.spans if isinstance(batch, Batch) else np.empty((0, 2))
         mask = batch.mask if isinstance(batch, Batch) else None
+        if mask is not None:
+            mask = np.asarray(mask.reshape(len(mask), -1).any(axis=1))
         self.frames.add(np.column_stack([spans, np.full(len(spans), number)]))
 
         real = np.array([[batch.start_time, batch.end_time]], float)

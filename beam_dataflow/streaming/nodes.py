@@ -5,14 +5,26 @@ step could not tell a missing partner from one that an earlier timer is about to
 """
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 
-from beam_dataflow.cutting.outcomes import Outcome
-from beam_dataflow.cutting.pairing import Inputs, Item, Settlement, batch_items, frame_items, settle
+from beam_dataflow.cutting.outcomes import COPIES, Outcome
+from beam_dataflow.cutting.pairing import (
+    UNBATCHED,
+    Inputs,
+    Item,
+    Settlement,
+    batch_items,
+    frame_items,
+    settle,
+)
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Store, Stream, alarm
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
+
+#: Frames that were seen are forgotten a second's worth at a time.
+_SECOND = 1000 * MS
 
 
 class WaitingRoom:
@@ -20,12 +32,14 @@ class WaitingRoom:
 
     def __init__(self) -> None:
         self.items: list[Item] = []
+        #: A hash of each frame of an unbatched input whose copy may still come, and until when.
+        self.seen: dict[bytes, int] = {}
         #: How far the watermark is known to have got.
         self.passed: int | None = None
         self.timer: int | None = None
 
     def store(self, items: list[Item]) -> None:
-        """Keeps these items, ``passed`` and ``timer``. Without a timer, nothing is kept."""
+        """Keeps these items, and the attributes. Without a timer, nothing is kept."""
         self.items = items
 
 
@@ -66,12 +80,13 @@ class Node:
         if input in self._streams:
             self._add(input, self._streams[input].receive(rows), pairing)
         else:
-            pairing.items += frame_items(input, rows)
+            self._add_frames(input, rows, pairing)
         return self._settle(pairing)
 
     def wake(self, now: int) -> Pairing:
         room, pairing = self._room, Pairing(now)
         room.passed = now if room.passed is None else max(room.passed, now)
+        room.seen = {frame: timer for frame, timer in room.seen.items() if timer > now}
         for input, stream in self._streams.items():
             self._add(input, stream.wake(now), pairing)
         return self._settle(pairing)
@@ -83,12 +98,28 @@ class Node:
         pairing.items += batch_items(input, cuts, release.times, settings, self._by_window)
         pairing.probes += release.probes
 
+    def _add_frames(self, input: int, rows: list[Row], pairing: Pairing) -> None:
+        seen, outcome = self._room.seen, Outcome()
+        for row, item in zip(rows, frame_items(input, rows), strict=True):
+            described = f"{input} {row.place} {row.fingerprint()}".encode()
+            frame = hashlib.blake2b(described, digest_size=12).digest()
+            if frame in seen:
+                outcome.counts[COPIES] += not row.rejected
+            else:
+                until = alarm(-(-self._deadline(item) // _SECOND) * _SECOND, 0)
+                if until != next(reversed(seen.values()), None):
+                    pairing.probes.append(until)
+                seen[frame] = until
+                pairing.items.append(item)
+        pairing.outcomes.append((outcome, UNBATCHED))
+
     def _settle(self, pairing: Pairing) -> Pairing:
         room = self._room
         pairing.settlement = settle(len(self._inputs), room.items, pairing.items, self._is_over)
         waiting = pairing.settlement.waiting
         wakes = [self._deadline(item) for item in waiting if not self._is_overdue(item)]
         wakes += [stream.timer for stream in self._streams.values() if stream.timer is not None]
+        wakes += room.seen.values()
         room.timer = min(wakes, default=None)
         room.store(waiting)
         return pairing

@@ -74,8 +74,12 @@ class Outlook:
         for row in rows:
             if row.end < self.end:
                 continue
-            is_last = self.horizon is None and row.end > self.end
-            if not is_last or row.start - self.end > settings.max_gap * MS:
+            if self.horizon is not None or row.start - self.end > settings.max_gap * MS:
                 return False
-            self.end, self.due = row.end, gap_deadline(row, settings)
+            deadline = gap_deadline(row, settings)
+            # Of two frames that end together, such as copies, either may turn out to be the last.
+            self.end, self.due = (
+                row.end,
+                deadline if row.end > self.end else min(deadline, self.due),
+            )
         return True

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from beam_dataflow.elements import key_and_frame, stream_text
-from beam_dataflow.frames import Batch, Frame, flags_text, same_value
+from beam_dataflow.frames import Batch, Frame, flags_text
 from beam_dataflow.times import to_micros
+from beam_dataflow.values import same_value
 
 
 def differences(expected: Iterable[Any], actual: Iterable[Any]) -> list[str]:

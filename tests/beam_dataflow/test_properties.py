@@ -57,7 +57,9 @@ def small_state(rng):
 def values(frames):
     """The values in frames' data, leaving out padding."""
     arrays = [
-        f.data["x"] if isinstance(f.data, dict) else f.data for f in frames if not f.is_marker
+        np.asarray(f.data["x"] if isinstance(f.data, dict) else f.data)
+        for f in frames
+        if not f.is_marker
     ]
     return sorted(int(value) for array in arrays for value in array.flat if value)
 
@@ -169,7 +171,7 @@ def test_batches_keep_to_their_limits(rng):
         items = arrays[0].shape[max(settings.batch_dim, 0)]
         assert items == (settings.pad_to or batch.lengths.sum())
         assert len(batch.spans) == len(batch.lengths) == len(batch.metas)
-        if settings.pad_to:
+        if settings.pad_to and not any(isinstance(each, df.Batch) for each in frames):
             assert batch.mask.sum() == batch.lengths.sum()
         if settings.by_segment:
             assert batch.end_time - batch.start_time <= (settings.max_duration or np.inf)

@@ -7,7 +7,8 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
-from tests.engines import FN_API
+from beam_dataflow.transforms.steps import packing
+from tests.engines import FN_API, counters
 from tests.nodes import node
 from tests.streams import EOS, SEG, frame, marker
 
@@ -66,6 +67,41 @@ def test_the_mappings_order_arguments_and_results():
         remainders, quotients = inputs | crossed
         assert_that(remainders, results(frame(0, 1, [3], SEG | EOS, meta="a")), label="First")
         assert_that(quotients, results(frame(0, 1, [2], SEG | EOS, meta="a")), label="Second")
+
+
+@bounded_and_streaming
+def test_inputs_map_in_order_and_a_node_may_have_no_output(streaming, tmp_path):
+    def log(left, right):
+        (tmp_path / "log").write_text(str(left - right))
+
+    last = df.FlowNode(input_num=2, output_num=0)
+    last.add_process_point(df.FuncProcessPoint(py_func=log))
+    with FN_API.pipeline(streaming=streaming) as p:
+        assert sources(p, [frame(0, 1, [5])], [frame(0, 1, [3])]) | last == ()
+    assert (tmp_path / "log").read_text() == "[2]"
+
+
+@bounded_and_streaming
+@pytest.mark.parametrize("held", [0, 10**6], ids=["apart", "in one run"])
+def test_a_copy_on_an_unbatched_input_counts_once(streaming, held, monkeypatch):
+    monkeypatch.setattr(packing, "HELD_BYTES", held)
+    frames = [frame(0, 1, [1]), frame(1, 2, [2])]
+    p = FN_API.pipeline(streaming=streaming)
+    sums = sources(p, frames * 2, frames * 3) | node(np.add, None, None)
+    assert_that(sums, results(frame(0, 1, [2]), frame(1, 2, [4])))
+    assert counters(p.run())["frames_duplicate"] == 6
+
+
+def test_exception_handling_on_an_inputs_time_batch_needs_it_on_the_node():
+    def build():
+        point, single = df.FuncProcessPoint(py_func=np.abs), df.FlowNode(1, 1)
+        single.add_process_point(point)
+        single.map_input(0, point, 0, [df.TimeBatch(5).with_exception_handling()])
+        return single
+
+    with pytest.raises(ValueError, match=r"with_exception_handling\(\) on the node"):
+        apply(build(), 1)
+    assert len(apply(build().with_exception_handling(), 1)) == 2
 
 
 def test_one_input_needs_no_mapping_and_the_model_loads_once():

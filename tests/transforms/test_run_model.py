@@ -16,6 +16,13 @@ SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 class Total(ModelHandler):
     """A model that adds up each example."""
 
+    def __init__(self, **batching):
+        super().__init__()
+        self._batching = batching
+
+    def batch_elements_kwargs(self):
+        return self._batching
+
     def load_model(self):
         return lambda example: np.sum(example)
 
@@ -178,3 +185,41 @@ def test_wrong_handlers_and_elements_are_refused():
         df.RunModel(lambda data: data)
     with pytest.raises(Exception, match=r"takes batches or \(key, batch\) pairs, not int"):
         check([("a", 1)], df.RunModel(Total()), [])
+
+
+def test_a_later_grouping_sees_each_result_of_overlapping_windows_once(sink):
+    frames = [("a", df.Frame([1], time, time + 1)) for time in range(30)]
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create(shuffled(frames)) | df.TimeBatch(10, hop=2)
+        batches | df.RunModel(Total()) | beam.GroupByKey() | sink.write()
+    starts = [result.start_time for _, group in sink.elements() for result in group]
+    assert sorted(starts) == list(range(0, 21, 2))
+
+
+class Picky(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return [12 // int(example[0]) for example in batch]
+
+
+def test_only_the_batches_that_fail_are_set_aside_whole(tmp_path):
+    good, bad = Sink(tmp_path / "good"), Sink(tmp_path / "bad")
+    batches = {"fine": [4], "model": [0], "before": [], "after": [13], "fine too": [6]}
+    elements = [(key, df.Batch([*data, 0], 0, 5)) for key, data in batches.items()]
+    handler = (
+        Picky(min_batch_size=9, max_batch_size=9)
+        .with_preprocess_fn(lambda data: data[-2:][: data.index(0, 1)])
+        .with_postprocess_fn(lambda result: 6 // result)
+    )
+    with FN_API.pipeline() as pipeline:
+        source = pipeline | beam.Create([*elements, ("stranger", 1)])
+        results, rejected = source | df.RunModel(handler).with_exception_handling()
+        results | "Good" >> good.write()
+        rejected | "Bad" >> bad.write()
+    assert {key: frame.data for key, frame in good.elements()} == {"fine": 2, "fine too": 3}
+    equal_to([*elements[1:4], ("stranger", 1)])([element for element, _ in bad.elements()])
+    assert {key: failure[0] for (key, _), failure in bad.elements()} == {
+        "before": ValueError,
+        "model": ZeroDivisionError,
+        "after": ZeroDivisionError,
+        "stranger": TypeError,
+    }

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
+import pandas as pd
 import pytest
 from apache_beam.testing import test_pipeline
 from apache_beam.testing.util import assert_that, equal_to
@@ -136,6 +137,24 @@ def test_any_key_that_beam_can_group_names_a_stream(streaming, sink):
         p | beam.Create(elements, False) | df.TimeBatch(10) | sink.write()
     sizes = {repr(key): len(batch.data) for key, batch in sink.elements()}
     assert sizes == dict(zip(map(repr, keys), [1, 2, 1, 1, 2, 2, 1], strict=True))
+
+
+@bounded_and_streaming
+@pytest.mark.parametrize("hint", [Any, tuple[Any, df.Frame]])
+def test_odd_keys_data_and_metas_give_what_the_twin_gives(streaming, hint, sink, caplog):
+    def elements(_=None):
+        yield ("sensor", np.datetime64("2024-01-01")), frame(0)
+        yield "view", df.Frame({"x": memoryview(b"abc")}, 0)
+        for time in range(3):
+            yield float("nan"), frame(time)
+            yield "table", frame(0, meta=pd.DataFrame({"a": [1, np.nan]}))
+
+    with FN_API.pipeline(streaming=streaming) as p:
+        frames = p | beam.Impulse() | beam.FlatMap(elements).with_output_types(hint)
+        frames | df.TimeBatch(10) | sink.write()
+    assert caplog.text.count("number them with seq") == 1
+    assert len(sink.elements()) == 4
+    equal_to_batches(df.time_batch(elements(), 10))(sink.elements())
 
 
 SCRIPT_WITH_ITS_OWN_KEYS = """

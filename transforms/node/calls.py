@@ -9,8 +9,9 @@ import apache_beam as beam
 
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
-from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED
+from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
 from beam_dataflow.cutting.pairing import (
+    UNBATCHED,
     Inputs,
     Item,
     Settlement,
@@ -23,17 +24,13 @@ from beam_dataflow.cutting.rows import Row, put_in_order
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
 from beam_dataflow.frames import FlowFlag, Frame
-from beam_dataflow.settings import SEGMENTS, Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
+from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.packing import SHARD
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
-
-#: Checks the frames of an input that has no ``TimeBatch``.
-UNBATCHED = Settings(SEGMENTS, max_batch_bytes=NEVER)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +105,8 @@ class Call(Emit):
         returned = wiring.function(*[frames[input].data for input in wiring.arguments])
         several = isinstance(returned, tuple) or (count > 1 and isinstance(returned, list))
         results = returned if several else [returned]
+        if not count:
+            return []
         if len(results) != count:
             raise ValueError(
                 f"py_func returned {len(results)} value(s), but the node has output_num={count}. "
@@ -165,16 +164,17 @@ class PairGroup(Call):
             received[input] += decode_run(run)
         items: list[Item] = []
         for input, settings in enumerate(inputs):
-            rows, copies = put_in_order(received[input])
-            self._counts[COPIES] += copies
             if settings is None:
+                rows, copies = put_in_order(received[input])
+                outcome = Outcome(counts=Counts({COPIES: copies}))
                 items += frame_items(input, rows)
-                continue
-            outcome = Cutter(settings).cut_all(rows)
-            yield from self._account(key, outcome, settings)
-            items += batch_items(
-                input, outcome.cuts, repeat(BEGINNING_OF_TIME), settings, self._by_window
-            )
+            else:
+                outcome, times = (
+                    Cutter(settings).cut_all(received[input]),
+                    repeat(BEGINNING_OF_TIME),
+                )
+                items += batch_items(input, outcome.cuts, times, settings, self._by_window)
+            yield from self._account(key, outcome, settings or UNBATCHED)
         yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
 
 

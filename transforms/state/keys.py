@@ -8,7 +8,7 @@ from typing import Any
 from apache_beam import coders, typehints
 from apache_beam.typehints.typehints import TupleConstraint
 
-from beam_dataflow.elements import BARE
+from beam_dataflow.elements import BARE, TIMES, map_key
 from beam_dataflow.frames import Frame
 
 _PLAIN_CODERS = (
@@ -23,7 +23,9 @@ _PLAIN_CODERS = (
     coders.VarIntCoder,
 )
 #: A runner finds state by these bytes, so they have no version that could be raised.
-_BARE, _KEYED = b"\1\0", b"\1\1"
+_BARE, _KEYED, _WITH_TIMES = b"\1\0", b"\1\1", b"\1\2"
+#: Beam cannot group dates and times, so each goes as this mark and its pickle.
+_TIME = b"\0time\0"
 
 
 class Keys:
@@ -36,7 +38,8 @@ class Keys:
         )
         self._key_type = element_type.tuple_types[0] if self._is_pair else Any
         coder = coders.registry.get_coder(self._key_type)
-        if _is_plain(coder):
+        self._is_plain = _is_plain(coder)
+        if self._is_plain:
             # One coder for all plain keys: state must not move when a type hint is added.
             coder = coders.FastPrimitivesCoder()
             if self._key_type not in (str, bytes, int):
@@ -50,13 +53,34 @@ class Keys:
         return typehints.Tuple[self._key_type, value_type] if self._is_pair else Any
 
     def encode(self, key: Any) -> bytes:
-        return _BARE if key is BARE else _KEYED + self._coder.encode(key)
+        if key is BARE:
+            return _BARE
+        if type(key) is not str and self._is_plain and _has_a_time(key):
+            return _WITH_TIMES + self._coder.encode(map_key(_time_to_bytes, key))
+        return _KEYED + self._coder.encode(key)
 
     def decode(self, encoded: bytes) -> Any:
         if encoded == _BARE:
             return BARE
         key = self._coder.decode(encoded[2:])
+        if encoded.startswith(_WITH_TIMES):
+            key = map_key(_bytes_to_time, key)
         return key if type(key) in (str, int, bytes) else _with_the_scripts_classes(key)
+
+
+def _has_a_time(key: Any) -> bool:
+    values: list[Any] = []
+    map_key(values.append, key)
+    return any(isinstance(value, TIMES) for value in values)
+
+
+def _time_to_bytes(value: Any) -> Any:
+    return _TIME + pickle.dumps(value, 4) if isinstance(value, TIMES) else value
+
+
+def _bytes_to_time(value: Any) -> Any:
+    is_time = type(value) is bytes and value.startswith(_TIME)
+    return pickle.loads(value.removeprefix(_TIME)) if is_time else value
 
 
 class _ScriptsClasses(pickle.Pickler):

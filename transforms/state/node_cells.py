@@ -1,11 +1,12 @@
 """A node's state in Beam: each input's cells, and the batches that wait for a partner.
 
 A DoFn's cells are fixed, so the inputs share those that ``TimeBatch`` has. Each entry begins with
-a byte that names its owner: an input, or the index of the waiting batches. Format 1::
+a byte that names its owner: an input, or the index of the waiting batches::
 
-    index            u8 version, and in Beam's primitives coding: how far the watermark is known
-                     to have got, the timer, and each waiting item with its number
-    waiting entry    u8 version, u64 number (big-endian), the batch in the frame coder's bytes
+    index, format 2            u8 version, and in Beam's primitives coding: how far the watermark is
+                               known to have got, the timer, each waiting item with its number,
+                               and the frames seen (format 1 lacks those)
+    waiting entry, format 1    u8 version, u64 number (big-endian), the frame coder's bytes
 """
 
 import dataclasses
@@ -54,8 +55,9 @@ class WaitingCells(WaitingRoom):
         self._index, self._batches = index, batches
         self._encoded = b"".join(self._index.read())
         if self._encoded:
-            NODE_INDEX.check(self._encoded[0])
-            self.passed, self.timer, listed = primitives.decode(self._encoded[1:])
+            version = NODE_INDEX.check(self._encoded[0])
+            fields = primitives.decode(self._encoded[1:])
+            self.passed, self.timer, listed, self.seen = (*fields, {}) if version == 1 else fields
             for number, (input, slot, place, stamp, is_marker, is_next) in listed:
                 load = _Stored(batches, number)
                 self.items.append(Item(input, slot, place, stamp, is_marker, is_next, load))
@@ -78,7 +80,7 @@ class WaitingCells(WaitingRoom):
         encoded = b""
         if self.timer is not None:
             encoded = bytes((NODE_INDEX.version,)) + primitives.encode(
-                (self.passed, self.timer, listed)
+                (self.passed, self.timer, listed, self.seen)
             )
         if encoded != self._encoded:
             refill(self._index, [encoded] if encoded else [])

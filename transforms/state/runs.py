@@ -1,12 +1,15 @@
 """The bytes of a run: some rows of one stream, as they are shuffled and stored.
 
-Format 1, little-endian::
+Format 2, little-endian::
 
     u8 version, u32 rows, u32 size of the table
-    table       Beam's primitives coding of (layouts, layout of each row, metas, origins);
-                the last three are None where they say nothing
+    table       Beam's primitives coding of (layouts, layout of each row, metas, origins, masks);
+                the last four are None where they say nothing
     columns     i64 start, end, seq, rank and stamp of each row, column after column
     data        each row's bytes, in order
+
+The pieces of a frame share its meta. So a piece's origin ends with the number of the row that has
+its meta, and the other pieces have None. Format 1 has no masks, and no such number.
 """
 
 import functools
@@ -58,7 +61,7 @@ def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
 
 def encode_run(rows: Sequence[Row]) -> bytes:
     count = len(rows)
-    *numeric, layouts, datas, metas, origins, rejected = zip(*rows, strict=True)
+    *numeric, layouts, datas, metas, origins, rejected, masks = zip(*rows, strict=True)
     if layouts[0] is not None and layouts.count(layouts[0]) == count:
         known, numbers = [layouts[0]], None
     else:
@@ -68,12 +71,14 @@ def encode_run(rows: Sequence[Row]) -> bytes:
             number_of[layout] if layout else _REMAINS if is_rejected else _MARKER
             for layout, is_rejected in zip(layouts, rejected, strict=True)
         ]
+    metas, origins = _encode_origins(metas, origins) if any(origins) else (metas, None)
     table = primitives.encode(
         (
             list(map(_encode_layout, known)),
             numbers,
-            None if all(map(is_, metas, repeat(None))) else metas,
-            tuple([origin and tuple(origin) for origin in origins]) if any(origins) else None,
+            None if _all_none(metas) else metas,
+            origins,
+            None if _all_none(masks) else list(map(_encode_mask, masks)),
         )
     )
     columns = struct.pack(f"<{5 * count}q", *chain(*numeric))
@@ -81,10 +86,15 @@ def encode_run(rows: Sequence[Row]) -> bytes:
 
 
 def decode_run(run: bytes, offset: int = 0) -> list[Row]:
-    RUN.check(run[offset])
+    version = RUN.check(run[offset])
     _, count, table_size = _PREFIX.unpack_from(run, offset)
     offset += _PREFIX.size + table_size
-    encoded, numbers, metas, origins = primitives.decode(run[offset - table_size : offset])
+    table = primitives.decode(run[offset - table_size : offset])
+    encoded, numbers, metas, origins = table[:4]
+    masks = table[4] if version > 1 else None
+    if origins and version > 1:
+        owners = [origin[-1] if origin else number for number, origin in enumerate(origins)]
+        metas = metas and [metas[owner] for owner in owners]
     known = list(map(_decode_layout, encoded))
     values = struct.unpack_from(f"<{5 * count}q", run, offset)
     offset += 40 * count
@@ -103,10 +113,33 @@ def decode_run(run: bytes, offset: int = 0) -> list[Row]:
         layouts,
         datas,
         metas or repeat(None),
-        [origin and Origin(*origin) for origin in origins] if origins else repeat(None),
+        [origin and Origin(*origin[:4]) for origin in origins] if origins else repeat(None),
         [number == _REMAINS for number in numbers] if numbers else repeat(False),
+        [_decode_mask(mask) for mask in masks] if masks else repeat(None),
     )
     return list(map(new_row, repeat(Row), fields))
+
+
+def _all_none(values: Sequence[Any]) -> bool:
+    return all(map(is_, values, repeat(None)))
+
+
+def _encode_origins(metas: Sequence[Any], origins: Sequence[Origin | None]) -> tuple[Any, Any]:
+    owners: dict[int, int] = {}
+    own_metas, plain = [], []
+    for number, (meta, origin) in enumerate(zip(metas, origins, strict=True)):
+        owner = owners.setdefault(id(meta), number) if origin else number
+        own_metas.append(meta if owner == number else None)
+        plain.append(origin and (*origin, owner))
+    return own_metas, plain
+
+
+def _encode_mask(mask: np.ndarray | None) -> Any:
+    return None if mask is None else (mask.shape, mask.tobytes())
+
+
+def _decode_mask(encoded: Any) -> np.ndarray | None:
+    return None if encoded is None else np.ndarray(encoded[0], bool, encoded[1])
 
 
 @functools.lru_cache(maxsize=4096)

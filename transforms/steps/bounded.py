@@ -8,8 +8,7 @@ import apache_beam as beam
 from apache_beam.transforms import window
 
 from beam_dataflow.cutting.cutter import Cutter
-from beam_dataflow.cutting.outcomes import COPIES
-from beam_dataflow.cutting.rows import Row, put_in_order
+from beam_dataflow.cutting.rows import Row
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.runners import keeps_watermarks
@@ -44,7 +43,5 @@ class CutGroup(Emit):
         rows: list[Row] = []
         for run in runs:
             rows += decode_run(run)
-        rows, copies = put_in_order(rows)
         outcome = Cutter(self._settings).cut_all(rows)
-        outcome.counts[COPIES] += copies
         return self._emit(key[: -SHARD.size], outcome, repeat(BEGINNING_OF_TIME), self._settings)

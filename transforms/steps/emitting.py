@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
 from beam_dataflow.elements import keyed
@@ -16,7 +17,6 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
-from beam_dataflow.twins import warn_of_size
 
 _LOGGER = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ class Emit(beam.DoFn):
 
     def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
         self._keys, self._keeps_rejected = keys, keeps_rejected
+        self._advisor = Advisor()
 
     def start_bundle(self) -> None:
         self._counts = Counts()
@@ -37,8 +38,7 @@ class Emit(beam.DoFn):
         self, key_bytes: bytes, outcome: Outcome, times: Iterable[int], settings: Settings
     ) -> Iterator[Any]:
         """``times`` has the earliest timestamp that each cut may be given."""
-        if not outcome.cuts and not outcome.rejections:
-            self._counts.add(outcome.counts)
+        if not (outcome.cuts or outcome.rejections or any(outcome.counts.values())):
             return
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
@@ -48,7 +48,7 @@ class Emit(beam.DoFn):
     def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
         """Counts and logs an outcome. Returns its dead letters."""
         self._counts.add(outcome.counts)
-        warn_of_size(key, outcome, settings)
+        self._advisor.review(key, outcome.counts, settings)
         letters, dropped = [], []
         for rejection in outcome.rejections:
             is_late = rejection.kind is LateFrameError

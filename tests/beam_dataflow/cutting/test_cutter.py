@@ -1,6 +1,8 @@
 """The rules, one example at a time, through the plain function."""
 
+import cProfile
 import itertools
+import pstats
 
 import numpy as np
 import pytest
@@ -119,3 +121,77 @@ def test_frames_from_an_array_meet_exactly_and_do_not_drift():
     assert df.frames_from_array([], 8000) == [marker(0, EOS)]
     with pytest.raises(ValueError, match="sample_rate must be a positive number, not 0"):
         df.frames_from_array([1], 0)
+
+
+def test_text_joins_at_its_widest():
+    frames = [frame(n, data={"x": 1.0, "label": text}) for n, text in enumerate(["a", "walk", ""])]
+    [batch] = df.time_batch(frames, 4, pad_to=4, pad_value={"x": np.nan, "label": "nothing"})
+    assert batch.data["label"].tolist() == ["a", "walk", "", "nothing"]
+    assert np.isnan(batch.data["x"]).tolist() == [False, False, False, True]
+    [batch] = df.time_batch([frame(0, data=[b"a"]), frame(1, data=[b"bcd", b"e"])], 4, 0)
+    assert batch.data.tolist() == [b"a", b"bcd", b"e"]
+
+
+def test_the_first_copy_logs_a_warning_that_names_seq(caplog):
+    still = [(key, frame(1000 * (n // 30), data=[1.0])) for key in "ab" for n in range(300)]
+    df.time_batch(still, 5000)
+    [record] = caplog.records
+    assert "seq" in record.getMessage()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"time_window": -1},
+        {"time_window": -1, "max_gap": 5},
+        {"time_window": 100},
+        {"time_window": 100, "max_overlap": 1},
+        {"time_window": 100, "hop": 50},
+        {"time_window": 100, "align": "stream"},
+        {"time_window": 100, "straddle": "split"},
+        {"time_window": 100, "straddle": "split", "hop": 50},
+        {"time_window": 100, "straddle": "split", "align": "stream"},
+        {"time_window": 100, "straddle": "split", "align": "stream", "hop": 50},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("error", [10**9, 10**9 + 7])
+def test_one_wrong_end_time_spoils_one_batch_at_most(settings, error):
+    flags = SEG if settings["time_window"] == -1 else 0
+    frames = [frame(t, t + 2, [t, t + 1], flags * (t % 100 == 98)) for t in range(0, 1000, 2)]
+    frames[5].end_time += error
+    rejected = []
+    batches = df.time_batch(
+        frames, batch_dim=0, **settings, on_error=lambda f, _: rejected.append(f)
+    )
+    assert all(each.start_time < 100 for each in rejected)
+    assert set(range(100, 1000)) <= {value for batch in batches for value in batch.data}
+    assert all((np.diff(batch.spans[:, 0]) > 0).all() for batch in batches)
+
+
+def calls(function, *arguments, **options):
+    """A measure of work that no other program can disturb."""
+    with cProfile.Profile() as profile:
+        function(*arguments, **options)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("field", ["data", "meta"])
+def test_many_different_frames_in_one_place_cost_no_more_for_each(field):
+    def work(count):
+        frames = [frame(5, **{field: [float(n)]}) for n in range(count)] * 2
+        errors = []
+        cost = calls(df.time_batch, frames, 1000, on_error=lambda *each: errors.append(each))
+        assert len(errors) == count - 1
+        return cost / count
+
+    assert work(1000) < 1.2 * work(100)
+
+
+def test_a_batch_costs_no_more_with_a_small_hop():
+    def work(hop):
+        frames = [frame(time, time + 20, np.zeros(20)) for time in range(0, 2000, 20)]
+        options = {"straddle": "split", "hop": hop}
+        return calls(df.time_batch, frames, 1000, 0, **options) / (1000 // hop + 1)
+
+    assert work(1) < 1.2 * work(19)

@@ -221,3 +221,11 @@ def test_without_matplotlib_the_package_imports_and_drawing_says_what_to_install
         "ImportError: Drawing needs matplotlib: "
         'run pip install ".[plot]" in a clone of beam-dataflow.'
     )
+
+
+def test_any_key_and_any_mask_can_be_drawn():
+    keys = [["a", 1], {"b": 2}, float("nan"), float("nan"), 1, np.int64(1)]
+    frames = [(key, df.Frame([1], time)) for time, key in enumerate(keys)]
+    batches = df.time_batch(df.time_batch(frames, 10, pad_to=10), 20)
+    [axes] = df.plot_batches(batches, frames).axes
+    assert {label.get_text() for label in axes.get_yticklabels()} == set(map(str, keys))

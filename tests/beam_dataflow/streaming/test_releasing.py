@@ -145,3 +145,14 @@ def test_a_deep_backlog_is_not_read_again_for_each_batch():
 
 def test_a_long_segment_is_not_read_again_for_each_frame():
     assert bytes_read_per_frame(2000, 0, time_window=-1) < 2 * 800
+
+
+def test_redelivered_frames_do_not_make_a_segment_with_max_gap_be_read_again():
+    stream = Simulation(-1, max_gap=500)
+    for number in range(2000):
+        stream.send(frame(2 * number, 2 * number + 2, [0] * 100))
+        if number % 10 == 0:
+            stream.send(frame(2 * number, 2 * number + 2, [0] * 100))
+        stream.advance(2 * number)
+    assert [len(batch.data) for batch in stream.finish()] == [2000]
+    assert sum(bag.bytes_read for bag in stream.bags[1:]) / 2000 < 2 * 800

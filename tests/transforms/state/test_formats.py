@@ -1,5 +1,6 @@
 """The bytes that a running job or a savepoint holds. Golden files are never rewritten."""
 
+import datetime
 import json
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.elements import BARE
+from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.times import LAST_ALARM
@@ -24,10 +25,14 @@ from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state import runs
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.node_cells import NODE_BAGS
+from beam_dataflow.values import same_value
 from tests.simulation import Bag, Simulation
 from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings
 
-GOLDEN_FILE = Path(__file__).parent / "golden" / "format-1.json"
+GOLDEN = Path(__file__).parent / "golden"
+#: Each file has what one release wrote. The last is today's.
+RELEASES = ["format-1", "format-2"]
+each_release = pytest.mark.parametrize("release", RELEASES)
 SPLIT = Settings(10, 0, straddle="split")
 FRAMES = [
     df.Frame(np.int16([1, 2, 3, 4]), 6, 14, flags=SEG, seq=1, meta={"speaker": "a"}),
@@ -36,13 +41,16 @@ FRAMES = [
 ]
 BATCH = df.time_batch([frame(0, 2, meta="a")], 4, pad_to=2)[0]
 KEYS = [BARE, "call-17", 7, ("a", 1)]
+TIME_KEYS = [("a", datetime.date(2024, 3, 25)), datetime.timedelta(1)]
 HOP = {"time_window": 10, "batch_dim": 0, "hop": 5}
 STREAM = [frame(time, time + 1) for time in range(0, 400, 2)]
 NODE = Wiring(np.add, [Settings(10), Settings(10)], [0, 1], [0])
 
 
-def golden(name):
-    return [bytes.fromhex(each) for each in json.loads(GOLDEN_FILE.read_text())[name]]
+def golden(release, name):
+    return [
+        bytes.fromhex(each) for each in json.loads((GOLDEN / f"{release}.json").read_text())[name]
+    ]
 
 
 def rows_of(frames, settings=SPLIT):
@@ -90,6 +98,8 @@ def written():
     return {
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
+        "keys with times": [Keys(Any).encode(key) for key in TIME_KEYS],
+        "run with a mask": [runs.encode_run(rows_of([BATCH]))],
         "runs": [runs.encode_run(rows_of(each)) for each in (FRAMES, STREAM[:2])],
         **{f"stream cell {n}": bag.values for n, bag in enumerate(stream.bags)},
         **{
@@ -99,30 +109,36 @@ def written():
     }
 
 
-def test_format_1_is_written_as_it_always_was():
+def test_todays_formats_are_written_as_they_were_pinned():
     for name, values in written().items():
         assert values, name
-        assert values == golden(name), name
+        assert values == golden(RELEASES[-1], name), name
 
 
-def test_format_1_frames_keys_and_runs_are_read():
-    assert not differences([*FRAMES, BATCH], map(FrameCoder().decode, golden("frames")))
-    assert list(map(Keys(Any).decode, golden("keys"))) == KEYS
-    assert list(map(runs.decode_run, golden("runs"))) == [rows_of(FRAMES), rows_of(STREAM[:2])]
+@each_release
+def test_frames_keys_and_runs_are_read(release):
+    assert not differences([*FRAMES, BATCH], map(FrameCoder().decode, golden(release, "frames")))
+    assert list(map(Keys(Any).decode, golden(release, "keys"))) == KEYS
+    assert list(map(runs.decode_run, golden(release, "runs"))) == [
+        rows_of(FRAMES),
+        rows_of(STREAM[:2]),
+    ]
 
 
-def test_a_stream_goes_on_from_format_1_state():
+@each_release
+def test_a_stream_goes_on_from_its_state(release):
     stream = Simulation(**HOP)
     for number, bag in enumerate(stream.bags):
-        bag.values = golden(f"stream cell {number}")
+        bag.values = golden(release, f"stream cell {number}")
     stream.send(*STREAM[151:])
     assert stream.finish() == df.time_batch(STREAM, **HOP)[1:]
 
 
-def test_a_node_goes_on_from_format_1_state():
+@each_release
+def test_a_node_goes_on_from_its_state(release):
     node = Node()
     for number, bag in enumerate(node.bags[:2]):
-        bag.values = golden(f"node cell {number}")
+        bag.values = golden(release, f"node cell {number}")
     node.send(1, frame(0, 10, [10]), frame(10, 12, [20]))
     results = [output.value.value for output in node.wake(LAST_ALARM)]
     assert results == [frame(0, 10, [[11]]), frame(10, 12, [[22]])]
@@ -131,8 +147,8 @@ def test_a_node_goes_on_from_format_1_state():
 
 @pytest.mark.parametrize("decode", [FrameCoder().decode, runs.decode_run])
 def test_a_later_format_is_refused_by_name(decode):
-    with pytest.raises(ValueError, match="format version 2"):
-        decode(b"\2" + bytes(20))
+    with pytest.raises(ValueError, match="format version 9"):
+        decode(b"\x09" + bytes(20))
 
 
 @given(st.randoms(use_true_random=True))
@@ -145,7 +161,8 @@ def test_frames_batches_and_runs_come_back_equal(rng):
     assert not differences(batches, [coder.decode(coder.encode(each)) for each in batches])
     if rows := rows_of(frames, Settings(**settings)):
         with mock.patch.object(runs, "RUN_BYTES", 500):
-            assert [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)] == rows
+            decoded = [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)]
+        assert same_value(decoded, rows)
 
 
 def test_the_coder_is_registered_and_needs_no_pickle():
@@ -153,3 +170,36 @@ def test_the_coder_is_registered_and_needs_no_pickle():
         assert type(coders.registry.get_coder(kind)) is FrameCoder
     assert not any(b"\x80\x04" in each or b"\x80\x05" in each for each in written()["frames"])
     assert FrameCoder().decode(written()["frames"][0]).data.flags.writeable
+
+
+def test_keys_with_times_and_masks_are_read():
+    assert list(map(Keys(Any).decode, golden("format-2", "keys with times"))) == TIME_KEYS
+    [[row]] = map(runs.decode_run, golden("format-2", "run with a mask"))
+    assert row.mask.tolist() == [True, False]
+
+
+def test_the_pieces_of_a_frame_share_its_meta():
+    meta = "a long transcript" * 1000
+    rows = rows_of([frame(0, 1000, np.zeros(1000, np.int8), meta=meta)])
+    run = runs.encode_run(rows)
+    assert len(rows) == 100
+    assert len(run) < 2 * len(meta)
+    assert runs.decode_run(run) == rows
+
+
+LEAVES = st.one_of(
+    st.sampled_from([0, 1, 1.0, -0.0, True, None, "", b"", np.nan, -np.nan, np.float32("nan")]),
+    st.sampled_from([np.int8(1), np.str_(""), np.timedelta64(1, "s"), datetime.timedelta(0, 1)]),
+    st.sampled_from([np.datetime64("2024-01-01", unit) for unit in ("D", "s", "ms", "ns")]),
+    st.sampled_from([datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 1)]),
+)
+
+
+@given(
+    st.lists(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.tuples(inner), max_leaves=3))
+)
+def test_keys_are_told_apart_in_a_pipeline_as_in_the_twin(keys):
+    coder = Keys(Any)
+    encoded = dict.fromkeys(coder.encode(plain_key(key)) for key in keys)
+    batches = df.time_batch([(key, frame(number)) for number, key in enumerate(keys)], -1)
+    assert [repr(coder.decode(each)) for each in encoded] == [repr(key) for key, _ in batches]

@@ -1,0 +1,44 @@
+"""Warnings about input that is valid, but probably not what was meant."""
+
+import logging
+import uuid
+from typing import Any
+
+from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, Counts
+from beam_dataflow.elements import stream_text
+from beam_dataflow.settings import Settings
+
+_LOGGER = logging.getLogger(__name__)
+#: What has been said in this process. A runner makes many copies of one step.
+_SAID: set[tuple[int, str]] = set()
+_MOST_REMEMBERED = 10_000
+
+
+class Advisor:
+    """Logs for one transform, or one call of its twin."""
+
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().int
+
+    def once(self, message: str, *arguments: Any) -> None:
+        if (self._name, message) not in _SAID:
+            if len(_SAID) >= _MOST_REMEMBERED:
+                _SAID.clear()
+            _SAID.add((self._name, message))
+            _LOGGER.warning(message, *arguments)
+
+    def review(self, key: Any, counts: Counts, settings: Settings) -> None:
+        """Speaks of what became of some of a stream's frames."""
+        if counts[COPIES]:
+            self.once(
+                "%s: dropped an exact copy of a frame, and will drop others without a word. If "
+                "they are different samples that look alike, as from a still sensor with a coarse "
+                "clock, number them with seq.",
+                stream_text(key),
+            )
+        if counts[CLOSED_BY_SIZE]:
+            limit = "pad_to" if settings.pad_to else "max_batch_bytes"
+            _LOGGER.warning(
+                "%s: a batch closed early at %s=%d. Raise it to keep such batches whole.",
+                *(stream_text(key), limit, getattr(settings, limit)),
+            )
