@@ -38,6 +38,7 @@ bench: .venv/.installed
 
 bench-flink: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink benchmarks.live
+	$(BIN)/python -m tests.with_flink benchmarks.calls
 	$(BIN)/python -m tests.with_flink benchmarks.live_scaling
 	$(BIN)/python -m tests.with_flink benchmarks.latency
 

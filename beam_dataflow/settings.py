@@ -14,12 +14,14 @@ STACK = -1
 
 _LONGEST = END_OF_TIME // MS // 2
 _CHOICES = {"align": ("clock", "stream"), "straddle": ("keep", "split")}
-_OPTIONAL = ("hop", "pad_to", "max_overlap", "max_gap", "max_duration")
+_OPTIONAL = ("hop", "pad_to", "max_overlap", "max_gap", "max_duration", "num_shards")
 #: The least value of each int parameter, and how a message words its range.
 _RANGES = {
     "time_window": (-1, "a positive number of milliseconds, or -1 to batch by segment"),
     "batch_dim": (-1, "an axis to concatenate along (0 or more), or -1 to stack"),
     "max_delay": (0, "0 or more milliseconds"),
+    "allowed_lateness": (0, "0 or more milliseconds"),
+    "idle_time": (0, "0 or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
 
@@ -41,6 +43,9 @@ class Settings:
     max_overlap: int | None = None
     max_gap: int | None = None
     max_duration: int | None = None
+    num_shards: int | None = None
+    idle_time: int = 600_000
+    allowed_lateness: int = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

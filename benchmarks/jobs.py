@@ -33,13 +33,14 @@ class Job:
     batch_dim: int = 0
     #: With ``time_window=-1``, the frames in a segment.
     segment: int = 0
+    num_shards: int | None = None
 
     @property
     def total(self) -> int:
         return self.streams * self.frames
 
     def ours(self, frames: beam.PCollection) -> beam.PCollection:
-        return frames | df.TimeBatch(self.time_window, self.batch_dim)
+        return frames | df.TimeBatch(self.time_window, self.batch_dim, num_shards=self.num_shards)
 
     def make_frames(self, stream: int, numbers: Iterable[int]) -> Iterator[tuple[str, df.Frame]]:
         """Each frame has an array of its own, as if it had just been decoded."""
@@ -63,6 +64,7 @@ class Job:
 
 AUDIO = Job("Audio, 1,000 ms windows")
 SEGMENTS = Job("Audio, a SEG every 150 frames", time_window=-1, segment=150)
+CALLS = Job("1,000 calls, 1,000 ms windows", streams=1000, frames=300, num_shards=4)
 SHORT = Job("10,000 streams of 5 frames", streams=10_000, frames=5)
 VIDEO = Job("Video, 200 ms windows", 4, 100, (360, 640, 3), "uint8", 40, 40, 200, -1)
 

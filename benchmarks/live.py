@@ -5,12 +5,12 @@ The watermark advances after each bundle.
 """
 
 import argparse
-import dataclasses
 import functools
 import logging
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
@@ -29,9 +29,17 @@ from tests import engines
 JOBS = {
     "audio": (jobs.AUDIO, 25),
     "segments": (jobs.SEGMENTS, 25),
-    "lone": (dataclasses.replace(jobs.AUDIO, name="Audio, one frame a bundle", frames=500), 1),
+    "calls": (jobs.CALLS, 1),
+    "call-segments": (
+        replace(jobs.CALLS, name="1,000 calls, segments", time_window=-1, segment=150),
+        1,
+    ),
+    "unsharded": (
+        replace(jobs.CALLS, name="1,000 calls, no shards", frames=50, num_shards=None),
+        1,
+    ),
     # As if only the source's bundles were that small, which no flag of Flink's can arrange.
-    "unpacked": (dataclasses.replace(jobs.AUDIO, name="Audio, one frame a run"), 25),
+    "unpacked": (replace(jobs.AUDIO, name="Audio, one frame a run", num_shards=4), 25),
 }
 
 
@@ -49,7 +57,7 @@ def _messages(job: jobs.Job, together: int, lag: int) -> list[tuple[list[Any], f
     return bundles
 
 
-class _Decode(beam.DoFn):
+class Decode(beam.DoFn):
     def __init__(self, job: jobs.Job) -> None:
         self._job = job
 
@@ -64,6 +72,19 @@ class _Decode(beam.DoFn):
         jobs.CLOCK["last"] = time.perf_counter()
 
 
+def replay(
+    flink: engines.Flink, together: int, job: jobs.Job, *flags: str, lag: int = 0
+) -> tuple[beam.Pipeline, beam.PCollection]:
+    """A pipeline and its messages, of which a bundle has ``together`` for each stream."""
+    source = TestStream(coder=beam.coders.BytesCoder())
+    for elements, watermark in _messages(job, together, lag):
+        source.add_elements(elements).advance_watermark_to(watermark)
+    source.advance_watermark_to_infinity()
+    flags += "--parallelism=1", f"--max_bundle_size={together * job.streams}"
+    pipeline = flink.pipeline(*flags, streaming=True)
+    return pipeline, pipeline | source.with_output_types(bytes)
+
+
 def run(
     flink: engines.Flink,
     together: int,
@@ -73,13 +94,8 @@ def run(
     lag: int = 0,
 ) -> tuple[float, int]:
     """The time counts from the first frame to the last batch. ``lag`` delays the watermark."""
-    source = TestStream(coder=beam.coders.BytesCoder())
-    for elements, watermark in _messages(job, together, lag):
-        source.add_elements(elements).advance_watermark_to(watermark)
-    source.advance_watermark_to_infinity()
-    flags = "--parallelism=1", f"--max_bundle_size={together * job.streams}"
-    pipeline = flink.pipeline(*flags, streaming=True)
-    frames = pipeline | source.with_output_types(bytes) | beam.ParDo(_Decode(job))
+    pipeline, source = replay(flink, together, job, lag=lag)
+    frames = source | beam.ParDo(Decode(job))
     _ = build(frames) | beam.ParDo(jobs.Check(every_byte))
     jobs.CLOCK.clear()
     result = pipeline.run()

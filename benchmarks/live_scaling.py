@@ -1,13 +1,14 @@
 """Streaming cost at ten times the size, on Flink: ``python -m benchmarks.live_scaling``."""
 
+import argparse
 import contextlib
-import dataclasses
 import importlib
 import os
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,14 @@ from benchmarks.racing import compare
 from tests import engines
 
 INSTANTS = jobs.Job("Instants", streams=10, frames=10_000, length=0)
-GAPS = dataclasses.replace(INSTANTS, name="Frames with gaps", length=15)
+GAPS = replace(INSTANTS, name="Frames with gaps", length=15)
 #: Gives a tick's frames.
 Ticks = Callable[[int], Iterator[tuple[str, df.Frame]]]
 
 
-def per_frame(flink: engines.Flink, job: jobs.Job, lag: int = 0) -> float:
-    return min(live.run(flink, 25, job, job.ours, lag=lag)[0] for _ in range(2)) / job.total * 1e6
+def per_frame(flink: engines.Flink, job: jobs.Job, lag: int = 0, together: int = 25) -> float:
+    seconds = min(live.run(flink, together, job, job.ours, lag=lag)[0] for _ in range(2))
+    return seconds / job.total * 1e6
 
 
 def long_streams(tick: int) -> Iterator[tuple[str, df.Frame]]:
@@ -82,7 +84,9 @@ class _Tick(beam.DoFn):
             tracker.defer_remainder()
 
 
-def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, float]:
+def footprint(
+    flink: engines.Flink, ticks: Ticks, count: int, num_shards: int | None
+) -> tuple[float, float]:
     """The worker's peak memory in MB, and the largest checkpoint of the stateful step in kB.
 
     The source is left out: Flink keeps 2 kB for each time that a splittable DoFn has resumed.
@@ -95,7 +99,7 @@ def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, fl
         streaming=True,
     )
     source = beam.ParDo(_Tick(ticks, done)).with_output_types(jobs.FRAMES)
-    jobs.AUDIO.ours(p | beam.Create([count]) | source)
+    replace(jobs.AUDIO, num_shards=num_shards).ours(p | beam.Create([count]) | source)
     result = p.run()
     job, memory, size = flink.running_job(), 0, 0
     [step] = [each["id"] for each in flink.rest(job)["vertices"] if "Cut" in each["name"]]
@@ -113,19 +117,31 @@ def footprint(flink: engines.Flink, ticks: Ticks, count: int) -> tuple[float, fl
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--num-shards", type=int, default=jobs.CALLS.num_shards, help="0 for none")
+    shards = parser.parse_args().num_shards or None
     live.quiet()
     # Beam starts a worker process as plain `python`.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    # Without shards, one frame of each stream in a bundle would take hours.
+    calls, together = (
+        replace(jobs.CALLS, streams=300, frames=150, num_shards=shards),
+        1 if shards else 25,
+    )
     with engines.flink_engine() as flink:
-        per_frame(flink, jobs.AUDIO)  # Warms it.
-        larger = dataclasses.replace(jobs.AUDIO, frames=10 * jobs.AUDIO.frames)
-        times = per_frame(flink, jobs.AUDIO), per_frame(flink, larger)
-        compare("Ten times the frames", "µs a frame", *times)
-        for job in (INSTANTS, GAPS):
+        per_frame(flink, calls, 0, together)  # Warms it.
+        small = per_frame(flink, calls, 0, together)
+        for name in ("streams", "frames"):
+            larger = replace(calls, **{name: 10 * getattr(calls, name)})
+            compare(
+                f"Ten times the {name}", "µs a frame", small, per_frame(flink, larger, 0, together)
+            )
+        for job in (replace(each, num_shards=shards) for each in (INSTANTS, GAPS)):
             times = per_frame(flink, job, lag=10_000), per_frame(flink, job, lag=100_000)
             compare(f"{job.name}, 10 s and 100 s behind", "µs a frame", *times)
         for what, ticks in ("as long", long_streams), ("as many ended", ended_streams):
-            memories, sizes = zip(*[footprint(flink, ticks, n) for n in (80, 800)], strict=True)
+            figures = [footprint(flink, ticks, count, shards) for count in (80, 800)]
+            memories, sizes = zip(*figures, strict=True)
             compare(f"Streams ten times {what}: the worker", "MB", *memories)
             compare(f"Streams ten times {what}: the checkpoint", "kB", *sizes)
 

@@ -12,7 +12,7 @@ Run = Callable[[Job, Build, bool], tuple[float, int]]
 
 
 def race(job: Job, run: Run, live: bool, rounds: int) -> None:
-    """Prints each contender's best time. A rival over twice as slow as another runs only once."""
+    """Prints each contender's best time. Each runs equally often."""
     others = rivals(job, live)
     builds: dict[str, Build] = {
         OURS: job.ours,
@@ -21,13 +21,11 @@ def race(job: Job, run: Run, live: bool, rounds: int) -> None:
     }
     best = dict.fromkeys(builds, float("inf"))
     sums = set()
-    for number in range(rounds):
-        slow = 2 * min(best[name] for name in others)
+    for _ in range(rounds):
         for name, build in builds.items():
-            if number == 0 or name not in others or best[name] < slow:
-                seconds, checksum = run(job, build, False)
-                best[name] = min(best[name], seconds)
-                sums |= {checksum} if name not in FLOORS else set()
+            seconds, checksum = run(job, build, False)
+            best[name] = min(best[name], seconds)
+            sums |= {checksum} if name not in FLOORS else set()
     fastest = min(others, key=best.__getitem__)
     whole = {run(job, builds[name], True)[1] for name in (OURS, fastest)}
     if len(sums) != 1 or len(whole) != 1 or 0 in sums:

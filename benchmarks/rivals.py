@@ -165,13 +165,15 @@ def rivals(job: Job, live: bool) -> dict[str, Build]:
     if job.segment:
         ways = {"stateful DoFn": bag_and_timer} if live else {"GroupByKey": whole_streams}
     else:
-        ways = {"FixedWindows + GroupByKey": fixed_windows, "GroupIntoBatches": into_batches}
+        ways = {"FixedWindows + GroupByKey": fixed_windows}
         if not live:
+            ways["GroupIntoBatches"] = into_batches
             ways["GroupByKey, window in the key"] = numbered_keys
     return {
         f"{name}, {'bytes' if as_bytes else 'arrays'}": _bound(way, Form(job, as_bytes))
         for name, way in ways.items()
-        for as_bytes in (False, True)
+        # On Flink, where runs are slow, only the faster form races.
+        for as_bytes in ((True,) if live else (False, True))
     }
 
 

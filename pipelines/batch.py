@@ -93,7 +93,9 @@ def _plot(folder: OutputFolder, settings: Settings, path: str) -> None:
 
 
 def _settings(args: argparse.Namespace) -> Settings:
-    given = {name: value for name in _PARAMETERS if (value := getattr(args, name)) is not None}
+    given = {
+        name: value for name in _PARAMETERS if (value := getattr(args, name, None)) is not None
+    }
     given.setdefault("straddle", "keep" if args.batch_dim == STACK or args.max_overlap else "split")
     try:
         settings = Settings(**given)

@@ -16,7 +16,7 @@ class Bag:
     """Gives its values back in no order, as Beam may."""
 
     def __init__(self):
-        self.values, self.bytes_read, self.calls = [], 0, 0
+        self.values, self.bytes_read, self.bytes_added, self.calls = [], 0, 0, 0
 
     def read(self):
         self.calls += 1
@@ -25,6 +25,7 @@ class Bag:
 
     def add(self, value):
         self.calls += 1
+        self.bytes_added += len(value)
         self.values.append(value)
 
     def clear(self):

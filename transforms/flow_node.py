@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam import typehints
 
-from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock
+from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock, shared_shards
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
@@ -163,13 +163,14 @@ class FlowNode(RejectingTransform):
         streaming: bool,
     ) -> beam.PCollection:
         """All inputs' runs, each with its input's number. Adds their dead letters to the list."""
-        # Partners must land in one group, so either every input is sharded or none is.
-        sharded = all(each and each.by_clock and not each.hop for each in inputs)
+        # Partners must land in one group, so every input is grouped in spans of time or none is.
+        in_spans = all(each and each.by_clock and not each.hop for each in inputs)
         tagged = []
         for number, (frames, settings) in enumerate(zip(sources, inputs, strict=True)):
             runs, invalid = pack(
                 *(frames, settings or UNBATCHED, keys, self._keeps_rejected, streaming),
-                sharded=sharded,
+                num_shards=shared_shards(inputs),
+                in_spans=in_spans,
                 suffix=str(number),
             )
             rejected.append(invalid)

@@ -64,6 +64,10 @@ class TimeBatch(RejectingTransform):
         max_overlap: How long a frame may start before the previous one ends.
         max_gap: A longer pause ends a segment.
         max_duration: The longest segment.
+        num_shards: In streaming, keep all streams under this many state keys, not one each. That
+            is much faster for many live streams. It cannot change during the life of a job.
+        idle_time: In streaming, how long a stream with nothing buffered is remembered.
+        allowed_lateness: Added to ``max_delay`` as the lateness of the output's windows.
     """
 
     _handles_in_place = True
@@ -81,6 +85,9 @@ class TimeBatch(RejectingTransform):
     max_overlap = _Parameter()
     max_gap = _Parameter()
     max_duration = _Parameter()
+    num_shards = _Parameter()
+    idle_time = _Parameter()
+    allowed_lateness = _Parameter()
 
     def __init__(
         self,
@@ -98,6 +105,9 @@ class TimeBatch(RejectingTransform):
         max_overlap: int | None = None,
         max_gap: int | None = None,
         max_duration: int | None = None,
+        num_shards: int | None = None,
+        idle_time: int = 600_000,
+        allowed_lateness: int = 0,
     ) -> None:
         super().__init__()
         self._settings = Settings(
@@ -114,6 +124,9 @@ class TimeBatch(RejectingTransform):
             max_overlap=max_overlap,
             max_gap=max_gap,
             max_duration=max_duration,
+            num_shards=num_shards,
+            idle_time=idle_time,
+            allowed_lateness=allowed_lateness,
         )
         self._applied = False
 
@@ -128,7 +141,7 @@ class TimeBatch(RejectingTransform):
             raise TypeError("Apply TimeBatch to one PCollection of frames or (key, frame) pairs.")
         settings, keys = self._fix_settings(), Keys(frames.element_type)
         arguments, streaming = (settings, keys, self._keeps_rejected), is_streaming(frames)
-        runs, invalid = pack(frames, *arguments, streaming)
+        runs, invalid = pack(frames, *arguments, streaming, settings.num_shards)
         if streaming:
             guard_state([frames])
             self._warn_of_late_frames([frames])

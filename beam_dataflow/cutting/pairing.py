@@ -51,7 +51,7 @@ class Settlement:
 
 
 def shared_clock(inputs: Inputs) -> Settings | None:
-    """If every input is cut by the clock, parameters that have their windows and longest delay."""
+    """If every input is cut by the clock, parameters that have their windows and most lateness."""
     clocks = [each for each in inputs if each and each.by_clock]
     if len(clocks) < len(inputs):
         return None
@@ -61,7 +61,18 @@ def shared_clock(inputs: Inputs) -> Settings | None:
             f"The inputs are paired by window, but their (time_window, hop) differ: "
             f'{sorted(windows)}. Give each input the same, or pair by start with align="stream".'
         )
-    return max(clocks, key=attrgetter("max_delay"))
+    return max(clocks, key=lambda each: each.max_delay + each.allowed_lateness)
+
+
+def shared_shards(inputs: Inputs) -> int | None:
+    """The ``num_shards`` of the inputs that have one."""
+    numbers = {each.num_shards for each in inputs if each and each.num_shards}
+    if len(numbers) > 1:
+        raise ValueError(
+            f"A node keeps all its inputs in the same shards, but their num_shards differ: "
+            f"{sorted(numbers)}. Give it for one input, or the same for each."
+        )
+    return next(iter(numbers), None)
 
 
 def batch_items(

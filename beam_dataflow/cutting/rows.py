@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from beam_dataflow.values import fingerprint, same_value
 #: ``(start, end, seq, rank)``, or a prefix of it. Places compare in the stream's order.
 Place = tuple[int, ...]
 
+#: What a row costs beside its data.
+ROW_BYTES = 64
 #: A rank orders frames of equal times and seq: no flag, SEG, EOS, both; then markers likewise.
 MARKER_RANK = 4
 RANK_OF_FLAGS = (0, 2, 1, 3)
@@ -83,6 +86,11 @@ class Row(NamedTuple):
 new_row = tuple.__new__
 start_of, stamp_of, data_of = map(attrgetter, ("start", "stamp", "data"))
 place_of = attrgetter("start", "end", "seq", "rank")
+
+
+def size_of(rows: Sequence[Row]) -> int:
+    """About how many bytes the rows take when stored."""
+    return sum(map(len, map(data_of, rows))) + ROW_BYTES * len(rows)
 
 
 def just_after(place: Place) -> Place:

@@ -6,6 +6,7 @@ step could not tell a missing partner from one that an earlier timer is about to
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
@@ -41,6 +42,14 @@ class WaitingRoom:
     def store(self, items: list[Item]) -> None:
         """Keeps these items, and the attributes. Without a timer, nothing is kept."""
         self.items = items
+
+    def copy_to(self, room: "WaitingRoom") -> None:
+        room.seen, room.passed, room.timer = self.seen, self.passed, self.timer
+        # The new items must not depend on this room's storage.
+        loads = [itertools.repeat(item.load()).__next__ for item in self.items]
+        room.store(
+            [dataclasses.replace(i, load=load) for i, load in zip(self.items, loads, strict=True)]
+        )
 
 
 @dataclasses.dataclass(slots=True)

@@ -61,7 +61,7 @@ class Outlook:
                 return False
             nbytes -= layout.nbytes
             items -= layout.items
-        self.room = Room(since, until, nbytes, items)
+        self.room = tuple.__new__(Room, (since, until, nbytes, items))
         if self.horizon is not None:
             self.missing -= coverage(rows, settings)
         if nbytes < 0 or items < 0 or self.missing <= 0:

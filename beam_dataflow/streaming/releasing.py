@@ -28,11 +28,12 @@ from typing import Protocol
 
 from beam_dataflow.cutting.cutter import Position, Step
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
-from beam_dataflow.cutting.rows import Place, Row, just_after, place_of, put_in_order
+from beam_dataflow.cutting.rows import Place, Row, just_after, place_of, put_in_order, stamp_of
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.backlog import SHELVES, Backlog, Bags, Shelf
+from beam_dataflow.streaming.lateness import Front, ahead_of_stream, behind_batch
 from beam_dataflow.streaming.outlook import NO_ROOM, Outlook, coverage, moments
 from beam_dataflow.streaming.trial import Trial
 from beam_dataflow.times import (
@@ -42,11 +43,8 @@ from beam_dataflow.times import (
     MS,
     NEVER,
     SLACK,
-    to_millis,
 )
 
-#: How long a stream with nothing stored is remembered, in event time.
-IDLE_TIME = 10 * 60 * 1000 * MS
 _PROBE_INTERVAL_FOR_SEGMENTS = 1000 * MS
 
 
@@ -61,12 +59,15 @@ class Header:
     marker_floor: Place = ()
     #: Where an unbroken stream goes on.
     reach: int | None = None
-    #: The latest time that the stream has shown. Its idle time counts from here.
+    #: The start and end of the last batch that left.
+    left: tuple[int, int] | None = None
+    #: The Beam time of the last frame that was on time, or batch. The idle time counts from here.
     latest: int = BEGINNING_OF_TIME
     #: Whether nothing is stored that a batch could still need.
     idle: bool = True
     timer: int | None = None
     last_probe: int | None = None
+    front: Front = dataclasses.field(default_factory=Front)
     outlook: Outlook = dataclasses.field(default_factory=Outlook)
     shelves: list[Shelf] = dataclasses.field(
         default_factory=lambda: [Shelf() for _ in range(SHELVES)]
@@ -99,6 +100,10 @@ class Release:
     probes: list[int] = dataclasses.field(default_factory=list)
 
 
+#: The usual answer, which is shared and never changed.
+NOTHING = Release()
+
+
 class Stream:
     """One stream. After each ``receive`` or ``wake``, set a timer for ``timer``."""
 
@@ -123,24 +128,41 @@ class Stream:
 
     def receive(self, rows: list[Row], input: int = 0) -> Release:
         """Takes new rows, in any order. Only a node has more inputs than one."""
-        header, self._release = self._header, Release()
-        latest = max([row.stamp for row in rows])
-        rows = self._in_order(self._without_late(rows))
-        if rows and self._settings.by_clock:
-            latest = max(latest, rows[-1].end)
-        header.latest = max(header.latest, latest)
-        if header.outlook.absorb(rows, self._settings):
-            self._plan_probes(rows)
-            if self._store.inbox_has_room(rows):
-                self._write(rows)
-            else:
-                self._shelve(self._in_order(self._store.take_inbox() + rows))
-                self._write([])
+        if len(rows) == 1 and self._takes_plainly(rows[0]):
+            return NOTHING
+        self._release = Release()
+        stored = self._without_strays(rows)
+        header, rows = self._header, self._in_order(self._without_late(rows))
+        if rows:
+            header.latest = max(header.latest, *map(stamp_of, rows))
+        if stored is not None or not header.outlook.absorb(rows, self._settings):
+            kept = self._cut(rows + (stored or []), None)
+        elif self._store.inbox_has_room(rows):
+            kept = rows
         else:
-            kept = self._cut(rows, None)
-            self._plan_probes(rows)
-            self._write(kept)
+            self._shelve(self._in_order(self._store.take_inbox() + rows))
+            kept = []
+        self._plan_probes(rows)
+        self._write(kept)
         return self._release
+
+    def _takes_plainly(self, row: Row) -> bool:
+        """The fast path: only stores a frame that goes on from the last, in an open batch."""
+        header, rows = self._header, [row]
+        outlook, front, place = header.outlook, header.front, row.place
+        if outlook.horizon is not None or not place > front.place or place < header.floor:
+            return False
+        if not self._store.inbox_has_room(rows):
+            return False
+        due = outlook.due
+        if not outlook.absorb(rows, self._settings):
+            return False
+        front.place, front.since, front.is_ahead = place, row.stamp, False
+        header.latest = max(header.latest, row.stamp)
+        if outlook.due != due:
+            header.timer = self._next_wake()
+        self._store.write(header, rows)
+        return True
 
     def wake(self, now: int) -> Release:
         """Takes note that the watermark has passed ``now``. Safe at any time, and twice."""
@@ -166,6 +188,8 @@ class Stream:
         trial = Trial(self._settings, header.position, held, rows, self._take_later)
         step = self._keep_steps(trial, now)
         header.position = trial.position
+        if now is not None and self._release.times:
+            header.latest = max(header.latest, now - self._settings.max_delay * MS)
         header.outlook = self._outlook(step, self._due(step, trial)) if step else Outlook()
         # Frames carried over by hop wait for the next frame, unless a clock ends their windows.
         waits = trial.held and not self._settings.by_clock and now != LAST_ALARM
@@ -208,6 +232,8 @@ class Stream:
         self._release.outcome.add(step.outcome)
         self._release.times += [time] * len(step.outcome.cuts)
         header.floor = max(header.floor, step.floor)
+        if rows := step.outcome.cuts[-1].rows if step.outcome.cuts else step.stretch:
+            header.left = rows[0].start, rows[-1].end
         if step.closer and not settings.by_clock and not settings.by_segment:
             # Time does not close a batch against markers, so any marker up to here was its own.
             header.marker_floor = step.closer.place
@@ -264,22 +290,43 @@ class Stream:
         return []
 
     def _without_late(self, rows: list[Row]) -> list[Row]:
-        floor = self._header.floor
-        marker_floor = max(floor, self._header.marker_floor)
+        header = self._header
+        marker_floor = max(header.floor, header.marker_floor)
         if all([row >= marker_floor for row in rows]):  # noqa: C419 (a list is faster)
             return rows
-        reason = (
-            "is late: it belongs in or before a batch that has left. Hold the source's watermark "
-            f"back, or raise max_delay ({self._settings.max_delay} ms). Flags are safest on data "
-            "frames, and a recording that starts again needs a new key."
-        )
-        on_time = []
+        on_time: list[Row] = []
+        late: list[Row] = []
         for row in rows:
-            if row >= (floor if row.layout else marker_floor):
-                on_time.append(row)
-            elif not row.rejected:
-                self._release.outcome.rejections.append(Rejection(row, LateFrameError, reason))
+            (on_time if row >= (header.floor if row.layout else marker_floor) else late).append(row)
+        self._reject(late, behind_batch(header.left, self._settings))
         return on_time
+
+    def _without_strays(self, arrivals: list[Row]) -> list[Row] | None:
+        """Rejects strays, if it is time to look for any. Then it returns the other stored rows."""
+        header, last = self._header, max(arrivals, key=place_of)
+        is_late = last < header.floor
+        patience = (self._settings.idle_time + self._settings.max_delay) * MS
+        if not header.front.has_strayed(last, is_late, patience) or header.idle:
+            return None
+        held, rows = self._backlog.take_next()
+        rows += self._store.take_inbox()
+        while later := self._backlog.take_later():
+            rows += later
+        expired = last.stamp - patience
+        rows, strays = header.front.pull_back(self._in_order(rows), arrivals, expired)
+        if is_late and not rows and header.latest <= expired:
+            # All that the stream knows is wrong or outdated, so it starts anew.
+            strays += sorted(held, key=place_of)[header.position.carried :]
+            self._begin(Header(timer=header.timer))
+        else:
+            self._backlog.put_next(held, held=True)
+        self._reject(strays, ahead_of_stream(last, self._settings))
+        return rows
+
+    def _reject(self, rows: list[Row], reason: str) -> None:
+        self._release.outcome.rejections += [
+            Rejection(row, LateFrameError, reason) for row in rows if not row.rejected
+        ]
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
         if len(rows) < 2:
@@ -305,7 +352,8 @@ class Stream:
 
     def _next_wake(self) -> int:
         if self._header.idle:
-            return self._alarm(self._header.latest + max(self._windows.length, 0) + IDLE_TIME)
+            idle_time = max(self._windows.length, 0) + self._settings.idle_time * MS
+            return self._alarm(self._header.latest + idle_time)
         return self._alarm(self._header.outlook.due)
 
     def _plan_probes(self, arrivals: list[Row]) -> None:
@@ -325,16 +373,3 @@ def alarm(time: int, max_delay: int) -> int:
     timer = time - time % MS + max_delay * MS
     # Prism would fire a timer at the beginning of time before any input has come.
     return min(max(timer, BEGINNING_OF_TIME + MS), LAST_ALARM)
-
-
-def clocks_differ(rejection: Rejection, settings: Settings) -> str | None:
-    """Explains a late frame that shows frame time and Beam time to be different clocks."""
-    row = rejection.row
-    if not settings.by_clock or row.stamp - row.start <= 3_600_000 * MS:
-        return None
-    return (
-        f"is late, and its Beam timestamp ({to_millis(row.stamp)} ms) is over an hour after its "
-        "own time. The watermark follows another clock, so nearly every frame would be dropped. "
-        'Give frames times on the watermark\'s clock, use align="stream", or raise max_delay to '
-        "cover the difference. with_exception_handling() collects late frames instead."
-    )

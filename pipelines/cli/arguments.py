@@ -43,6 +43,12 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         help="hold the watermark back by this much (default: 0)",
     )
     live.add_argument(
+        "--num-shards",
+        type=number(int),
+        metavar="N",
+        help="keep the files' state under this many keys; much faster for many (default: one each)",
+    )
+    live.add_argument(
         "--players",
         type=number(int),
         metavar="N",

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -66,6 +67,7 @@ class Job:
 
     def batches(self, make_framer: FramerFactory, settings: Settings) -> beam.PCollection:
         """The inputs' ``(path, Batch)`` pairs, markers too."""
+        settings = dataclasses.replace(settings, num_shards=self._args.num_shards)
         cut = CutFiles(self.paths, make_framer, settings, self._journal, self._playing)
         return self._pipeline | "CutFiles" >> cut
 
@@ -152,8 +154,9 @@ class Job:
 
 
 def _playing(args: argparse.Namespace) -> dict[str, Any] | None:
-    names = ("speed", "watermark_lag", "players")
+    names = ("speed", "watermark_lag", "players", "num_shards")
     given = {name: value for name in names if (value := getattr(args, name)) is not None}
     if given and not args.live:
         raise CommandError(f"--{next(iter(given)).replace('_', '-')} needs --live.")
+    given.pop("num_shards", None)  # It is TimeBatch's.
     return given if args.live else None

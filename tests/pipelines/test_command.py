@@ -53,6 +53,7 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
         ([*USUAL, "--frame-duration", "1e300"], "up to 3600000"),
         ([*USUAL, "--live", "--watermark-lag", "inf"], "up to 3600000"),
         ([*USUAL, "--max-delay", "2"], "--max-delay needs --live"),
+        ([*USUAL, "--num-shards", "2"], "--num-shards needs --live"),
         ([*USUAL, "--speed", "2"], "--speed needs --live"),
         ([*USUAL, "--live", "--speed", "0"], "--speed"),
         ([*USUAL, "--live", "--players", "2"], "--players must be 1 on Prism"),

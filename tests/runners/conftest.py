@@ -32,3 +32,8 @@ def fn_api():
 @pytest.fixture
 def bundle_based():
     return engines.BUNDLE_BASED
+
+
+@pytest.fixture(params=[None, 3], ids=["no shards", "shards"])
+def num_shards(request):
+    return request.param

@@ -41,8 +41,9 @@ def written():
         (["--time-window=330"], []),
         (["--time-window=330"], ["--live", "--speed=4"]),
         (["--time-window=400", "--hop=150", "--align=stream"], ["--live", "--speed=inf"]),
+        (["--time-window=330"], ["--live", "--speed=4", "--num-shards=2"]),
     ],
-    ids=["files", "live", "live at full speed"],
+    ids=["files", "live", "live at full speed", "live with shards"],
 )
 def test_the_files_are_those_of_a_local_run(portable_engine, cutting, live):
     with started(*cutting, *live, *portable_engine.flags()) as process:

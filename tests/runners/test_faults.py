@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import psutil
 import pytest
@@ -25,11 +26,11 @@ SECONDS = 30
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 #: The segment lasts for the whole file, and the node's second input runs ahead of its first.
 MODES = {
-    "clock": {"time_window": 330, **SPLIT},
-    "hop": {"time_window": 700, "hop": 300, "align": "stream", **SPLIT},
+    "clock": {"time_window": 830, **SPLIT},
+    "hop": {"time_window": 1700, "hop": 1300, "align": "stream", **SPLIT},
     "segment": {"time_window": -1, "batch_dim": 0},
 }
-NODE = MODES["segment"], {"time_window": 1000, "batch_dim": 0}
+NODE = MODES["segment"], {"time_window": 5000, "batch_dim": 0}
 CHECKPOINTS = (
     "--checkpointing_interval=2000",
     "--finish_bundle_before_checkpointing",
@@ -38,24 +39,36 @@ CHECKPOINTS = (
 )
 
 
+def multiplied(element, copies) -> list[tuple[str, df.Frame]]:
+    path, frame = element
+    return [(f"{path} {number}", frame) for number in range(copies)]
+
+
 class Job:
-    def __init__(self, flink, folder):
+    """Six files, each as one stream or, with shards, as 35."""
+
+    def __init__(self, flink, folder, num_shards=None):
         self.flink, self.folder = flink, folder
+        self.extra = {"num_shards": num_shards} if num_shards else {}
+        self.copies = 35 if num_shards else 1
         self.frames = []
         for number in range(6):
             path = folder / "in" / f"{number}.wav"
-            samples = write_noise(path, SECONDS - number / 7, 1000)
-            for frame in df.frames_from_array(samples, 1000, 100):
-                frame.meta = {"sample_rate": 1000}
-                self.frames.append((str(path), frame))
+            samples = write_noise(path, SECONDS - number / 7, 100)
+            for frame in df.frames_from_array(samples, 100, 500):
+                frame.meta = {"sample_rate": 100}
+                self.frames += multiplied((str(path), frame), self.copies)
         self.sinks = {name: Sink(folder / name) for name in [*MODES, "node", "rejected"]}
 
     def start(self, played, *flags):
         p = self.flink.pipeline(*CHECKPOINTS, *flags, streaming=True)
-        frames = p | df.PlayAudio(self.folder / "in", frame_duration=100, watermark_lag=1000)
-        frames | "Played" >> played.write()
-        transforms = {name: (frames, df.TimeBatch(**mode)) for name, mode in MODES.items()}
-        transforms["node"] = (frames, frames), node(np.append, *NODE)
+        files = p | df.PlayAudio(self.folder / "in", frame_duration=500, watermark_lag=1000)
+        files | "Played" >> played.write()
+        frames = files | beam.FlatMap(multiplied, self.copies)
+        transforms = {
+            name: (frames, df.TimeBatch(**mode, **self.extra)) for name, mode in MODES.items()
+        }
+        transforms["node"] = (frames, frames), node(np.append, NODE[0] | self.extra, NODE[1])
         for name, (inputs, transform) in transforms.items():
             batches, rejected = inputs | name >> transform.with_exception_handling()
             batches | f"Write {name}" >> self.sinks[name].write()
@@ -70,7 +83,9 @@ class Job:
 
     def wait_for_batches(self):
         count = len(self.sinks["clock"].elements())
-        wait_for(lambda: len(self.sinks["clock"].elements()) > count + 12, "more batches")
+        wait_for(
+            lambda: len(self.sinks["clock"].elements()) > count + 12 * self.copies, "more batches"
+        )
 
     def check(self):
         """A sink may see a batch twice, but never a wrong one."""
@@ -96,11 +111,11 @@ def starts(played):
     return [frame.start_time for _, frame in played.elements()]
 
 
-def test_a_killed_worker_costs_no_batch(flink, tmp_path, monkeypatch):
+def test_a_killed_worker_costs_no_batch(flink, num_shards, tmp_path, monkeypatch):
     # Beam starts a worker process as plain `python`.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     others = set(psutil.Process().children())
-    job, played = Job(flink, tmp_path), Sink(tmp_path / "played")
+    job, played = Job(flink, tmp_path, num_shards), Sink(tmp_path / "played")
     faults = "--number_of_execution_retries=3", "--execution_retry_delay=100"
     result = job.start(played, "--experiments=use_loopback_process_worker=true", *faults)
     job.wait_for_batches()
@@ -137,8 +152,8 @@ def save_and_resume(job, first_ended, *flags):
     return parallelism
 
 
-def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, tmp_path):
-    job = Job(flink, tmp_path)
+def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, num_shards, tmp_path):
+    job = Job(flink, tmp_path, num_shards)
     result = job.start(Sink(tmp_path / "before"))
     assert save_and_resume(job, result.wait_until_finish, "--parallelism=3") == 3
 

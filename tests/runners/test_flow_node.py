@@ -87,14 +87,16 @@ def ungroup(element):
     return [(element[0], result) for result in element[1]]
 
 
-def run_and_check(engine, source, elements, folder, streaming):
+def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
     sums, sizes, rejected = (engines.Sink(folder / name) for name in "abr")
     pipeline = engine.pipeline(streaming=streaming)
     parts = pipeline | source | beam.Partition(part_of, 2 * len(MODES))
     for mode, inputs in enumerate(MODES):
         plain = beam.Map(without_meta).with_output_types(tuple[Any, df.Frame])
         both = tuple(parts[n] | f"Plain{n}" >> plain for n in (2 * mode, 2 * mode + 1))
-        transform = node(summary, *inputs, outputs=2).with_exception_handling()
+        transform = node(
+            summary, inputs[0] | {"num_shards": num_shards}, inputs[1], outputs=2
+        ).with_exception_handling()
         (first, second), bad = both | f"Node{mode}" >> transform
         if engine is not engines.BUNDLE_BASED and mode < 2:
             second |= f"Group{mode}" >> beam.GroupByKey()
@@ -123,7 +125,7 @@ def test_bounded_input(engine, tmp_path):
     run_and_check(engine, beam.Create(elements), elements, tmp_path, streaming=False)
 
 
-def test_unbounded_input(live_engine, tmp_path):
+def test_unbounded_input(live_engine, num_shards, tmp_path):
     elements = random_input(seed=2)
     source = ShuffledTestStream(elements, seed=3, disorder=30, bundle_size=300)
-    run_and_check(live_engine, source, elements, tmp_path, streaming=True)
+    run_and_check(live_engine, source, elements, tmp_path, streaming=True, num_shards=num_shards)

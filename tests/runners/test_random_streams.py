@@ -57,7 +57,7 @@ def ungroup(element):
     return [(element[0], batch) for batch in element[1]]
 
 
-def run_and_check(engine, source, elements, folder, streaming):
+def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
     direct, grouped, rejected = (engines.Sink(folder / name) for name in "dgr")
     # This engine drops what a timer released in a later grouping, and loses counts.
     complete = engine is not engines.BUNDLE_BASED
@@ -66,7 +66,9 @@ def run_and_check(engine, source, elements, folder, streaming):
     for mode, settings in enumerate(MODES):
         parts[mode].element_type = beam.typehints.Tuple[Any, df.Frame]
         batches, bad = (
-            parts[mode] | f"Mode{mode}" >> df.TimeBatch(**settings).with_exception_handling()
+            parts[mode]
+            | f"Mode{mode}"
+            >> df.TimeBatch(**settings, num_shards=num_shards).with_exception_handling()
         )
         batches | f"Direct{mode}" >> direct.write()
         bad | f"Rejected{mode}" >> rejected.write()
@@ -129,7 +131,13 @@ def test_bounded_input(engine, tmp_path):
     run_and_check(engine, beam.Create(elements), elements, tmp_path, streaming=False)
 
 
-def test_unbounded_input(live_engine, tmp_path):
+def test_unbounded_input(live_engine, num_shards, tmp_path):
     elements = random_input(seed=2, faults=True)
     source = ShuffledTestStream(elements, seed=3, disorder=20, bundle_size=200)
-    run_and_check(live_engine, source, elements, tmp_path, streaming=True)
+    run_and_check(live_engine, source, elements, tmp_path, streaming=True, num_shards=num_shards)
+
+
+@pytest.mark.runners
+def test_bounded_input_that_is_streamed(num_shards, tmp_path):
+    elements = random_input(seed=4, faults=True)
+    run_and_check(engines.FN_API, beam.Create(elements), elements, tmp_path, True, num_shards)

@@ -37,16 +37,18 @@ def fails_with(caplog):
     return expect
 
 
-def test_no_runner_drops_a_late_frame_unseen(portable_engine, tmp_path):
+def test_no_runner_drops_a_late_frame_unseen(portable_engine, num_shards, tmp_path):
     """Flink lets the watermark by only between bundles, and only one worker keeps the order."""
     kept, dropped, rejected = (Sink(tmp_path / name) for name in "abc")
     p = portable_engine.pipeline("--max_bundle_size=1", "--parallelism=1", streaming=True)
     waits = [([frame(time, time + 1, flags=SEG)], time, time + 50) for time in range(100, 900, 100)]
     frames = script(p, ([frame(0, 10)], 0, 50), *waits, ([frame(2)], 2, 2000))
-    batches, bad = frames | "Kept" >> df.TimeBatch(10).with_exception_handling()
+    batches, bad = (
+        frames | "Kept" >> df.TimeBatch(10, num_shards=num_shards).with_exception_handling()
+    )
     batches | "A" >> kept.write()
     bad | "B" >> rejected.write()
-    frames | "Dropped" >> df.TimeBatch(-1) | "C" >> dropped.write()
+    frames | "Dropped" >> df.TimeBatch(-1, num_shards=num_shards) | "C" >> dropped.write()
     result = p.run()
     result.wait_until_finish()
     [(element, (kind, message, _))] = rejected.elements()
@@ -66,9 +68,11 @@ def test_a_late_frame_on_another_clock_fails_the_pipeline(prism, fails_with):
 
 @pytest.mark.runners
 @pytest.mark.parametrize(("max_delay", "paired"), [(0, 0), (100, 1)])
-def test_a_partner_is_waited_for_until_the_watermark_has_passed(prism, max_delay, paired, tmp_path):
+def test_a_partner_is_waited_for_until_the_watermark_has_passed(
+    prism, max_delay, paired, num_shards, tmp_path
+):
     results, rejected = Sink(tmp_path / "a"), Sink(tmp_path / "b")
-    settings = {"time_window": 5, "max_delay": max_delay}
+    settings = {"time_window": 5, "max_delay": max_delay, "num_shards": num_shards}
     with prism.pipeline(streaming=True) as p:
         frames = script(p, ([frame(0, 5, meta=0)], 0, 50), ([frame(0, 5, meta=1)], 0, 60))
         inputs = tuple(frames | beam.Partition(lambda each, _: each.meta, 2))
@@ -77,6 +81,26 @@ def test_a_partner_is_waited_for_until_the_watermark_has_passed(prism, max_delay
         bad | "Bad" >> rejected.write()
     assert len(results.elements()) == paired
     assert [error[0] for _, error in rejected.elements()] == [df.UnpairedError] * (2 - 2 * paired)
+
+
+def test_a_frame_at_the_watermark_is_on_time(live_engine, num_shards, sink):
+    """Prism fires a timer that the watermark has only reached, and so needs a delay."""
+    delay = int(live_engine.name == "Prism")
+    waits = [([], 29, 29)] * 8
+    with live_engine.pipeline("--max_bundle_size=1", "--parallelism=1", streaming=True) as p:
+        frames = script(p, ([frame(21)], 21, 29), *waits, ([frame(29)], 29, 100))
+        frames | df.TimeBatch(10, max_delay=delay, num_shards=num_shards) | sink.write()
+    assert sink.elements() == [df.Frame([[21], [29]], 21, 29)]
+
+
+def test_allowed_lateness_lets_a_late_upload_through_a_grouping(portable_engine, num_shards, sink):
+    waits = [([("other", frame(time))], time, time) for time in range(30_000, 30_800, 100)]
+    with portable_engine.pipeline("--max_bundle_size=1", "--parallelism=1", streaming=True) as p:
+        frames = script(p, *waits, *[([each], each[1].start_time, 31_000) for each in FRAMES[::20]])
+        batches = frames | df.TimeBatch(50, allowed_lateness=60_000, num_shards=num_shards)
+        batches | beam.GroupByKey() | sink.write()
+    uploaded = [(key, b) for key, group in sink.elements() if key != "other" for b in group]
+    equal_to_batches(df.time_batch(FRAMES[::20], 50))(uploaded)
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -28,7 +28,7 @@ from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.steps.emitting import Emit
-from beam_dataflow.transforms.steps.packing import SHARD
+from beam_dataflow.transforms.steps.packing import SPAN
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
 
@@ -154,10 +154,10 @@ class CallEach(Call):
 
 
 class PairGroup(Call):
-    """Cuts and pairs all that the inputs have of one stream, or of one shard of it."""
+    """Cuts and pairs all that the inputs have of one stream, or of one span of it."""
 
     def process(self, element: tuple[bytes, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
-        key = self._keys.decode(element[0][: -SHARD.size])
+        key = self._keys.decode(element[0][: -SPAN.size])
         inputs = self._wiring.inputs
         received: list[list[Row]] = [[] for _ in inputs]
         for input, run in element[1]:

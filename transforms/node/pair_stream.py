@@ -1,21 +1,20 @@
 """The step of a ``FlowNode`` on unbounded input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from beam_dataflow.streaming.nodes import Node, Pairing
+from beam_dataflow.streaming.nodes import Pairing
 from beam_dataflow.transforms.node.calls import Call
-from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.node_cells import NODE_BAGS, node_cells
+from beam_dataflow.transforms.state.bindings import Binding
+from beam_dataflow.transforms.state.node_cells import NODE_BAGS
 from beam_dataflow.transforms.steps.stateful import Stateful
 
 
 class PairStream(Call, Stateful, bags=NODE_BAGS):
     """Cuts the streams of a node's inputs, pairs their batches, and calls its function."""
 
-    def _open(self, bags: Sequence[Bag]) -> Node:
-        inputs = self._wiring.inputs
-        return Node(inputs, self._by_window, *node_cells(bags, len(inputs)))
+    def _binding(self) -> Binding:
+        return Binding(self._wiring.inputs, is_node=True)
 
     def _outputs(self, key: bytes, release: Pairing) -> Iterator[Any]:
         decoded = self._keys.decode(key)

@@ -36,6 +36,16 @@ class CachedBag:
         self._entries = []
 
 
+class ListBag(list[bytes]):
+    """A bag in memory."""
+
+    def read(self) -> list[bytes]:
+        return self
+
+    def add(self, value: bytes) -> None:
+        self.append(value)
+
+
 class Share:
     """One owner's part of a bag: the entries that begin with its byte."""
 

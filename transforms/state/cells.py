@@ -1,11 +1,14 @@
 """A stream's state in Beam: which bags it has, and the bytes in them.
 
 Each state call is a round trip to the runner. So the header and the newest frames share one bag,
-the *head*, which is only appended to: most frames cost one read and one append. Format 1::
+the *head*, which is only appended to: most frames cost one read and one append::
 
     head entry    u8 version, u16 serial, u32 size of the header (big-endian),
                   the header in Beam's primitives coding, and perhaps a run
     shelf entry   u8 version, u8 whether the cutter holds these rows, a run
+
+The shelf entry is format 1. The head entry is format 2, whose header ends with the stream's front
+and the times of its last batch; format 1 lacks those.
 
 Bags keep no order. The head entry with the highest serial has the current header.
 """
@@ -14,18 +17,13 @@ import struct
 from collections.abc import Sequence
 
 from beam_dataflow.cutting.cutter import Position, Room
-from beam_dataflow.cutting.rows import Row
+from beam_dataflow.cutting.rows import Row, size_of
 from beam_dataflow.streaming.backlog import Shelf
+from beam_dataflow.streaming.lateness import Front
 from beam_dataflow.streaming.outlook import Outlook
 from beam_dataflow.streaming.releasing import Header
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.runs import (
-    decode_run,
-    encode_run,
-    encode_runs,
-    primitives,
-    size_of,
-)
+from beam_dataflow.transforms.state.runs import decode_run, encode_run, encode_runs, primitives
 from beam_dataflow.transforms.state.versions import HEAD, SHELF
 
 #: Names are part of every savepoint: never change one.
@@ -48,8 +46,7 @@ class Cells:
         if not self._entries:
             return None
         entry = max(self._entries)
-        HEAD.check(entry[0])
-        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)])
+        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)], HEAD.check(entry[0]))
 
     def inbox_has_room(self, rows: list[Row]) -> bool:
         if len(self._entries) >= HEAD_ENTRIES:
@@ -59,7 +56,7 @@ class Cells:
     def write(self, header: Header, rows: list[Row]) -> None:
         encoded = _encode_header(header)
         prefix = _PREFIX.pack(HEAD.version, len(self._entries), len(encoded))
-        entry = b"".join((prefix, encoded, encode_run(rows) if rows else b""))
+        entry = encode_run(rows, (prefix, encoded)) if rows else prefix + encoded
         self._head.add(entry)
         self._entries.append(entry)
 
@@ -101,12 +98,15 @@ def _encode_header(header: Header) -> bytes:
             (outlook.horizon, outlook.due, tuple(outlook.room), outlook.missing),
             (outlook.start, outlook.end),
             [(shelf.count, shelf.bound, shelf.earliest) for shelf in header.shelves],
+            (header.front.place, header.front.since, header.front.is_ahead),
+            header.left,
         )
     )
 
 
-def _decode_header(encoded: bytes) -> Header:
-    position, progress, timers, outlook, span, shelves = primitives.decode(encoded)
+def _decode_header(encoded: bytes, version: int) -> Header:
+    position, progress, timers, outlook, span, shelves, *newer = primitives.decode(encoded)
+    front, left = newer if version > 1 else ((), None)
     floor, marker_floor, reach, latest, idle = progress
     timer, last_probe = timers
     horizon, due, room, missing = outlook
@@ -115,6 +115,8 @@ def _decode_header(encoded: bytes) -> Header:
         floor=floor,
         marker_floor=marker_floor,
         reach=reach,
+        left=left,
+        front=Front(*front),
         latest=latest,
         idle=idle,
         timer=timer,

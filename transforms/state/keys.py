@@ -3,6 +3,7 @@
 import io
 import pickle
 import pkgutil
+import zlib
 from typing import Any
 
 from apache_beam import coders, typehints
@@ -24,6 +25,7 @@ _PLAIN_CODERS = (
 )
 #: A runner finds state by these bytes, so they have no version that could be raised.
 _BARE, _KEYED, _WITH_TIMES = b"\1\0", b"\1\1", b"\1\2"
+SHARD_PREFIX = b"\1\3"
 #: Beam cannot group dates and times, so each goes as this mark and its pickle.
 _TIME = b"\0time\0"
 
@@ -66,6 +68,11 @@ class Keys:
         if encoded.startswith(_WITH_TIMES):
             key = map_key(_bytes_to_time, key)
         return key if type(key) in (str, int, bytes) else _with_the_scripts_classes(key)
+
+
+def shard_key(key: bytes, shards: int) -> bytes:
+    """The state key of a stream's shard. The hash is part of every savepoint."""
+    return SHARD_PREFIX + b"%d" % (zlib.crc32(key) % shards)
 
 
 def _has_a_time(key: Any) -> bool:

@@ -23,13 +23,11 @@ import numpy as np
 from apache_beam.coders import coders
 
 from beam_dataflow.cutting.layouts import Layout, layout_of
-from beam_dataflow.cutting.rows import Origin, Row, data_of, new_row
+from beam_dataflow.cutting.rows import Origin, Row, new_row, size_of
 from beam_dataflow.transforms.state.versions import RUN
 
 #: Runs are cut to about this size, far below what any runner takes in one element.
 RUN_BYTES = 4 * 2**20
-#: What a row costs beside its data.
-ROW_BYTES = 64
 
 _PREFIX = struct.Struct("<BII")
 #: In place of a layout: a marker, and the flags of a rejected frame.
@@ -45,11 +43,6 @@ def dtype_to_plain(dtype: np.dtype) -> Any:
     return dtype.str if np.dtype(dtype.str) == dtype else dtype
 
 
-def size_of(rows: Sequence[Row]) -> int:
-    """About how many bytes the rows take when encoded."""
-    return sum(map(len, map(data_of, rows))) + ROW_BYTES * len(rows)
-
-
 def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
     """Encodes rows as runs of a bounded size. A larger row goes alone."""
     if len(rows) == 1 or size_of(rows) <= RUN_BYTES:
@@ -59,7 +52,8 @@ def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
         yield from encode_runs(rows[len(rows) // 2 :])
 
 
-def encode_run(rows: Sequence[Row]) -> bytes:
+def encode_run(rows: Sequence[Row], before: Sequence[bytes] = ()) -> bytes:
+    """``before`` is put in front, which saves the caller a copy."""
     count = len(rows)
     *numeric, layouts, datas, metas, origins, rejected, masks = zip(*rows, strict=True)
     if layouts[0] is not None and layouts.count(layouts[0]) == count:
@@ -82,10 +76,10 @@ def encode_run(rows: Sequence[Row]) -> bytes:
         )
     )
     columns = struct.pack(f"<{5 * count}q", *chain(*numeric))
-    return b"".join((_PREFIX.pack(RUN.version, count, len(table)), table, columns, *datas))
+    return b"".join((*before, _PREFIX.pack(RUN.version, count, len(table)), table, columns, *datas))
 
 
-def decode_run(run: bytes, offset: int = 0) -> list[Row]:
+def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
     version = RUN.check(run[offset])
     _, count, table_size = _PREFIX.unpack_from(run, offset)
     offset += _PREFIX.size + table_size
@@ -98,7 +92,7 @@ def decode_run(run: bytes, offset: int = 0) -> list[Row]:
     known = list(map(_decode_layout, encoded))
     values = struct.unpack_from(f"<{5 * count}q", run, offset)
     offset += 40 * count
-    source = run if len(run) < count * _VIEW_BYTES else memoryview(run)
+    source = memoryview(run) if as_views and len(run) >= count * _VIEW_BYTES else run
 
     layouts: Sequence[Layout | None]
     if numbers is None:

@@ -20,8 +20,10 @@ class Format(NamedTuple):
 
 FRAME = Format("An encoded frame", 1)
 RUN = Format("A run of frames", 2)
-HEAD = Format("A stream's header", 1)
+HEAD = Format("A stream's header", 2)
 SHELF = Format("A stream's shelf", 1)
+PARCEL = Format("A parcel of frames", 1)
+SHARD = Format("A shard's state", 1)
 NODE_INDEX = Format("A node's list of waiting batches", 2)
 NODE_BATCH = Format("A node's waiting batch", 1)
 PLAYHEAD = Format("The live source's checkpoint", 1)

@@ -15,7 +15,7 @@ from beam_dataflow.transforms.runners import keeps_watermarks
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.steps.emitting import Emit
-from beam_dataflow.transforms.steps.packing import SHARD
+from beam_dataflow.transforms.steps.packing import SPAN
 
 
 def group_early(pcoll: beam.PCollection) -> beam.PCollection:
@@ -32,7 +32,7 @@ def group_early(pcoll: beam.PCollection) -> beam.PCollection:
 
 
 class CutGroup(Emit):
-    """Cuts all the runs of one stream, or of one shard of it."""
+    """Cuts all the runs of one stream, or of one span of it."""
 
     def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
         super().__init__(keys, keeps_rejected)
@@ -44,4 +44,4 @@ class CutGroup(Emit):
         for run in runs:
             rows += decode_run(run)
         outcome = Cutter(self._settings).cut_all(rows)
-        return self._emit(key[: -SHARD.size], outcome, repeat(BEGINNING_OF_TIME), self._settings)
+        return self._emit(key[: -SPAN.size], outcome, repeat(BEGINNING_OF_TIME), self._settings)

@@ -12,7 +12,7 @@ from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
 from beam_dataflow.elements import keyed
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.releasing import clocks_differ
+from beam_dataflow.streaming.lateness import clocks_differ
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside

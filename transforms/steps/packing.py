@@ -4,6 +4,7 @@ Beam's Python cost is per element, and far above that of copying a small frame. 
 this step pays for each run instead.
 """
 
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,32 +14,40 @@ import apache_beam as beam
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
+from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.cutting.rows import Row, stamp_of
+from beam_dataflow.cutting.rows import ROW_BYTES, Row, size_of, stamp_of, start_of
 from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
-from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.runs import ROW_BYTES, encode_runs, primitives, size_of
+from beam_dataflow.streaming.shards import Parts
+from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK, span_text, to_millis
+from beam_dataflow.transforms.state.keys import Keys, shard_key
+from beam_dataflow.transforms.state.parcels import encode_parcels
+from beam_dataflow.transforms.state.runs import encode_runs, primitives
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
-from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
+from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window, timestamp_at
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
 #: A run of this size gains nothing from waiting, and leaves while its bytes are in the CPU's cache.
 FULL_RUN_BYTES = 120 * 2**10
-#: Bounded clock windows are grouped in stretches of about this length, to spread long streams.
-SHARD_TIME = 4000 * MS
-SHARD = struct.Struct(">q")
+#: Bounded clock windows are grouped in spans of about this length, to spread long streams.
+SPAN_TIME = 4000 * MS
+SPAN = struct.Struct(">q")
 
 _IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes))
 _OWN_NAMES = (str, int)
 #: What a held row takes in memory beside its data.
 _ROW_OVERHEAD = 256
 _BEGINNING = Timestamp(micros=BEGINNING_OF_TIME)
+_MANY_STREAMS = 20
+_AN_HOUR = 3_600_000 * MS
+
+#: Rows by their stream's name: its key if that is a str or an int, or else its key's bytes.
+Held = dict[Any, list[Row]]
 
 
 def pack(
@@ -47,14 +56,22 @@ def pack(
     keys: Keys,
     keeps_rejected: bool,
     streaming: bool,
-    sharded: bool = True,
+    num_shards: int | None,
+    in_spans: bool = True,
     suffix: str = "",
 ) -> list[beam.PCollection]:
     """Returns the runs and the dead letters. ``suffix`` ends the names of the steps."""
     arguments = settings, keys, keeps_rejected
-    fn = _PackStreaming(*arguments) if streaming else _PackBounded(*arguments, sharded)
+    fn = streaming_pack(*arguments, num_shards) if streaming else _PackBounded(*arguments, in_spans)
     frames = in_global_window(frames, f"DiscardWindows{suffix}")
     return split_outputs(frames, f"Pack{suffix}", beam.ParDo(fn), tuple[bytes, bytes])
+
+
+def streaming_pack(
+    settings: Settings, keys: Keys, keeps_rejected: bool, num_shards: int | None
+) -> beam.DoFn:
+    arguments = settings, keys, keeps_rejected
+    return _PackParcels(*arguments, num_shards) if num_shards else _PackStreaming(*arguments)
 
 
 class _Pack(beam.DoFn):
@@ -62,6 +79,7 @@ class _Pack(beam.DoFn):
 
     def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
         self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
+        self._advisor = Advisor()
 
     def setup(self) -> None:
         self._checker = Checker(self._settings)
@@ -69,8 +87,7 @@ class _Pack(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._checker.counts.clear()
-        #: By the stream's name: its key if that is a str or an int, or else its key's bytes.
-        self._held: dict[Any, list[Row]] = defaultdict(list)
+        self._held: Held = defaultdict(list)
         self._held_bytes = 0
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
@@ -92,7 +109,8 @@ class _Pack(beam.DoFn):
         rows.append(row)
         self._held_bytes += size
         if len(rows) * size >= FULL_RUN_BYTES:
-            return self._release(name)
+            self._held_bytes -= _footprint(rows)
+            return self._send({name: self._held.pop(name)})
         return self._flush() if self._held_bytes > HELD_BYTES else None
 
     def _add_any(self, key: Any, name: Any, frame: Frame, stamp: int, meta: Any) -> Iterable[Any]:
@@ -112,41 +130,46 @@ class _Pack(beam.DoFn):
         return set_aside(_copy_of(element) if keeps else element, error, keeps)
 
     def _flush(self) -> Iterator[WindowedValue]:
-        for name in list(self._held):
-            yield from self._release(name)
+        held, self._held, self._held_bytes = self._held, defaultdict(list), 0
+        return self._send(held)
 
-    def _release(self, name: Any) -> Iterator[WindowedValue]:
-        rows = self._held.pop(name)
-        self._held_bytes -= _footprint(rows)
-        return self._runs(name if type(name) is bytes else self._keys.encode(name), rows)
+    def _key_of(self, name: Any) -> bytes:
+        return name if type(name) is bytes else self._keys.encode(name)
 
-    def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
+    def _send(self, held: Held) -> Iterator[WindowedValue]:
         raise NotImplementedError
 
 
 class _PackBounded(_Pack):
-    """Adds a shard number to each key: rows of different shards never share a batch."""
+    """Adds the number of a span of time to each key. Rows of two spans never share a batch."""
 
-    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool, sharded: bool) -> None:
+    def __init__(
+        self, settings: Settings, keys: Keys, keeps_rejected: bool, in_spans: bool
+    ) -> None:
         super().__init__(settings, keys, keeps_rejected)
-        self._sharded = sharded and settings.by_clock and not settings.hop
+        self._in_spans = in_spans and settings.by_clock and not settings.hop
 
     def process(self, element: Any) -> Iterable[Any] | None:
         return self._add(element, BEGINNING_OF_TIME)
 
-    def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
-        shards: dict[int, list[Row]] = {0: rows}
-        if self._sharded:
-            window = self._settings.time_window * MS
-            length = max(SHARD_TIME // window, 1) * window
-            shards = defaultdict(list)
-            for row in rows:
-                shards[(row.start + SLACK) // length].append(row)
-        for shard, part in shards.items():
-            for run in encode_runs(part):
-                # Prism keeps watermarks on bounded input too. This stamp holds the watermark
-                # back until the batches are in their windows.
-                yield WindowedValue((key + SHARD.pack(shard), run), _BEGINNING, GLOBAL)
+    def _send(self, held: Held) -> Iterator[WindowedValue]:
+        for name, rows in held.items():
+            key = self._key_of(name)
+            for span, part in self._by_span(rows).items():
+                for run in encode_runs(part):
+                    # Prism keeps watermarks on bounded input too. This stamp holds the watermark
+                    # back until the batches are in their windows.
+                    yield WindowedValue((key + SPAN.pack(span), run), _BEGINNING, GLOBAL)
+
+    def _by_span(self, rows: list[Row]) -> dict[int, list[Row]]:
+        if not self._in_spans:
+            return {0: rows}
+        window = self._settings.time_window * MS
+        length = max(SPAN_TIME // window, 1) * window
+        spans = defaultdict(list)
+        for row in rows:
+            spans[(row.start + SLACK) // length].append(row)
+        return spans
 
 
 class _PackStreaming(_Pack):
@@ -157,10 +180,56 @@ class _PackStreaming(_Pack):
     ) -> Iterable[Any] | None:
         return self._add(element, timestamp.micros)
 
-    def _runs(self, key: bytes, rows: list[Row]) -> Iterator[WindowedValue]:
-        earliest = Timestamp(micros=min(map(stamp_of, rows)))
-        for run in encode_runs(rows):
-            yield WindowedValue((key, run), earliest, GLOBAL)
+    def _send(self, held: Held) -> Iterator[WindowedValue]:
+        if len(held) >= _MANY_STREAMS and sum(map(len, held.values())) <= 2 * len(held):
+            self._advisor.once(
+                "A bundle has %d streams with a frame or two each, and each costs a round trip "
+                "for its state. Give TimeBatch num_shards, which is many times faster for that.",
+                len(held),
+            )
+        for name, rows in held.items():
+            key, stamp = self._key_of(name), self._stamp_for(rows)
+            for run in encode_runs(rows):
+                yield WindowedValue((key, run), stamp, GLOBAL)
+
+    def _stamp_for(self, rows: list[Row]) -> Timestamp:
+        earliest = min(map(stamp_of, rows))
+        if self._settings.by_clock and max(map(start_of, rows)) - earliest > _AN_HOUR:
+            for row in rows:
+                # Bounded input that is streamed may have no timestamps.
+                if row.start - _AN_HOUR > row.stamp > BEGINNING_OF_TIME:
+                    self._advisor.once(
+                        "A frame %s is over an hour ahead of its Beam timestamp (%s ms), and will "
+                        "wait for the watermark. Are its times in another unit than milliseconds?",
+                        *(span_text(row.start, row.end), to_millis(row.stamp)),
+                    )
+        return timestamp_at(earliest)
+
+
+class _PackParcels(_PackStreaming):
+    """Gives ``(shard's key, parcel)``."""
+
+    def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool, shards: int) -> None:
+        super().__init__(settings, keys, keeps_rejected)
+        self._shards = shards
+
+    def setup(self) -> None:
+        super().setup()
+        self._address = functools.lru_cache(maxsize=2**16)(self._find_address)
+
+    def _find_address(self, name: Any) -> tuple[bytes, bytes]:
+        key = self._key_of(name)
+        return shard_key(key, self._shards), key
+
+    def _send(self, held: Held) -> Iterator[WindowedValue]:
+        shards: dict[bytes, Parts] = defaultdict(list)
+        for name, rows in held.items():
+            shard, key = self._address(name)
+            shards[shard].append((key, rows))
+        for shard, parts in shards.items():
+            stamp = self._stamp_for([row for _, rows in parts for row in rows])
+            for parcel in encode_parcels(parts):
+                yield WindowedValue((shard, parcel), stamp, GLOBAL)
 
 
 def _copy_of(value: Any) -> Any:

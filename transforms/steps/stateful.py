@@ -12,13 +12,15 @@ from apache_beam import coders
 from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
+from beam_dataflow.cutting.pairing import shared_shards
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.releasing import Release, Stream
-from beam_dataflow.transforms.state.bags import Bag, CachedBag
-from beam_dataflow.transforms.state.cells import STREAM_BAGS, Cells
+from beam_dataflow.streaming.releasing import Release
+from beam_dataflow.times import MS
+from beam_dataflow.transforms.state.bindings import Binding
+from beam_dataflow.transforms.state.cells import STREAM_BAGS
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.steps.emitting import Emit
+from beam_dataflow.transforms.steps.keepers import Releases, ShardKeeper, StreamKeeper
 
 
 def _taking(cells: dict[str, Any], method: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,7 +32,7 @@ def _taking(cells: dict[str, Any], method: Callable[..., Any]) -> Callable[..., 
 
 
 class Stateful(Emit):
-    """Moves runs, state and timers between Beam and the release rules.
+    """Hands its keeper what Beam gives, and Beam what the keeper releases.
 
     Beam finds a DoFn's state in the parameters of each method. So a subclass names its bags, as
     ``class Step(Stateful, bags=...)``, and gets a ``process`` and a ``wake`` that take them.
@@ -45,7 +47,9 @@ class Stateful(Emit):
         }
 
         def process(self: Stateful, element: Any, timer: Any = timers, *cells: Any) -> Any:
-            return self._receive(element, timer, cells)
+            key, value = element
+            input, rows = (0, value) if type(value) is bytes else value
+            return self._all_outputs(self._keeper.receive(key, rows, input, timer, cells))
 
         def wake(
             self: Stateful,
@@ -55,47 +59,30 @@ class Stateful(Emit):
             timer: Any = timers,
             **cells: Any,
         ) -> Any:
-            return self._wake(key, now.micros, tag, timer, [cells[name] for name in bags])
+            time, ordered = now.micros - now.micros % MS, [cells[name] for name in bags]
+            return self._all_outputs(self._keeper.wake(key, time, tag, timer, ordered))
 
         cls.process, cls.wake = _taking(state, process), on_timer(spec)(_taking(state, wake))
 
     def start_bundle(self) -> None:
         super().start_bundle()
-        self._opened: dict[bytes, Any] = {}
+        binding = self._binding()
+        shards = shared_shards(binding.inputs)
+        self._keeper = ShardKeeper(binding, shards) if shards else StreamKeeper(binding)
 
     def finish_bundle(self) -> None:
         super().finish_bundle()
-        self._opened.clear()
+        self._keeper.finish()
 
-    def _open(self, bags: Sequence[Bag]) -> Any:
-        """The ``Stream`` or ``Node`` whose state is in these bags."""
+    def _binding(self) -> Binding:
         raise NotImplementedError
 
     def _outputs(self, key: bytes, release: Any) -> Iterable[Any]:
         raise NotImplementedError
 
-    def _receive(self, element: Any, timer: Any, bags: Sequence[Bag]) -> Iterable[Any]:
-        key, value = element
-        input, run = (0, value) if type(value) is bytes else value
-        stream = self._stream(key, bags)
-        before = stream.timer
-        release = stream.receive(decode_run(run), input)
-        _set_timers(timer, before, stream.timer, release.probes)
-        return self._outputs(key, release)
-
-    def _wake(
-        self, key: bytes, now: int, tag: str, timer: Any, bags: Sequence[Bag]
-    ) -> Iterable[Any]:
-        stream = self._stream(key, bags)
-        before = stream.timer if tag else None
-        release = stream.wake(now)
-        _set_timers(timer, before, stream.timer, release.probes)
-        return self._outputs(key, release)
-
-    def _stream(self, key: bytes, bags: Sequence[Bag]) -> Any:
-        if key not in self._opened:
-            self._opened[key] = self._open(list(map(CachedBag, bags)))
-        return self._opened[key]
+    def _all_outputs(self, releases: Releases) -> Iterator[Any]:
+        for key, release in releases:
+            yield from self._outputs(key, release)
 
 
 class CutStream(Stateful, bags=STREAM_BAGS):
@@ -105,18 +92,8 @@ class CutStream(Stateful, bags=STREAM_BAGS):
         super().__init__(keys, keeps_rejected)
         self._settings = settings
 
-    def _open(self, bags: Sequence[Bag]) -> Stream:
-        return Stream(self._settings, Cells(bags))
+    def _binding(self) -> Binding:
+        return Binding([self._settings], is_node=False)
 
     def _outputs(self, key: bytes, release: Release) -> Iterator[Any]:
         return self._emit(key, release.outcome, release.times, self._settings)
-
-
-def _set_timers(timer: Any, before: int | None, after: int | None, probes: list[int]) -> None:
-    """Moves the stream's own timer, which has no tag. Each probe is tagged with its time."""
-    if after is None and before is not None:
-        timer.clear()
-    elif after != before:
-        timer.set(Timestamp(micros=after))
-    for probe in probes:
-        timer.set(Timestamp(micros=probe), dynamic_timer_tag=str(probe))

@@ -20,7 +20,7 @@ def stamped(value: Any, micros: int) -> WindowedValue:
     if micros < 0:
         # Between steps Beam rounds to the millisecond, towards 0: up here, and out of the window.
         micros -= micros % MS
-    return WindowedValue(value, _timestamp(micros), GLOBAL)
+    return WindowedValue(value, timestamp_at(micros), GLOBAL)
 
 
 def in_global_window(pcoll: beam.PCollection, label: str) -> beam.PCollection:
@@ -52,7 +52,8 @@ def into_windows(batches: beam.PCollection, settings: Settings, label: str) -> b
     windows = window.FixedWindows(Duration(micros=length))
     if hop != length:
         windows = window.SlidingWindows(Duration(micros=length), Duration(micros=hop))
-    windowing = Windowing(windows, allowed_lateness=Duration(micros=settings.max_delay * MS))
+    lateness = Duration(micros=(settings.max_delay + settings.allowed_lateness) * MS)
+    windowing = Windowing(windows, allowed_lateness=lateness)
     step = WindowedParDo(_IntoWindow(length), windowing).with_output_types(batches.element_type)
     return batches | label >> step
 
@@ -69,7 +70,7 @@ class _IntoWindow(beam.DoFn):
 
 
 @functools.lru_cache(maxsize=1024)
-def _timestamp(micros: int) -> Timestamp:
+def timestamp_at(micros: int) -> Timestamp:
     return Timestamp(micros=micros)
 
 

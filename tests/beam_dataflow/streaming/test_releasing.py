@@ -3,7 +3,6 @@
 import pytest
 
 import beam_dataflow as df
-from beam_dataflow.streaming.releasing import IDLE_TIME
 from tests.simulation import Simulation
 from tests.streams import EOS, SEG, frame, marker, spans
 
@@ -103,9 +102,9 @@ def test_a_marker_inside_an_unbroken_stretch_that_has_left_is_late():
 @each_alignment
 def test_an_idle_stream_is_forgotten_and_starts_anew(align):
     stream = past_its_first_batch(align=align)
-    stream.advance(IDLE_TIME / 1000)
+    stream.advance(600_000)
     assert not stream.is_forgotten
-    stream.advance(IDLE_TIME / 1000 + 21)
+    stream.advance(600_000 + 21)
     assert stream.is_forgotten
     stream.send(frame(0, 5))
     assert spans(stream.finish()) == [(0, 5, 0)]

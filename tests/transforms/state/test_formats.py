@@ -22,12 +22,15 @@ from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state import runs
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state import runs, shard_log
+from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.node_cells import NODE_BAGS
+from beam_dataflow.transforms.state.parcels import decode_parcel, encode_parcels
+from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.values import same_value
 from tests.simulation import Bag, Simulation
 from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings
+from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
 #: Each file has what one release wrote. The last is today's.
@@ -92,12 +95,48 @@ def node_with_a_waiting_batch():
     return node
 
 
+SHARD_KEY = b"\1\0030"
+SHARDED = {**HOP, "num_shards": 1}
+SHARDED_NODE = {"time_window": 10, "num_shards": 1}, None
+
+
+def shard_with_a_log():
+    """Its log has a snapshot, then parcels and a timer."""
+    worker = Worker(**SHARDED)
+    with mock.patch.multiple(shard_log, GROWTH=0, SLACK_BYTES=0):
+        worker.send(*[(key, each) for key in "ab" for each in STREAM[:8]])
+    worker.advance(12)
+    worker.send(("a", STREAM[8]), ("b", STREAM[8]))
+    return worker
+
+
+def node_shard_with_a_waiting_frame():
+    worker = Worker(*SHARDED_NODE)
+    with mock.patch.multiple(shard_log, GROWTH=0, SLACK_BYTES=0):
+        worker.send(("a", frame(0, 10, [1])), input=1)
+    worker.send(("a", frame(0, 5, [2])))
+    return worker
+
+
+def shard_cells():
+    with mock.patch("os.urandom", bytes):
+        workers = {"shard": shard_with_a_log(), "node shard": node_shard_with_a_waiting_frame()}
+    return {
+        f"{name} {bag_name}": bag.values
+        for name, worker in workers.items()
+        for bag_name, bag in zip(worker.bag_names, worker.state[SHARD_KEY], strict=True)
+        if bag.values
+    }
+
+
 def written():
     with mock.patch("beam_dataflow.streaming.backlog.SMALLEST_PORTION", 1):
         stream = stream_with_a_backlog()
     return {
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
+        **shard_cells(),
+        "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
         "keys with times": [Keys(Any).encode(key) for key in TIME_KEYS],
         "run with a mask": [runs.encode_run(rows_of([BATCH]))],
         "runs": [runs.encode_run(rows_of(each)) for each in (FRAMES, STREAM[:2])],
@@ -162,7 +201,10 @@ def test_frames_batches_and_runs_come_back_equal(rng):
     if rows := rows_of(frames, Settings(**settings)):
         with mock.patch.object(runs, "RUN_BYTES", 500):
             decoded = [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)]
+            parcels = list(encode_parcels([(b"a", rows), (b"b", rows[:1])]))
         assert same_value(decoded, rows)
+        parts = [(key, row) for each in parcels for key, own in decode_parcel(each) for row in own]
+        assert same_value(parts, [*((b"a", row) for row in rows), (b"b", rows[0])])
 
 
 def test_the_coder_is_registered_and_needs_no_pickle():
@@ -203,3 +245,29 @@ def test_keys_are_told_apart_in_a_pipeline_as_in_the_twin(keys):
     encoded = dict.fromkeys(coder.encode(plain_key(key)) for key in keys)
     batches = df.time_batch([(key, frame(number)) for number, key in enumerate(keys)], -1)
     assert [repr(coder.decode(each)) for each in encoded] == [repr(key) for key, _ in batches]
+
+
+def restored(worker, name):
+    shard_cache.CACHE = shard_cache.ShardCache()
+    for bag_name, bag in zip(worker.bag_names, worker.state[SHARD_KEY], strict=True):
+        if bag_name in ("head", "shelf0"):
+            bag.values = golden("format-2", f"{name} {bag_name}")
+    worker.timers[SHARD_KEY, "restored"] = LAST_ALARM
+    return worker
+
+
+def test_a_shard_goes_on_from_its_log():
+    worker = restored(Worker(**SHARDED), "shard")
+    worker.send(*[(key, each) for key in "ab" for each in STREAM[9:]])
+    expected = [(key, batch) for key in "ab" for batch in df.time_batch(STREAM, **HOP)[1:]]
+    assert not differences(expected, worker.finish())
+
+    worker = restored(Worker(*SHARDED_NODE), "node shard")
+    worker.send(("a", frame(5, 10, [3])))
+    assert worker.finish() == [("a", frame(0, 10, [2, 3, 1]))]
+
+
+def test_a_shards_state_needs_no_pickle():
+    with mock.patch("pickle.dumps", side_effect=AssertionError):
+        cells = shard_cells()
+    assert not any(b"numpy" in value for values in cells.values() for value in values)

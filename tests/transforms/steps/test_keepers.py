@@ -1,0 +1,211 @@
+"""Shards give what one key for each stream gives, whatever becomes of their memory.
+
+The engine is ``tests.worker``.
+"""
+
+import contextlib
+from collections import Counter
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import beam_dataflow as df
+from beam_dataflow.streaming import backlog, memory
+from beam_dataflow.testing.matching import differences
+from beam_dataflow.testing.shuffling import deliveries
+from beam_dataflow.transforms.state import runs, shard_log
+from beam_dataflow.transforms.steps import shard_cache
+from tests.streams import EOS, SEG, frame, random_frames, random_settings
+from tests.worker import Worker
+
+randoms = st.randoms(use_true_random=True)
+
+
+@contextlib.contextmanager
+def troubled(rng):
+    """Makes all limits small at random, and gives a ``trouble`` that also empties the cache."""
+
+    def trouble():
+        if rng.random() < 0.2:
+            shard_cache.CACHE = shard_cache.ShardCache()
+        return rng.choice([None] * 6 + ["fail", "uncommitted", "twice"])
+
+    growth, slack = rng.choice([(0, 0), (2, 0), (3, 10**6)])
+    with (
+        mock.patch.multiple(shard_log, GROWTH=growth, SLACK_BYTES=slack),
+        mock.patch.object(memory, "INBOX_ROWS", rng.choice([0, 3, 64])),
+        mock.patch.object(backlog, "SMALLEST_PORTION", 1),
+        mock.patch.object(shard_log, "CHUNK_BYTES", rng.choice([300, 10**6])),
+    ):
+        yield trouble
+
+
+def random_streams(rng, parameters, faults):
+    return [(k, f) for k in range(4) for f in random_frames(rng, parameters, 20, faults)]
+
+
+def causes(worker):
+    return Counter(message for _, (_, message, _) in worker.rejected)
+
+
+@settings(max_examples=100)
+@given(randoms)
+def test_lost_memory_failed_bundles_and_repeated_timers_change_no_batch(rng):
+    parameters, errors = random_settings(rng), []
+    frames = random_streams(rng, parameters, faults=rng.random() < 0.3)
+    expected = df.time_batch(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
+    with troubled(rng) as trouble:
+        worker = Worker(**parameters, num_shards=rng.choice([1, 3]), trouble=trouble)
+        worker.play(deliveries(frames, rng.random(), rng.choice([0, 50]), rng.choice([1, 4, 30])))
+        assert not differences(expected, worker.finish())
+    assert causes(worker) == Counter(errors)
+
+
+def assert_same_under_any_watermark(rng, sent, make):
+    script = [(each, rng.random() < 0.2) for each in sent]
+    with troubled(rng) as trouble:
+        plain, sharded = make(None, lambda: None), make(2, trouble)
+        for worker in (plain, sharded):
+            for (element, input), advances in script:
+                worker.send(element, input=input)
+                if advances:
+                    worker.advance(element[1].start_time)
+            worker.finish()
+    assert not differences(plain.outputs, sharded.outputs)
+    assert (causes(plain), plain.counts) == (causes(sharded), sharded.counts)
+
+
+@settings(max_examples=60)
+@given(randoms)
+def test_batches_rejections_and_counters_are_those_without_shards(rng):
+    parameters = random_settings(rng)
+    frames = random_streams(rng, parameters, faults="any")
+    frames += rng.choices(frames, k=5)
+    frames.sort(key=lambda element: element[1].start_time + rng.uniform(0, 20))
+
+    def make(shards, trouble):
+        return Worker(**parameters, num_shards=shards, trouble=trouble)
+
+    assert_same_under_any_watermark(rng, [(each, 0) for each in frames], make)
+
+
+@settings(max_examples=40)
+@given(randoms)
+def test_so_are_a_nodes(rng):
+    first = {"time_window": rng.choice([-1, 4, 10]), "align": rng.choice(["clock", "stream"])}
+    sent = [
+        ((key, frame(time, time + 2, flags=rng.choice([0, 0, 0, SEG]))), input)
+        for key in range(3)
+        for time in range(0, 30, 2)
+        for input in rng.choice([(0, 1), (0, 1), (0, 1, 1), (0,)])
+    ]
+    sent.sort(key=lambda each: each[0][1].start_time + rng.uniform(0, 6))
+    second = rng.choice([first, None])
+
+    def make(shards, trouble):
+        return Worker(first | {"num_shards": shards}, second, trouble=trouble)
+
+    assert_same_under_any_watermark(rng, sent, make)
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 2), (2, None), (2, 3), (3, 2)])
+def test_state_of_another_num_shards_fails_the_job(before, after):
+    worker = Worker(time_window=10, num_shards=before)
+    worker.send(*[(key, frame(0, 2)) for key in range(9)])
+    worker.restart(time_window=10, num_shards=after)
+    with pytest.raises(ValueError, match=f"state was written .* now runs with num_shards={after}"):
+        worker.advance(20)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+@pytest.mark.parametrize(("before", "after"), [(0, 50), (50, 0)])
+def test_max_delay_may_change_though_the_log_was_written_under_another(before, after, cached):
+    frames = [("s", frame(time)) for time in range(0, 200, 4)]
+    worker = Worker(time_window=10, num_shards=1, max_delay=before)
+    for number, element in enumerate(frames):
+        if number == 25:
+            worker.restart(time_window=10, num_shards=1, max_delay=after)
+        if not cached:
+            shard_cache.CACHE = shard_cache.ShardCache()
+        worker.send(element)
+        worker.advance(element[1].start_time)
+    assert worker.finish() == df.time_batch(frames, 10)
+
+
+def test_streams_that_are_due_together_share_a_timer_and_no_other_is_left():
+    worker = Worker(time_window=10, num_shards=1)
+    for time in range(0, 100, 5):
+        worker.send(*[(key, frame(time, time + 5)) for key in range(50)])
+        worker.advance(time + 4)
+        assert len(worker.timers) == 1
+
+
+def test_a_backlog_of_many_streams_leaves_in_one_round_of_timers():
+    """Flink fires a timer that a timer has set only in the next bundle."""
+    worker = Worker(time_window=10, align="stream", num_shards=1)
+    for time in range(0, 500, 5):
+        worker.send(*[(key, frame(time + key)) for key in range(5)])
+    worker.advance(2000, rounds=1)
+    assert len(worker.outputs) == 5 * 49
+
+
+def traffic_for_each_frame(ticks, slow_frame, **parameters):
+    """Five ordinary streams share a shard with a slow one."""
+    worker, data = Worker(**parameters, num_shards=1), [0] * 100
+    for tick in range(ticks):
+        usual = frame(2 * tick, 2 * tick + 2, data, SEG * (tick % 5 == 4))
+        worker.send(*[(key, usual) for key in range(5)], ("slow", slow_frame(tick, data)))
+        worker.advance(2 * tick)
+    [bags] = worker.state.values()
+    assert len(worker.outputs) >= ticks - 5
+    return sum(bag.bytes_read + bag.bytes_added for bag in bags) / ticks
+
+
+@pytest.mark.parametrize(
+    ("slow_frame", "time_window"),
+    [
+        (lambda tick, data: frame(2 * tick, 2 * tick + 2, data), -1),
+        (lambda tick, data: frame(10**6 + 2 * tick, data=data), 10),
+        (lambda tick, data: frame(2 * tick, 2 * tick + 2, meta=str(data)), -1),
+    ],
+    ids=["an endless segment", "far from its watermark", "large metas"],
+)
+def test_one_slow_stream_does_not_make_its_shards_cost_grow(slow_frame, time_window):
+    short, long = (
+        traffic_for_each_frame(n, slow_frame, time_window=time_window) for n in (150, 1500)
+    )
+    assert long < 1.5 * short
+
+
+def test_state_does_not_grow_with_the_streams_that_have_ended():
+    worker, sizes = Worker(time_window=10, num_shards=1, idle_time=100), []
+    for tick in range(1000):
+        worker.send((tick, frame(10 * tick, 10 * tick + 5, [0] * 200, EOS)))
+        worker.advance(10 * tick)
+        sizes.append(worker.stored_bytes)
+    assert max(sizes) < 1.2 * max(sizes[:100])
+
+
+def test_no_entry_of_a_snapshot_is_much_larger_than_a_run():
+    worker = Worker(time_window=-1, num_shards=1)
+    with (
+        mock.patch.object(runs, "RUN_BYTES", 5000),
+        mock.patch.object(memory, "INBOX_BYTES", 5000),
+        mock.patch.multiple(shard_log, GROWTH=0, CHUNK_BYTES=5000),
+    ):
+        worker.send(*[(key, frame(time, data=[0] * 100)) for key in "ab" for time in range(100)])
+    [(_, log, *_)] = worker.state.values()
+    assert max(map(len, log.values)) < 2 * 5000 < sum(map(len, log.values)) / 10
+
+
+def test_the_cache_keeps_to_its_cap_and_forgets_what_has_moved_away(monkeypatch, caplog):
+    cache, shards = shard_cache.ShardCache(), [mock.Mock(size=2**29) for _ in range(4)]
+    for token in range(3):
+        cache.put(token, shards[token])
+    assert [cache.take(0), cache.take(1), cache.take(1)] == [None, shards[1], None]
+    assert "Add workers" in caplog.text
+    monkeypatch.setattr(shard_cache, "MOST_SECONDS", 0)
+    cache.put(3, shards[3])
+    assert [cache.take(2), cache.take(3)] == [None, shards[3]]

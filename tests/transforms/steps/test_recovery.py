@@ -1,0 +1,114 @@
+"""Streams recover from bad clocks, with and without shards. The engine is ``tests.worker``."""
+
+import functools
+
+import pytest
+
+import beam_dataflow as df
+from tests.streams import EOS, SEG, frame
+from tests.worker import Worker
+
+NOW, YEAR, IDLE = 1_700_000_000_000, 365 * 86_400_000, 1000
+SPLIT = {"batch_dim": 0, "straddle": "split"}
+NOT_ON_THE_CLOCK = [
+    {"time_window": 50, "align": "stream"},
+    {"time_window": 50, "align": "stream", "hop": 20},
+    {"time_window": 50, "align": "stream", "hop": 20, **SPLIT},
+    {"time_window": -1},
+    {"time_window": -1, "max_gap": 30},
+    {"time_window": -1, "max_duration": 500},
+]
+MODES = [{"time_window": 50}, {"time_window": 50, "hop": 20, **SPLIT}, *NOT_ON_THE_CLOCK]
+
+
+@pytest.fixture(params=[None, 2], ids=["no shards", "shards"])
+def start(request):
+    return functools.partial(Worker, num_shards=request.param, idle_time=IDLE)
+
+
+def talk(worker, since, until, offset=0, flags=SEG):
+    """Sends a frame every 10 ms of Beam time, with flags on every ninth."""
+    for stamp in range(since, until, 10):
+        each = frame(stamp + offset, stamp + offset + 10, [stamp], flags * (stamp % 90 == 0))
+        worker.send(("s", each), stamp=stamp)
+        worker.advance(stamp + 9)
+
+
+def assert_recovered(worker, since, until):
+    """Each frame from then on is batched, and each before it is batched or rejected."""
+    batched = {int(value) for _, b in worker.finish() if not b.is_marker for value in b.data.flat}
+    rejected = {int(each.data[0]) for (_, each), _ in worker.rejected}
+    assert set(range(since, until, 10)) <= batched - rejected
+    assert set(range(NOW, until, 10)) <= batched | rejected
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+@pytest.mark.parametrize("flags", [0, SEG])
+@pytest.mark.parametrize("lengths", [(YEAR, YEAR + 10), (0, YEAR)], ids=["both times", "its end"])
+def test_a_frame_dated_a_year_ahead_costs_at_most_the_idle_time(start, mode, flags, lengths):
+    worker = start(**mode)
+    talk(worker, NOW, NOW + 200)
+    stray = frame(*(NOW + 200 + each for each in lengths), [NOW + 200, -1], flags)
+    stray.data = stray.data if "straddle" in mode else stray.data[:1]
+    worker.send(("s", stray), stamp=NOW + 200)
+    talk(worker, NOW + 210, NOW + 3 * IDLE)
+    assert_recovered(worker, NOW + 300 + IDLE, NOW + 3 * IDLE)
+
+
+@pytest.mark.parametrize("mode", NOT_ON_THE_CLOCK, ids=str)
+@pytest.mark.parametrize("flags", [0, EOS])
+def test_so_does_a_producer_that_starts_again(start, mode, flags):
+    worker = start(**mode)
+    talk(worker, NOW, NOW + 200)
+    worker.send(("s", frame(NOW + 200, NOW + 210, flags=flags)))
+    talk(worker, NOW + 210, NOW + 3 * IDLE, offset=-NOW)
+    assert_recovered(worker, NOW + 300 + IDLE, NOW + 3 * IDLE)
+
+
+def test_the_errors_blame_the_stray(start):
+    worker = start(time_window=50)
+    worker.send(("s", frame(NOW + YEAR)), stamp=NOW)
+    talk(worker, NOW, NOW + 2 * IDLE)
+    [((_, stray), (kind, message, _))] = worker.rejected
+    assert (stray.start_time, kind) == (NOW + YEAR, df.LateFrameError)
+    assert "is a stray" in message
+
+    worker = start(time_window=-1)
+    worker.send(("s", frame(YEAR, YEAR + 10, flags=SEG)), stamp=0)
+    worker.advance(5)
+    talk(worker, 10, 30)
+    assert f"before the batch [{YEAR}, {YEAR + 10}) ms" in worker.rejected[0][1][1]
+
+
+def test_a_long_pause_and_a_redelivery_cost_an_open_segment_nothing(start):
+    worker, frames = start(time_window=-1), [("s", frame(t, t + 10)) for t in range(0, 60, 10)]
+    worker.send(*frames[:3], stamp=NOW)
+    for number, element in enumerate(frames):
+        worker.advance(NOW + 5 * IDLE + number)
+        worker.send(element, stamp=NOW + 5 * IDLE + number)
+    assert (worker.finish(), worker.rejected) == (df.time_batch(frames, -1), [])
+
+
+def test_a_copy_is_late_for_the_idle_time_and_does_not_renew_it(start):
+    worker, element = start(time_window=-1), ("s", frame(0, 10, flags=EOS))
+    for stamp in (0, IDLE - 1, IDLE + 1):
+        worker.advance(stamp)
+        worker.send(element, stamp=stamp)
+    assert (len(worker.finish()), len(worker.rejected)) == (2, 1)
+
+
+def test_times_in_another_unit_are_warned_of_once(start, caplog):
+    worker = start(time_window=50)
+    talk(worker, NOW, NOW + 100)
+    assert not caplog.records
+    talk(worker, NOW + 100, NOW + 200, offset=999 * NOW)
+    assert ["another unit" in each.getMessage() for each in caplog.records] == [True]
+
+
+def test_many_streams_with_a_frame_each_are_told_of_num_shards_once(start, caplog):
+    worker = start(time_window=50)
+    worker.send(*[(key, frame(time)) for key in range(50) for time in range(3)])
+    assert not caplog.records
+    for time in range(3, 6):
+        worker.send(*[(key, frame(time)) for key in range(50)])
+    assert caplog.text.count("Give TimeBatch num_shards") == (not worker.inputs[0].num_shards)
