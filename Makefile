@@ -4,7 +4,7 @@ BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 SPEECH := .venv-speech/bin
 
-.PHONY: demo test test-oldest test-runners test-flink test-speech lint bench bench-flink prism
+.PHONY: demo test test-oldest test-runners test-flink test-kafka test-speech lint bench bench-flink prism
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
@@ -23,6 +23,9 @@ test-runners: prism
 
 test-flink: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
+
+test-kafka: .venv/.installed-test
+	$(BIN)/python -m tests.with_flink pytest -q -m kafka
 
 test-speech: .venv-speech/.installed prism
 	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech

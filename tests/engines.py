@@ -81,21 +81,25 @@ def prism_engine():
     return Engine("Prism", "--runner=PrismRunner", f"--prism_location={shutil.which(binary)}")
 
 
-def flink_jar():
-    """The job server that FLINK_JOB_SERVER_JAR names, or else the one that Beam downloads."""
+JARS = {
+    "FLINK_JOB_SERVER_JAR": f":runners:flink:{FLINK_VERSION}:job-server:shadowJar",
+    "EXPANSION_SERVICE_JAR": ":sdks:java:io:expansion-service:shadowJar",
+}
+
+
+def beam_jar(variable):
+    """The jar that an environment variable names, or else the one that Beam downloads."""
     from apache_beam.utils.subprocess_server import JavaJarServer
 
-    if jar := os.environ.get("FLINK_JOB_SERVER_JAR"):
+    if jar := os.environ.get(variable):
         if not Path(jar).is_file():
-            raise RuntimeError(f"FLINK_JOB_SERVER_JAR names {jar}, which is not a file.")
+            raise RuntimeError(f"{variable} names {jar}, which is not a file.")
         return jar
     try:
-        target = f":runners:flink:{FLINK_VERSION}:job-server:shadowJar"
-        return JavaJarServer.local_jar(JavaJarServer.path_to_beam_jar(target))
+        return JavaJarServer.local_jar(JavaJarServer.path_to_beam_jar(JARS[variable]))
     except Exception as error:
         raise RuntimeError(
-            f"Beam could not download its Flink job server ({error}). "
-            "Set FLINK_JOB_SERVER_JAR to a copy of that jar."
+            f"Beam could not download {JARS[variable]} ({error}). Set {variable} to a copy of it."
         ) from None
 
 
@@ -150,7 +154,13 @@ def flink_engine():
     with tempfile.TemporaryDirectory(prefix="flink-") as name:
         folder, port = Path(name), free_port()
         engine = Flink(folder, port)
-        command = ["java", "-Xmx4g", f"-Djava.io.tmpdir={folder}", "-jar", flink_jar()]
+        command = [
+            "java",
+            "-Xmx4g",
+            f"-Djava.io.tmpdir={folder}",
+            "-jar",
+            beam_jar("FLINK_JOB_SERVER_JAR"),
+        ]
         command += ["--job-host=localhost", f"--job-port={port}", "--artifact-port=0"]
         command += ["--expansion-port=-1", "--flink-master=[local]", f"--flink-conf-dir={folder}"]
         command += [f"--artifacts-dir={folder / 'artifacts'}"]

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 
-from tests.engines import flink_jar
+from tests.engines import JARS, beam_jar
 
 LOOPBACK_UP = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -27,7 +27,8 @@ if __name__ == "__main__":
     if not shutil.which("java"):
         sys.exit("Flink needs Java. Install Java 17, and put `java` on PATH.")
     try:
-        os.environ["FLINK_JOB_SERVER_JAR"] = os.path.abspath(flink_jar())
+        for variable in JARS if "kafka" in sys.argv else ["FLINK_JOB_SERVER_JAR"]:
+            os.environ[variable] = os.path.abspath(beam_jar(variable))
     except RuntimeError as error:
         sys.exit(str(error))
     command = [*isolation(), sys.executable, "-m", *sys.argv[1:]]

@@ -1,0 +1,148 @@
+"""The Kafka example, on Flink, from a real broker on loopback. Run it with ``make test-kafka``."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import beam_dataflow as df
+from tests.engines import ROOT, beam_jar, free_port, server, wait_for
+
+pytestmark = pytest.mark.kafka
+CALLS, SECONDS, BACKLOG = 50, 60, 2
+#: Runs the example without the fields that older connectors refuse. It leaves them unset.
+RUN_THE_EXAMPLE = """
+import runpy, sys, typing
+from apache_beam.io import kafka
+
+fields = kafka.ReadFromKafkaSchema.__annotations__.items()
+known = {n: kind for n, kind in fields if not n.startswith(("dynamic_read", "consumer_factory"))}
+Schema = typing.NamedTuple("Schema", known.items())
+kafka.ReadFromKafkaSchema = lambda **given: Schema(**{name: given[name] for name in known})
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+@pytest.fixture
+def broker(tmp_path):
+    home = os.environ.get("KAFKA_HOME")
+    assert home, "Unpack Apache Kafka 4, and set KAFKA_HOME to its folder."
+    port, controller, properties = free_port(), free_port(), tmp_path / "server.properties"
+    settings = {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 1,
+        "num.partitions": 3,
+        "log.dirs": tmp_path / "kafka",
+    }
+    properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    java = ["java", "-Xmx1g", "-cp", f"{home}/libs/*"]
+    storage = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", properties]
+    subprocess.run([*java, *storage], check=True, capture_output=True)
+    with server([*java, "kafka.Kafka", properties], port, tmp_path / "kafka.log"):
+        yield f"127.0.0.1:{port}"
+
+
+@pytest.fixture
+def expansion_service(tmp_path):
+    port, jar = free_port(), beam_jar("EXPANSION_SERVICE_JAR")
+    opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util", "nio")]
+    command = ["java", "-Xmx1g", *opened, "-jar", jar, str(port), f"--filesToStage={jar}"]
+    command += ["--experiments=use_deprecated_read", "--alsoStartLoopbackWorker"]
+    command += ["--defaultEnvironmentType=EXTERNAL", f"--defaultEnvironmentConfig=localhost:{port}"]
+    with server(command, port, tmp_path / "expansion.log"):
+        yield f"localhost:{port}"
+
+
+@contextlib.contextmanager
+def example(log, *flags):
+    command = [sys.executable, "-c", RUN_THE_EXAMPLE, ROOT / "examples" / "kafka_calls.py", *flags]
+    # Beam starts a worker process as plain `python`.
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=environment, stderr=output, process_group=0) as process,
+    ):
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_worker(
+    broker, expansion_service, flink, tmp_path, capsys
+):
+    from kafka import KafkaProducer
+
+    from examples.kafka_producer import frames_of, play
+
+    producer, out = KafkaProducer(bootstrap_servers=broker, linger_ms=5), tmp_path / "out"
+
+    def send(key, value):
+        return producer.send("calls", value, key, partition=zlib.crc32(key) % 2)
+
+    def written():
+        return {path: path.stat().st_mtime for path in out.glob("batches/*")}
+
+    def checkpoints():
+        return flink.rest(f"{job}/checkpoints")["counts"]
+
+    assert producer.partitions_for("calls") == {0, 1, 2}
+    for each in frames_of(CALLS, BACKLOG):
+        send(b"backlog", each.to_bytes())
+    send(b"call-0", b"not a frame").get(30)
+    flags = [f"--brokers={broker}", f"--expansion-service={expansion_service}", f"--output={out}"]
+    flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
+    flags += ["--checkpointing_interval=5000", "--finish_bundle_before_checkpointing"]
+    flags += ["--max_bundle_time_mills=50", "--auto_watermark_interval=100"]
+    flags += ["--number_of_execution_retries=3", "--execution_retry_delay=100"]
+    with example(tmp_path / "example.log", *flags) as process, ThreadPoolExecutor() as pool:
+        job = flink.running_job()
+        wait_for(lambda: len(written()) == BACKLOG, "the backlog")
+        playing = pool.submit(play, send, CALLS, SECONDS)
+        wait_for(lambda: len(written()) > CALLS * SECONDS / 2, "live batches")
+        completed = checkpoints()["completed"]
+        wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
+        time.sleep(2.5)
+        before = written()
+        first_copies = {path: path.read_bytes() for path in before if path.stat().st_size}
+        assert not playing.done(), "the calls ended before the fault"
+        psutil.Process(process.pid).children()[0].kill()
+        wait_for(lambda: checkpoints()["restored"], "the restore")
+        began = playing.result()
+        wait_for(lambda: len(written()) >= CALLS * SECONDS + BACKLOG, "the last batches")
+        time.sleep(1)
+        flink.rest(job, method="PATCH")
+
+    calls = {f"call-{n}": frames_of(n, SECONDS) for n in range(CALLS)}
+    expected = {
+        out / "batches" / f"{call}@{batch.start_time}.npy": batch
+        for call, frames in (calls | {"backlog": frames_of(CALLS, BACKLOG)}).items()
+        for batch in df.time_batch(frames, 1000, 0, align="stream")
+    }
+    after = written()
+    assert after.keys() == expected.keys()
+    assert all(np.array_equal(np.load(path), batch.data) for path, batch in expected.items())
+    assert any(after[path] > before[path] for path in before), "nothing was written twice"
+    assert all(path.read_bytes().startswith(data) for path, data in first_copies.items())
+    [letter] = [json.loads(path.read_text()) for path in out.glob("rejected/*")]
+    assert "The bytes are not a frame" in letter["error"]
+
+    ends = {path: expected[path].end_time / 1000 for path in before}
+    delays = [before[path] - began - end for path, end in ends.items() if end > 3]
+    with capsys.disabled():
+        print("\nDelay: median {:.2f} s, 99% {:.2f} s".format(*np.percentile(delays, [50, 99])))
