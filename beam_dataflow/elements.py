@@ -40,6 +40,10 @@ def unkeyed(element: Any) -> tuple[Any, Any]:
 
 def key_and_frame(element: Any) -> tuple[Any, Frame]:
     """Takes an element apart, or raises ``InvalidFrameError``."""
+    if type(element) is tuple and len(element) == 2:  # This runs for every frame.
+        key, frame = element
+        if type(key) is str and type(frame) is Frame:
+            return element
     key, frame = unkeyed(element)
     if isinstance(frame, Frame):
         return plain_key(key), frame

@@ -42,9 +42,8 @@ class _Arrived(beam.DoFn):
 def delays(flink: engines.Flink, job: jobs.Job, build: Build) -> list[float]:
     pipeline, messages = live.replay(flink, 1, job, "--max_bundle_time_mills=50")
     _ = build(messages | beam.ParDo(_InRealTime(job))) | beam.ParDo(_Arrived())
-    jobs.CLOCK.clear()
     DELAYS.clear()
-    pipeline.run().wait_until_finish()
+    live.to_its_end(pipeline)
     if len(DELAYS) != job.streams * (job.frames * job.period // 1000 - SKIPPED):
         raise SystemExit(f"{job.streams} calls gave {len(DELAYS)} batches.")
     return list(DELAYS)

@@ -6,6 +6,7 @@ The watermark advances after each bundle.
 
 import argparse
 import functools
+import gc
 import logging
 import time
 import warnings
@@ -97,10 +98,21 @@ def run(
     pipeline, source = replay(flink, together, job, lag=lag)
     frames = source | beam.ParDo(Decode(job))
     _ = build(frames) | beam.ParDo(jobs.Check(every_byte))
-    jobs.CLOCK.clear()
-    result = pipeline.run()
-    result.wait_until_finish()
+    result = to_its_end(pipeline)
     return jobs.CLOCK["last"] - jobs.CLOCK["first"], jobs.checksum(result)
+
+
+def to_its_end(pipeline: beam.Pipeline) -> Any:
+    jobs.CLOCK.clear()
+    # The worker is in this process. A real one's garbage collector would not see the messages.
+    gc.collect()
+    gc.freeze()
+    try:
+        result = pipeline.run()
+        result.wait_until_finish()
+    finally:
+        gc.unfreeze()
+    return result
 
 
 def quiet() -> None:

@@ -1,5 +1,6 @@
 """A small streaming runner around the real steps, whose bundles and timers a test controls."""
 
+import inspect
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 from typing import Any
@@ -13,10 +14,10 @@ from beam_dataflow.cutting.pairing import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import NEVER, to_micros
 from beam_dataflow.transforms.node.calls import Wiring
-from beam_dataflow.transforms.node.pair_stream import PairStream
+from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps import counters, packing
-from beam_dataflow.transforms.steps.stateful import CutStream
+from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from tests.simulation import Bag
 
 
@@ -48,11 +49,15 @@ class Worker:
         """Goes on from the same state, with new parameters."""
         keys = Keys(Any)
         self.inputs = [each and Settings(**each) for each in node_inputs or [settings]]
+        shards = shared_shards(self.inputs)
         if node_inputs:
-            self.step = PairStream(Wiring(np.append, self.inputs, [0, 1], [0]), keys, True)
+            self.step = (PairShard if shards else PairStream)(
+                Wiring(np.append, self.inputs, [0, 1], [0]), keys, True
+            )
         else:
-            self.step = CutStream(self.inputs[0], keys, True)
-        self.bag_names, shards = self.step._binding().bags, shared_shards(self.inputs)
+            self.step = (CutShard if shards else CutStream)(self.inputs[0], keys, True)
+        self.bag_names = self.step._binding().bags
+        self._taken = list(inspect.signature(self.step.process).parameters)[2:]
         self.packs = [
             packing.streaming_pack(each or UNBATCHED, keys, True, shards) for each in self.inputs
         ]
@@ -77,7 +82,8 @@ class Worker:
         def calls():
             for element in tagged:
                 timer = Timer(self.timers, element[0])
-                yield from self.step.process(element, timer, *self.state[element[0]])
+                bags = dict(zip(self.bag_names, self.state[element[0]], strict=True))
+                yield from self.step.process(element, timer, *map(bags.get, self._taken))
 
         self._bundle(calls)
 

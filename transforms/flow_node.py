@@ -10,7 +10,7 @@ from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock, share
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
-from beam_dataflow.transforms.node.pair_stream import PairStream
+from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
 from beam_dataflow.transforms.runners import guard_state, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.node_cells import INDEX
@@ -141,7 +141,9 @@ class FlowNode(RejectingTransform):
             guard_state(sources)
             self._warn_of_late_frames(sources)
             before = self._runs(sources, wiring.inputs, keys, rejected, streaming=True)
-            step = WindowedParDo(PairStream(*arguments))
+            step = WindowedParDo(
+                (PairShard if shared_shards(wiring.inputs) else PairStream)(*arguments)
+            )
         else:
             before = self._runs(sources, wiring.inputs, keys, rejected, streaming=False)
             before, step = group_early(before), WindowedParDo(PairGroup(*arguments))

@@ -13,7 +13,7 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
 from beam_dataflow.transforms.steps.packing import pack
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
-from beam_dataflow.transforms.steps.stateful import CutStream
+from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
 
@@ -145,7 +145,7 @@ class TimeBatch(RejectingTransform):
         if streaming:
             guard_state([frames])
             self._warn_of_late_frames([frames])
-            cut = WindowedParDo(CutStream(*arguments))
+            cut = WindowedParDo((CutShard if settings.num_shards else CutStream)(*arguments))
         else:
             runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
         batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))

@@ -22,6 +22,7 @@ from beam_dataflow.cutting.pairing import (
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Store, Stream, alarm
+from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
 
 #: Frames that were seen are forgotten a second's worth at a time.
@@ -91,6 +92,9 @@ class Node:
         else:
             self._add_frames(input, rows, pairing)
         return self._settle(pairing)
+
+    def tail_after(self, row: Row, input: int) -> Tail | None:
+        return self._streams[input].tail_after(row) if input in self._streams else None
 
     def wake(self, now: int) -> Pairing:
         room, pairing = self._room, Pairing(now)

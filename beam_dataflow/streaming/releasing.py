@@ -35,6 +35,7 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.backlog import SHELVES, Backlog, Bags, Shelf
 from beam_dataflow.streaming.lateness import Front, ahead_of_stream, behind_batch
 from beam_dataflow.streaming.outlook import NO_ROOM, Outlook, coverage, moments
+from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.trial import Trial
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
@@ -45,7 +46,8 @@ from beam_dataflow.times import (
     SLACK,
 )
 
-_PROBE_INTERVAL_FOR_SEGMENTS = 1000 * MS
+_PROBE_INTERVAL = 1000 * MS
+_LONGEST_TAIL = 1024
 
 
 @dataclasses.dataclass(slots=True)
@@ -100,10 +102,6 @@ class Release:
     probes: list[int] = dataclasses.field(default_factory=list)
 
 
-#: The usual answer, which is shared and never changed.
-NOTHING = Release()
-
-
 class Stream:
     """One stream. After each ``receive`` or ``wake``, set a timer for ``timer``."""
 
@@ -128,8 +126,6 @@ class Stream:
 
     def receive(self, rows: list[Row], input: int = 0) -> Release:
         """Takes new rows, in any order. Only a node has more inputs than one."""
-        if len(rows) == 1 and self._takes_plainly(rows[0]):
-            return NOTHING
         self._release = Release()
         stored = self._without_strays(rows)
         header, rows = self._header, self._in_order(self._without_late(rows))
@@ -146,23 +142,24 @@ class Stream:
         self._write(kept)
         return self._release
 
-    def _takes_plainly(self, row: Row) -> bool:
-        """The fast path: only stores a frame that goes on from the last, in an open batch."""
-        header, rows = self._header, [row]
-        outlook, front, place = header.outlook, header.front, row.place
-        if outlook.horizon is not None or not place > front.place or place < header.floor:
-            return False
-        if not self._store.inbox_has_room(rows):
-            return False
-        due = outlook.due
-        if not outlook.absorb(rows, self._settings):
-            return False
-        front.place, front.since, front.is_ahead = place, row.stamp, False
-        header.latest = max(header.latest, row.stamp)
-        if outlook.due != due:
-            header.timer = self._next_wake()
-        self._store.write(header, rows)
-        return True
+    def tail_after(self, row: Row, input: int = 0) -> Tail | None:
+        """What can follow the row just received without releasing a batch or needing a timer."""
+        header, settings, layout = self._header, self._settings, row.layout
+        outlook, front = header.outlook, header.front
+        if layout is None or front.is_ahead or row.place != front.place or row < header.floor:
+            return None
+        gap = settings.max_gap * MS if settings.max_gap else NEVER
+        stamps, until, room = (row.stamp, NEVER), NEVER, _LONGEST_TAIL
+        if outlook.horizon is None:
+            since, until, nbytes, items = outlook.room
+            room = min(room, nbytes // layout.nbytes, items // layout.items) * (row.start >= since)
+        elif row < outlook.horizon:
+            return None
+        elif settings.by_clock:
+            until = self._probe_cell(row.start) + MS
+        else:
+            stamps = row.stamp, self._probe_cell(row.stamp) + MS
+        return Tail(layout, row.start, row.end, gap, until, stamps, room) if room > 0 else None
 
     def wake(self, now: int) -> Release:
         """Takes note that the watermark has passed ``now``. Safe at any time, and twice."""
@@ -357,14 +354,17 @@ class Stream:
         return self._alarm(self._header.outlook.due)
 
     def _plan_probes(self, arrivals: list[Row]) -> None:
-        header, settings = self._header, self._settings
+        header = self._header
         waiting = arrivals[header.outlook.ahead(arrivals) :]
-        interval = _PROBE_INTERVAL_FOR_SEGMENTS if settings.by_segment else self._windows.hop
-        for cell in sorted({moment // interval for moment in moments(waiting, settings)}):
-            probe = self._alarm((cell + 1) * interval - MS)
-            if probe != header.last_probe:
+        for cell in sorted(set(map(self._probe_cell, moments(waiting, self._settings)))):
+            if (probe := self._alarm(cell)) != header.last_probe:
                 self._release.probes.append(probe)
                 header.last_probe = probe
+
+    def _probe_cell(self, moment: int) -> int:
+        """The last millisecond of the span of time whose frames share a probe with this moment."""
+        interval = self._windows.hop if self._settings.time_window > 0 else _PROBE_INTERVAL
+        return (moment // interval + 1) * interval - MS
 
 
 def alarm(time: int, max_delay: int) -> int:

@@ -1,21 +1,24 @@
 """Many streams under one set of timers."""
 
 import heapq
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from beam_dataflow.cutting.rows import Row
-from beam_dataflow.streaming.releasing import NOTHING
+from beam_dataflow.cutting.rows import ROW_BYTES, Row
+from beam_dataflow.streaming.tails import Tail
 
 #: Streams' keys, each with some of its rows.
 Parts = list[tuple[bytes, list[Row]]]
+#: What streams release, each with its key. It is lazy, so that rows are freed as batches leave.
+Releases = Iterator[tuple[bytes, Any]]
 
 
 class Shard:
     """Hands rows and timers to its streams. The same calls in the same order give the same state.
 
-    Each call returns the streams' releases, with their keys. After it, the caller sets the timers
-    in ``changed`` that are in ``timers``, clears the others, and empties ``changed``.
+    Once it has used up a call's releases, the caller sets the timers in ``changed`` that are in
+    ``timers``, clears the others, and empties ``changed``.
 
     Args:
         start: Gives a ``Stream`` or a ``Node`` for a key.
@@ -25,6 +28,10 @@ class Shard:
     def __init__(self, start: Callable[[bytes], Any], forget: Callable[[bytes], object]) -> None:
         self._start, self._forget = start, forget
         self._streams: dict[bytes, Any] = {}
+        #: For each input, by key.
+        self._tails: dict[int, dict[bytes, Tail]] = defaultdict(dict)
+        #: The size of the rows in them.
+        self.tail_bytes = 0
         #: The streams that are due at each time. They share one timer.
         self.timers: dict[int, set[bytes]] = {}
         self.changed: set[int] = set()
@@ -37,31 +44,53 @@ class Shard:
             self._move(key, None, stream.timer)
         return stream
 
-    def receive(self, parts: Parts, input: int) -> list[tuple[bytes, Any]]:
-        releases, streams = [], self._streams
+    def receive(self, parts: Parts, input: int) -> Releases:
+        tails = self._tails[input]
         for key, rows in parts:
-            stream = streams.get(key) or self.add(key)
-            before = stream.timer
-            release = stream.receive(rows, input)
-            if release is not NOTHING:
-                releases.append((key, release))
-            if (after := stream.timer) != before or after is None:
-                self._move(key, before, after)
-        return releases
+            if len(rows) == 1 and (tail := tails.get(key)) and tail.add(rows[0]):
+                self.tail_bytes += tail.layout.nbytes + ROW_BYTES
+                continue
+            stream = self._streams.get(key) or self.add(key)
+            self._catch_up(key)
+            yield key, self._give(key, rows, input)
+            if stream.timer is not None and (tail := stream.tail_after(rows[-1], input)):
+                tails[key] = tail
 
-    def wake(self, now: int) -> list[tuple[bytes, Any]]:
+    def catch_up(self) -> None:
+        """Gives every stream its tails, so that their own state is complete."""
+        for key in list(self._streams):
+            self._catch_up(key)
+
+    def is_due(self, now: int) -> bool:
+        while self._times and self._times[0] not in self.timers:
+            heapq.heappop(self._times)
+        return bool(self._times) and self._times[0] <= now
+
+    def wake(self, now: int) -> Releases:
         """Wakes every stream that is due. That is safe at any time, and twice."""
         due: list[bytes] = []
-        while self._times and self._times[0] <= now:
-            if (time := heapq.heappop(self._times)) in self.timers:
-                due += sorted(self.timers.pop(time))
-                self.changed.add(time)
-        releases = []
-        for key in due:
+        while self.is_due(now):
+            due += sorted(self.timers[heapq.heappop(self._times)])
+        for key in dict.fromkeys(due):
+            self._catch_up(key)
             stream = self._streams[key]
-            releases.append((key, stream.wake(now)))
-            self._move(key, None, stream.timer)
-        return releases
+            before = stream.timer
+            yield key, stream.wake(now)
+            self._move(key, before, stream.timer)
+
+    def _catch_up(self, key: bytes) -> None:
+        for input, tails in self._tails.items():
+            if (tail := tails.pop(key, None)) and (rows := tail.rows()):
+                self.tail_bytes -= len(rows) * (tail.layout.nbytes + ROW_BYTES)
+                self._give(key, rows, input)
+
+    def _give(self, key: bytes, rows: list[Row], input: int) -> Any:
+        stream = self._streams[key]
+        before = stream.timer
+        release = stream.receive(rows, input)
+        if stream.timer != before or before is None:
+            self._move(key, before, stream.timer)
+        return release
 
     def _move(self, key: bytes, before: int | None, after: int | None) -> None:
         timers = self.timers

@@ -32,7 +32,7 @@ def decode(message: beam.io.PubsubMessage) -> tuple[str, df.Frame]:
     return message.attributes["stream"], df.Frame.from_bytes(message.data)
 
 
-def translated(streaming, folder):
+def translated(streaming, folder, **more):
     flags = [*FLAGS, f"--temp_location={folder}", *(["--streaming"] if streaming else [])]
     p = beam.Pipeline(options=PipelineOptions(flags))
     if streaming:
@@ -40,10 +40,12 @@ def translated(streaming, folder):
         frames = p | read | beam.Map(decode)
     else:
         frames = p | beam.Create([("s", df.Frame([1], 0))])
-    frames | "Clock" >> df.TimeBatch(500).with_exception_handling()
+    frames | "Clock" >> df.TimeBatch(500, **more).with_exception_handling()
     frames | "Hop" >> df.TimeBatch(500, hop=100).with_exception_handling()
     frames | "Segments" >> df.TimeBatch(-1).with_exception_handling()
-    pair = node(np.add, {"time_window": 500}, {"time_window": 500}).with_exception_handling()
+    pair = node(
+        np.add, {"time_window": 500, **more}, {"time_window": 500}
+    ).with_exception_handling()
     (frames, frames) | "Node" >> pair
     return p.run().job.proto_pipeline
 
@@ -65,10 +67,12 @@ def leaves(coder):
 
 @pytest.mark.parametrize("mode", ["bounded", "streaming"])
 def test_the_job_has_the_pinned_step_and_state_names(mode, tmp_path, no_network):
-    """Savepoints and job updates match on these."""
-    for _ in range(2):
+    """Savepoints and job updates match on these. Shards change none."""
+    for shards in (None, 4):
         names = {}
-        for name, step in own_steps(translated(mode == "streaming", tmp_path)).items():
+        for name, step in own_steps(
+            translated(mode == "streaming", tmp_path, num_shards=shards)
+        ).items():
             names[name] = []
             if step.spec.urn == "beam:transform:pardo:v1":
                 payload = beam_runner_api_pb2.ParDoPayload.FromString(step.spec.payload)

@@ -7,6 +7,7 @@ from beam_dataflow.streaming.nodes import Pairing
 from beam_dataflow.transforms.node.calls import Call
 from beam_dataflow.transforms.state.bindings import Binding
 from beam_dataflow.transforms.state.node_cells import NODE_BAGS
+from beam_dataflow.transforms.state.shard_log import SHARD_BAGS
 from beam_dataflow.transforms.steps.stateful import Stateful
 
 
@@ -21,3 +22,7 @@ class PairStream(Call, Stateful, bags=NODE_BAGS):
         for outcome, settings in release.outcomes:
             yield from self._account(decoded, outcome, settings)
         yield from self._deliver(decoded, release.settlement, release.now)
+
+
+class PairShard(PairStream, bags=NODE_BAGS, used=SHARD_BAGS):
+    """The same with shards."""

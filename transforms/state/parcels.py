@@ -41,6 +41,8 @@ def decode_parcel(parcel: bytes) -> Parts:
     edges = list(accumulate(sizes[:count], initial=_PREFIX.size + 8 * count))
     # A view would keep the whole parcel in memory for as long as one stream keeps one row.
     rows = runs.decode_run(parcel, edges[-1], as_views=False)
+    if count == 1:
+        return [(parcel[edges[0] : edges[1]], rows)]
     keys = [parcel[start:end] for start, end in pairwise(edges)]
     lists = [rows[start:end] for start, end in pairwise(accumulate(sizes[count:], initial=0))]
     return list(zip(keys, lists, strict=True))

@@ -8,16 +8,16 @@ Format 2, little-endian::
     columns     i64 start, end, seq, rank and stamp of each row, column after column
     data        each row's bytes, in order
 
-The pieces of a frame share its meta. So a piece's origin ends with the number of the row that has
-its meta, and the other pieces have None. Format 1 has no masks, and no such number.
+A single meta is that of every row. The pieces of a frame share theirs: a piece's origin ends with
+the number of the row that has it. Format 1 has no masks, and no such number.
 """
 
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, chain, cycle, pairwise, repeat
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from apache_beam.coders import coders
@@ -35,6 +35,7 @@ _MARKER, _REMAINS = -1, -2
 #: Below this size a copy is cheaper than a view.
 _VIEW_BYTES = 8192
 
+_BARE_TABLES: dict[bytes, "_Table"] = {}
 primitives = coders.FastPrimitivesCoder().get_impl()
 
 
@@ -56,8 +57,9 @@ def encode_run(rows: Sequence[Row], before: Sequence[bytes] = ()) -> bytes:
     """``before`` is put in front, which saves the caller a copy."""
     count = len(rows)
     *numeric, layouts, datas, metas, origins, rejected, masks = zip(*rows, strict=True)
-    if layouts[0] is not None and layouts.count(layouts[0]) == count:
-        known, numbers = [layouts[0]], None
+    is_uniform = layouts[0] is not None and layouts.count(layouts[0]) == count
+    if is_uniform and _all_none(metas + origins + masks):
+        table = _bare_table(layouts[0])
     else:
         known = list(filter(None, dict.fromkeys(layouts)))
         number_of = {layout: number for number, layout in enumerate(known)}
@@ -65,34 +67,21 @@ def encode_run(rows: Sequence[Row], before: Sequence[bytes] = ()) -> bytes:
             number_of[layout] if layout else _REMAINS if is_rejected else _MARKER
             for layout, is_rejected in zip(layouts, rejected, strict=True)
         ]
-    metas, origins = _encode_origins(metas, origins) if any(origins) else (metas, None)
-    table = primitives.encode(
-        (
-            list(map(_encode_layout, known)),
-            numbers,
-            None if _all_none(metas) else metas,
-            origins,
-            None if _all_none(masks) else list(map(_encode_mask, masks)),
-        )
-    )
+        metas, origins = _encode_origins(metas, origins) if any(origins) else (metas, None)
+        table = _table(known, None if is_uniform else numbers, metas, origins, masks)
     columns = struct.pack(f"<{5 * count}q", *chain(*numeric))
     return b"".join((*before, _PREFIX.pack(RUN.version, count, len(table)), table, columns, *datas))
 
 
 def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
-    version = RUN.check(run[offset])
-    _, count, table_size = _PREFIX.unpack_from(run, offset)
-    offset += _PREFIX.size + table_size
-    table = primitives.decode(run[offset - table_size : offset])
-    encoded, numbers, metas, origins = table[:4]
-    masks = table[4] if version > 1 else None
-    if origins and version > 1:
-        owners = [origin[-1] if origin else number for number, origin in enumerate(origins)]
-        metas = metas and [metas[owner] for owner in owners]
-    known = list(map(_decode_layout, encoded))
+    count, table, offset = _open(run, offset)
     values = struct.unpack_from(f"<{5 * count}q", run, offset)
     offset += 40 * count
+    if count == 1 and table.is_plain:
+        meta = table.metas and table.metas[0]
+        return [new_row(Row, (*values, table.known[0], run[offset:], meta, None, False, None))]
     source = memoryview(run) if as_views and len(run) >= count * _VIEW_BYTES else run
+    known, numbers, metas, origins, masks = table
 
     layouts: Sequence[Layout | None]
     if numbers is None:
@@ -102,16 +91,70 @@ def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
         layouts = [known[number] if number >= 0 else None for number in numbers]
         edges = accumulate([layout.nbytes if layout else 0 for layout in layouts], initial=offset)
         datas = [source[start:end] for start, end in pairwise(edges)]
-    fields = zip(  # noqa: B905
+    fields = zip(
         *[values[at : at + count] for at in range(0, 5 * count, count)],
         layouts,
         datas,
-        metas or repeat(None),
+        cycle(metas or [None]),
         [origin and Origin(*origin[:4]) for origin in origins] if origins else repeat(None),
         [number == _REMAINS for number in numbers] if numbers else repeat(False),
         [_decode_mask(mask) for mask in masks] if masks else repeat(None),
     )
     return list(map(new_row, repeat(Row), fields))
+
+
+class _Table(NamedTuple):
+    known: list[Layout]
+    numbers: list[int] | None
+    #: One for each row, or one for all.
+    metas: Sequence[Any] | None
+    origins: Sequence[Any] | None
+    masks: Sequence[Any] | None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all rows are whole frames of one layout."""
+        return not (self.numbers or self.origins or self.masks)
+
+
+def _table(
+    known: list[Layout], numbers: Any, metas: Sequence[Any], origins: Any, masks: Sequence[Any]
+) -> bytes:
+    if all(map(is_, metas, repeat(metas[0]))):
+        metas = metas[:1]
+    return primitives.encode(
+        (
+            list(map(_encode_layout, known)),
+            numbers,
+            None if _all_none(metas) else metas,
+            origins,
+            None if _all_none(masks) else list(map(_encode_mask, masks)),
+        )
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _bare_table(layout: Layout) -> bytes:
+    """The table of most runs. ``_open`` knows it again without decoding it."""
+    return _table([layout], None, [None], None, [])
+
+
+def _open(run: bytes, offset: int) -> tuple[int, _Table, int]:
+    """A run's number of rows, its table, and where its columns start."""
+    version, count, size = _PREFIX.unpack_from(run, offset)
+    start = offset + _PREFIX.size
+    encoded = run[start : start + size]
+    if version == RUN.version and (table := _BARE_TABLES.get(encoded)):
+        return count, table, start + size
+    RUN.check(version)
+    layouts, numbers, metas, origins, *newer = primitives.decode(encoded)
+    if origins and version > 1 and metas and len(metas) > 1:
+        metas = [metas[origin[-1] if origin else number] for number, origin in enumerate(origins)]
+    masks = newer[0] if version > 1 else None
+    table = _Table(list(map(_decode_layout, layouts)), numbers, metas, origins, masks)
+    if table.is_plain and not metas and len(_BARE_TABLES) < 4096:
+        _BARE_TABLES[encoded] = table
+    return count, table, start + size
 
 
 def _all_none(values: Sequence[Any]) -> bool:

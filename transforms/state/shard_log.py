@@ -18,19 +18,21 @@ replay it: a change to those needs a new version here, and the old rules for the
 
 import dataclasses
 import struct
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from beam_dataflow.cutting.pairing import Inputs
 from beam_dataflow.streaming.memory import MemoryStore, Meter
 from beam_dataflow.streaming.nodes import WaitingRoom
-from beam_dataflow.streaming.shards import Shard
+from beam_dataflow.streaming.shards import Releases, Shard
 from beam_dataflow.transforms.state.bags import Bag, ListBag, refill
 from beam_dataflow.transforms.state.bindings import Binding, State
 from beam_dataflow.transforms.state.parcels import decode_parcel
 from beam_dataflow.transforms.state.versions import SHARD
 
+#: The bags that hold the head and the log.
+SHARD_BAGS = ("head", "shelf0")
 #: A snapshot replaces a log that is this many times as large as the state, plus the slack.
 GROWTH = 3
 SLACK_BYTES = 64 * 2**10
@@ -92,19 +94,19 @@ class LoggedShard:
     @property
     def size(self) -> int:
         """About how large a snapshot would be."""
-        return self._meter.size + _STREAM_BYTES * len(self._states) + self._unmetered
+        rows = self._meter.size + self.shard.tail_bytes
+        return rows + _STREAM_BYTES * len(self._states) + self._unmetered
 
-    def receive(self, parcel: bytes, input: int, log: Bag) -> list[tuple[bytes, Any]]:
-        releases = self.shard.receive(decode_parcel(parcel), input)
+    def receive(self, parcel: bytes, input: int, log: Bag) -> Releases:
+        yield from self.shard.receive(decode_parcel(parcel), input)
         self._record(_PARCEL, input, parcel, log)
-        return releases
 
-    def wake(self, now: int, log: Bag) -> list[tuple[bytes, Any]]:
-        if releases := self.shard.wake(now):
-            self._record(_TIMER, 0, _TIME.pack(now), log)
-        return releases
+    def wake(self, now: int, log: Bag) -> Releases:
+        yield from self.shard.wake(now)
+        self._record(_TIMER, 0, _TIME.pack(now), log)
 
     def snapshot(self, log: Bag) -> None:
+        self.shard.catch_up()
         self._serial = self._log_bytes = self._unmetered = 0
         refill(log, [self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()])
         self._unmetered = max(0, self._log_bytes - self.size)
@@ -164,9 +166,10 @@ class LoggedShard:
         self._unmetered = max(0, sum(map(len, chunks)) - self.size)
         for kind, input, entry in events:
             if kind == _PARCEL:
-                self.shard.receive(decode_parcel(entry[_ENTRY.size :]), input)
+                releases = self.shard.receive(decode_parcel(entry[_ENTRY.size :]), input)
             else:
-                self.shard.wake(*_TIME.unpack_from(entry, _ENTRY.size))
+                releases = self.shard.wake(*_TIME.unpack_from(entry, _ENTRY.size))
+            deque(releases, maxlen=0)
         self._serial, self._log_bytes = len(log), sum(map(len, log))
         self.shard.changed.clear()  # The runner has these timers already.
 

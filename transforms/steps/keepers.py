@@ -1,7 +1,7 @@
 """The two ways to keep streams in Beam's state: each under its own key, or many in a shard.
 
 A keeper lasts for one bundle. It hands rows and timers to the release rules, sets the timers that
-they ask for, and returns what they released, with each stream's key.
+they ask for, and gives what they released, with each stream's key.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from beam_dataflow.streaming.shards import Releases, Shard
 from beam_dataflow.times import LAST_ALARM, MS
 from beam_dataflow.transforms.state.bags import Bag, CachedBag, ListBag, refill
 from beam_dataflow.transforms.state.bindings import Binding
@@ -17,8 +18,6 @@ from beam_dataflow.transforms.state.runs import decode_run
 from beam_dataflow.transforms.state.shard_log import Head, LoggedShard, delays_of, with_delays
 from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.transforms.steps.windowing import timestamp_at
-
-Releases = list[tuple[bytes, Any]]
 
 
 class StreamKeeper:
@@ -35,7 +34,7 @@ class StreamKeeper:
         before = stream.timer
         release = stream.receive(decode_run(run), input)
         self._set_timers(timer, before, stream.timer, release.probes)
-        return [(key, release)]
+        yield key, release
 
     def wake(self, key: bytes, now: int, tag: str, timer: Any, bags: Sequence[Bag]) -> Releases:
         if key.startswith(SHARD_PREFIX):
@@ -44,7 +43,7 @@ class StreamKeeper:
         before = stream.timer if tag else None
         release = stream.wake(now)
         self._set_timers(timer, before, stream.timer, release.probes)
-        return [(key, release)]
+        yield key, release
 
     def finish(self) -> None:
         self._streams.clear()
@@ -94,16 +93,16 @@ class ShardKeeper:
     def receive(
         self, key: bytes, parcel: bytes, input: int, timer: Any, bags: Sequence[Bag]
     ) -> Releases:
-        shard = self._shards.get(key) or self._open(key, bags)
-        return self._after_change(shard, shard.logged.receive(parcel, input, shard.log), timer)
+        shard = self._shards.get(key) or self._open(key, timer, bags)
+        return self._change(shard, shard.logged.receive(parcel, input, shard.log), timer)
 
     def wake(self, key: bytes, now: int, tag: str, timer: Any, bags: Sequence[Bag]) -> Releases:
         if not key.startswith(SHARD_PREFIX):
             raise _other_shards("without num_shards", self._num_shards)
-        shard = self._shards.get(key) or self._open(key, bags)
+        shard = self._shards.get(key) or self._open(key, timer, bags)
         shard.probes.discard(now)
-        releases = shard.logged.wake(now, shard.log)
-        return releases and self._after_change(shard, releases, timer)
+        if shard.logged.shard.is_due(now):
+            yield from self._change(shard, shard.logged.wake(now, shard.log), timer)
 
     def finish(self) -> None:
         while self._shards:
@@ -111,9 +110,9 @@ class ShardKeeper:
             if shard.token:
                 shard_cache.CACHE.put(shard.token, shard.logged)
 
-    def _open(self, key: bytes, bags: Sequence[Bag]) -> _Open:
-        named = dict(zip(self._binding.bags, bags, strict=True))
-        shard = _Open(LoggedShard(self._binding, []), named["head"], named["shelf0"], None)
+    def _open(self, key: bytes, timer: Any, bags: Sequence[Bag]) -> _Open:
+        head_bag, log = bags
+        shard = _Open(LoggedShard(self._binding, []), head_bag, log, None)
         for head in map(Head.decode, list(shard.head.read())):
             if head.num_shards != self._num_shards:
                 raise _other_shards(f"with num_shards={head.num_shards}", self._num_shards)
@@ -126,6 +125,7 @@ class ShardKeeper:
                 old.snapshot(entries := ListBag())
                 refill(shard.log, entries)
                 shard.logged = LoggedShard(self._binding, entries)
+                _set_changed_timers(old.shard, timer)
                 self._write_head(shard)
         self._shards[key] = shard
         return shard
@@ -135,24 +135,27 @@ class ShardKeeper:
         head = Head(self._num_shards, shard.token, delays_of(self._binding.inputs))
         refill(shard.head, [head.encode()])
 
-    def _after_change(self, shard: _Open, releases: Releases, timer: Any) -> Releases:
+    def _change(self, shard: _Open, releases: Releases, timer: Any) -> Releases:
+        for key, release in releases:
+            for probe in release.probes:
+                if probe not in shard.probes:
+                    shard.probes.add(probe)
+                    _set(timer, probe, str(probe))
+            yield key, release
+        _set_changed_timers(shard.logged.shard, timer)
         if shard.logged.is_empty:
             shard.head.clear()
             shard.token, shard.is_own = None, False
         elif not shard.is_own:
             self._write_head(shard)
-        needed, changed = shard.logged.shard.timers, shard.logged.shard.changed
-        while changed:
-            if (time := changed.pop()) in needed:
-                _set(timer, time, f"due {time}")
-            else:
-                timer.clear(dynamic_timer_tag=f"due {time}")
-        for _, release in releases:
-            for probe in release.probes:
-                if probe not in shard.probes:
-                    shard.probes.add(probe)
-                    _set(timer, probe, str(probe))
-        return releases
+
+
+def _set_changed_timers(shard: Shard, timer: Any) -> None:
+    while shard.changed:
+        if (time := shard.changed.pop()) in shard.timers:
+            _set(timer, time, f"due {time}")
+        else:
+            timer.clear(dynamic_timer_tag=f"due {time}")
 
 
 def _set(timer: Any, time: int, tag: str) -> None:

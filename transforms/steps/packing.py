@@ -79,7 +79,7 @@ class _Pack(beam.DoFn):
 
     def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
         self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
-        self._advisor = Advisor()
+        self._advisor, self._by_clock = Advisor(), settings.by_clock
 
     def setup(self) -> None:
         self._checker = Checker(self._settings)
@@ -194,7 +194,7 @@ class _PackStreaming(_Pack):
 
     def _stamp_for(self, rows: list[Row]) -> Timestamp:
         earliest = min(map(stamp_of, rows))
-        if self._settings.by_clock and max(map(start_of, rows)) - earliest > _AN_HOUR:
+        if self._by_clock and max(map(start_of, rows)) - earliest > _AN_HOUR:
             for row in rows:
                 # Bounded input that is streamed may have no timestamps.
                 if row.start - _AN_HOUR > row.stamp > BEGINNING_OF_TIME:
@@ -227,7 +227,9 @@ class _PackParcels(_PackStreaming):
             shard, key = self._address(name)
             shards[shard].append((key, rows))
         for shard, parts in shards.items():
-            stamp = self._stamp_for([row for _, rows in parts for row in rows])
+            stamp = self._stamp_for(
+                [row for _, rows in parts for row in rows] if parts[1:] else parts[0][1]
+            )
             for parcel in encode_parcels(parts):
                 yield WindowedValue((shard, parcel), stamp, GLOBAL)
 

@@ -15,12 +15,14 @@ from apache_beam.utils.timestamp import Timestamp
 from beam_dataflow.cutting.pairing import shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release
+from beam_dataflow.streaming.shards import Releases
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.state.bindings import Binding
 from beam_dataflow.transforms.state.cells import STREAM_BAGS
 from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.shard_log import SHARD_BAGS
 from beam_dataflow.transforms.steps.emitting import Emit
-from beam_dataflow.transforms.steps.keepers import Releases, ShardKeeper, StreamKeeper
+from beam_dataflow.transforms.steps.keepers import ShardKeeper, StreamKeeper
 
 
 def _taking(cells: dict[str, Any], method: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,10 +37,11 @@ class Stateful(Emit):
     """Hands its keeper what Beam gives, and Beam what the keeper releases.
 
     Beam finds a DoFn's state in the parameters of each method. So a subclass names its bags, as
-    ``class Step(Stateful, bags=...)``, and gets a ``process`` and a ``wake`` that take them.
+    ``class Step(Stateful, bags=...)``, and gets a ``process`` and a ``wake`` that take them. Each
+    parameter costs time on each call, so ``process`` takes only the bags in ``used``, if given.
     """
 
-    def __init_subclass__(cls, bags: Sequence[str]) -> None:
+    def __init_subclass__(cls, bags: Sequence[str], used: Sequence[str] = ()) -> None:
         # The name is part of every savepoint.
         spec = TimerSpec("wake", beam.TimeDomain.WATERMARK)
         timers = beam.DoFn.TimerParam(spec)
@@ -59,10 +62,11 @@ class Stateful(Emit):
             timer: Any = timers,
             **cells: Any,
         ) -> Any:
-            time, ordered = now.micros - now.micros % MS, [cells[name] for name in bags]
+            time, ordered = now.micros - now.micros % MS, [cells[name] for name in used or bags]
             return self._all_outputs(self._keeper.wake(key, time, tag, timer, ordered))
 
-        cls.process, cls.wake = _taking(state, process), on_timer(spec)(_taking(state, wake))
+        cls.process = _taking({name: state[name] for name in used or bags}, process)
+        cls.wake = on_timer(spec)(_taking(state, wake))
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -97,3 +101,7 @@ class CutStream(Stateful, bags=STREAM_BAGS):
 
     def _outputs(self, key: bytes, release: Release) -> Iterator[Any]:
         return self._emit(key, release.outcome, release.times, self._settings)
+
+
+class CutShard(CutStream, bags=STREAM_BAGS, used=SHARD_BAGS):
+    """The same with shards. It declares all the bags, so that state of either kind is restored."""
