@@ -1,5 +1,6 @@
 """TimeBatch for Apache Beam: timestamped tensors in, model-sized batches out."""
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.errors import (
     AudioError,
     FrameError,
@@ -12,21 +13,24 @@ from beam_dataflow.errors import (
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
 from beam_dataflow.plotting.pictures import plot_batches
 from beam_dataflow.signals import frames_from_array
+from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.time_batch import TimeBatch
-from beam_dataflow.twins import time_batch
+from beam_dataflow.twins import count_batch, time_batch
 
 __all__ = [
     "DATA_FLOW_FLAG_EOS",
     "DATA_FLOW_FLAG_SEG",
     "AudioError",
     "Batch",
+    "CountBatch",
     "FlowFlag",
     "FlowNode",
     "Frame",
+    "FrameBlock",
     "FrameError",
     "FuncProcessPoint",
     "InvalidFrameError",
@@ -38,6 +42,7 @@ __all__ = [
     "RunModel",
     "TimeBatch",
     "UnpairedError",
+    "count_batch",
     "frames_from_array",
     "plot_batches",
     "time_batch",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 
@@ -38,8 +39,8 @@ def unkeyed(element: Any) -> tuple[Any, Any]:
     return BARE, element
 
 
-def key_and_frame(element: Any) -> tuple[Any, Frame]:
-    """Takes an element apart, or raises ``InvalidFrameError``."""
+def key_and_frame(element: Any) -> tuple[Any, Any]:
+    """Gives an element's key and its frame or block, or raises ``InvalidFrameError``."""
     if type(element) is tuple and len(element) == 2:  # This runs for every frame.
         key, frame = element
         if type(key) is str and type(frame) is Frame:
@@ -48,6 +49,12 @@ def key_and_frame(element: Any) -> tuple[Any, Frame]:
     if isinstance(frame, Frame):
         return plain_key(key), frame
     stream = "" if key is BARE else f"{stream_text(key):.100}: "
+    if isinstance(frame, FrameBlock):
+        try:
+            len(frame)
+        except InvalidFrameError as error:
+            raise InvalidFrameError(f"{stream}{error}") from None
+        return plain_key(key), frame
     raise InvalidFrameError(
         f"{stream}expected a Frame or a (key, Frame) pair, but got {type(frame).__name__} "
         f"{frame!r:.100}. Wrap the data as Frame(data, start_time, end_time)."

@@ -33,8 +33,9 @@ class Frame:
     Args:
         data: An array, anything that ``np.asarray`` makes a non-object array of, or a dict of
             those. ``None`` or an array of size 0 makes a marker, which carries only flags.
-        start_time: Milliseconds, int or float.
-        end_time: Milliseconds. Without it the frame is an instant.
+        start_time: Milliseconds, int or float. A date and time counts from 1970, in UTC if it
+            has no zone.
+        end_time: Likewise. Without it the frame is an instant.
         flags: ``FlowFlag.SEG``, ``FlowFlag.EOS`` or both.
         seq: Orders frames whose times are equal.
         meta: Any value that Beam can encode. It is carried along.
@@ -45,8 +46,8 @@ class Frame:
     def __init__(
         self,
         data: Any,
-        start_time: float,
-        end_time: float | None = None,
+        start_time: Any,
+        end_time: Any = None,
         *,
         flags: int = 0,
         seq: int = 0,
@@ -97,16 +98,16 @@ class Frame:
         if not isinstance(other, Frame):
             return NotImplemented
         return (
-            _same_time(self.start_time, other.start_time)
-            and _same_time(self.end_time, other.end_time)
+            same_time(self.start_time, other.start_time)
+            and same_time(self.end_time, other.end_time)
             and same_value(self.flags, other.flags)
             and same_value(self.seq, other.seq)
-            and _same_data(self.data, other.data)
+            and same_data(self.data, other.data)
             and same_value(self.meta, other.meta)
         )
 
     def __repr__(self) -> str:
-        parts = [_data_text(self.data), repr(self.start_time), repr(self.end_time)]
+        parts = [data_text(self.data), repr(self.start_time), repr(self.end_time)]
         if not same_value(self.flags, 0):
             parts.append(f"flags={flags_text(self.flags)}")
         if not same_value(self.seq, 0):
@@ -133,8 +134,8 @@ class Batch(Frame):
     def __init__(
         self,
         data: Any,
-        start_time: float,
-        end_time: float | None = None,
+        start_time: Any,
+        end_time: Any = None,
         *,
         flags: int = 0,
         seq: int = 0,
@@ -166,16 +167,16 @@ def flags_text(flags: Any) -> str:
     return str(FlowFlag(flags).name) if known else repr(flags)
 
 
-def _same_time(left: Any, right: Any) -> bool:
+def same_time(left: Any, right: Any) -> bool:
     micros = to_micros(left)
     return same_value(left, right) if micros is None else micros == to_micros(right)
 
 
-def _same_data(left: Any, right: Any) -> bool:
+def same_data(left: Any, right: Any) -> bool:
     if left is None or right is None:
         return left is right
     if isinstance(left, Mapping) and isinstance(right, Mapping):
-        return left.keys() == right.keys() and all(_same_data(left[k], right[k]) for k in left)
+        return left.keys() == right.keys() and all(same_data(left[k], right[k]) for k in left)
     return same_value(_as_array(left), _as_array(right))
 
 
@@ -189,9 +190,9 @@ def _as_array(data: Any) -> np.ndarray:
         return holder
 
 
-def _data_text(data: Any) -> str:
+def data_text(data: Any) -> str:
     if isinstance(data, Mapping):
-        return "{" + ", ".join(f"{name!r}: {_data_text(v)}" for name, v in data.items()) + "}"
+        return "{" + ", ".join(f"{name!r}: {data_text(v)}" for name, v in data.items()) + "}"
     if not isinstance(data, np.ndarray):
         return repr(data)
     if data.size <= 12:

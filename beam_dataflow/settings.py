@@ -1,20 +1,35 @@
-"""The parameters of ``TimeBatch``, and what makes them valid."""
+"""The parameters of ``TimeBatch`` and ``CountBatch``, and what makes them valid."""
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from beam_dataflow.times import END_OF_TIME, MS, is_int
+from beam_dataflow.times import END_OF_TIME, MS, is_int, plain_duration
 
 SEGMENTS = -1
 STACK = -1
 
 _LONGEST = END_OF_TIME // MS // 2
-_CHOICES = {"align": ("clock", "stream"), "straddle": ("keep", "split")}
-_OPTIONAL = ("hop", "pad_to", "max_overlap", "max_gap", "max_duration", "num_shards")
+_CHOICES = {
+    "align": ("clock", "stream"),
+    "straddle": ("keep", "split"),
+    "interpolation": ("linear", "nearest", "previous"),
+}
+_OPTIONAL = ("hop", "pad_to", "max_overlap", "max_gap", "max_duration", "num_shards", "resample_to")
+_DURATIONS = (
+    "time_window",
+    "max_delay",
+    "hop",
+    "max_overlap",
+    "max_gap",
+    "max_duration",
+    "idle_time",
+    "allowed_lateness",
+    "timeout",
+)
 #: The least value of each int parameter, and how a message words its range.
 _RANGES = {
     "time_window": (-1, "a positive number of milliseconds, or -1 to batch by segment"),
@@ -22,6 +37,9 @@ _RANGES = {
     "max_delay": (0, "0 or more milliseconds"),
     "allowed_lateness": (0, "0 or more milliseconds"),
     "idle_time": (0, "0 or more milliseconds"),
+    "batch_size": (0, "at least 1"),
+    "slide_stride": (0, "0 (off) or more"),
+    "timeout": (0, "0 (off) or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
 
@@ -46,6 +64,13 @@ class Settings:
     num_shards: int | None = None
     idle_time: int = 600_000
     allowed_lateness: int = 0
+    resample_to: int | None = None
+    interpolation: str = "linear"
+    # Only a CountBatch sets these.
+    batch_size: int = 0
+    slide_stride: int = 0
+    timeout: int = 0
+    padding: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -61,7 +86,31 @@ class Settings:
 
     @property
     def splits(self) -> bool:
+        if self.batch_size:
+            return self.batch_dim != STACK
         return self.time_window > 0 and self.straddle == "split"
+
+    @property
+    def slots(self) -> int | None:
+        """The number of items, if every batch has just so many, spread over its window."""
+        return self.pad_to or self.resample_to
+
+    @property
+    def counts_items(self) -> bool:
+        return bool(self.slots or self.batch_size)
+
+    def only(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    def check_count(self) -> None:
+        """As ``check``, for a ``CountBatch``."""
+        if not self.batch_size:
+            raise ValueError("batch_size is not set: give the number of items in a batch.")
+        if self.slide_stride > self.batch_size:
+            raise ValueError(
+                f"slide_stride must be at most batch_size ({self.batch_size}), not "
+                f"{self.slide_stride}: items between two batches would be lost."
+            )
 
     def check(self) -> None:
         """Raises ``ValueError`` if the parameters do not work together."""
@@ -71,7 +120,7 @@ class Settings:
             raise ValueError(
                 'straddle="split" cuts frames along batch_dim, which must be 0 or more, not -1.'
             )
-        for name in ("hop", "pad_to"):
+        for name in ("hop", "pad_to", "resample_to"):
             if getattr(self, name) and self.by_segment:
                 raise ValueError(f"{name} needs windows: time_window must be positive, not -1.")
         for name in ("max_gap", "max_duration"):
@@ -84,6 +133,8 @@ class Settings:
                 f"hop must be at most time_window ({self.time_window}), not {self.hop}: "
                 "frames between two windows would be lost."
             )
+        if self.pad_to and self.resample_to:
+            raise ValueError("pad_to and resample_to each fix a batch's shape. Choose one.")
         if self.pad_to and self.batch_dim != STACK and self.straddle != "split":
             raise ValueError(
                 f'pad_to with batch_dim={self.batch_dim} needs straddle="split": '
@@ -93,8 +144,26 @@ class Settings:
             raise ValueError('max_overlap needs straddle="keep", not "split".')
 
 
+_SHARED = (
+    "batch_dim",
+    "drop_remainder",
+    "pad_value",
+    "max_gap",
+    "max_delay",
+    "max_batch_bytes",
+    "num_shards",
+    "idle_time",
+)
+_ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
+#: The parameters of each transform.
+OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
+OF_TIME_BATCH = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _ONLY_COUNT)
+
+
 def _checked(name: str, value: Any) -> Any:
     """Returns the value as a plain Python one, or raises."""
+    if name in _DURATIONS:
+        value = plain_duration(name, value)
     if name in _RANGES:
         return None if value is None and name in _OPTIONAL else _checked_int(name, value)
     if isinstance(value, np.generic):
@@ -105,7 +174,7 @@ def _checked(name: str, value: Any) -> Any:
             raise _wrong_type(name, wanted, value)
         if value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-    elif name == "drop_remainder":
+    elif name in ("drop_remainder", "padding"):
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
     elif isinstance(value, Mapping):

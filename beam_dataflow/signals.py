@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
-from beam_dataflow.times import MS, to_micros, to_millis
+from beam_dataflow.times import MS, plain_duration, to_micros, to_millis
 
 
 def frames_from_array(
     array: Any,
     sample_rate: float,
-    frame_duration: float = 20,
+    frame_duration: Any = 20,
     *,
-    start_time: float = 0,
+    start_time: Any = 0,
     flags: int = FlowFlag.EOS,
 ) -> list[Frame]:
     """Cuts an array along axis 0 into frames whose times come from their sample numbers.
@@ -30,6 +30,7 @@ def frames_from_array(
         flags: The flags of the last frame. An empty array gives just a marker with them.
     """
     samples = array if np.ma.isMaskedArray(array) else np.asarray(array)
+    frame_duration = plain_duration("frame_duration", frame_duration)
     if samples.ndim == 0:
         raise ValueError("array must have its samples along axis 0, but it is a scalar.")
     for name, value in (("sample_rate", sample_rate), ("frame_duration", frame_duration)):

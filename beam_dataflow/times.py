@@ -1,5 +1,6 @@
 """Time. Users give milliseconds; everything inside counts whole microseconds."""
 
+import datetime
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,59 @@ LAST_ALARM = END_OF_TIME - MS
 #: Later than every valid time. It still fits in 64 bits.
 NEVER = 2**63 - 1
 
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _FLOATS, _INTS, _NOT_INTS = (float, np.floating), (int, np.integer), (bool, np.timedelta64)
 
 
 def to_micros(time: Any) -> int | None:
-    """Rounds a time to the microsecond. Returns None if it is not a finite number."""
+    """Rounds a time to the microsecond. Returns None if it is no finite number or date."""
     if isinstance(time, _FLOATS):
         try:
             return round(float(time) * MS)
         except (OverflowError, ValueError):
             return None
-    return int(time) * MS if is_int(time) else None
+    return int(time) * MS if is_int(time) else _since_1970(time)
+
+
+def _since_1970(time: Any) -> int | None:
+    if hasattr(time, "to_datetime64"):  # pandas', which has nanoseconds.
+        time = time.to_datetime64()
+    if isinstance(time, np.datetime64):
+        micros = int(micros_of_dates(np.array([time]))[0])
+        return None if micros == NEVER else micros
+    if isinstance(time, datetime.datetime):
+        aware = time if time.utcoffset() is not None else time.replace(tzinfo=datetime.UTC)
+        return (aware - _EPOCH) // datetime.timedelta(microseconds=1)
+    if isinstance(time, datetime.date):
+        return (time - _EPOCH.date()) // datetime.timedelta(microseconds=1)
+    return time.micros if hasattr(time, "to_utc_datetime") else None  # Beam's.
+
+
+def micros_of_dates(dates: np.ndarray) -> np.ndarray:
+    """Rounds ``datetime64`` values to the microsecond. One that is no time gives ``NEVER``."""
+    floor = dates.astype("M8[us]")
+    micros = floor.astype(np.int64)
+    if np.datetime_data(dates.dtype)[0] in ("ns", "ps", "fs", "as"):
+        return np.where(
+            np.isnat(dates), NEVER, micros + (dates - floor >= np.timedelta64(500, "ns"))
+        )
+    return np.where(floor.astype(dates.dtype) == dates, micros, NEVER)  # It may have overflowed.
+
+
+def plain_duration(name: str, value: Any) -> Any:
+    """A timedelta of Python, pandas or numpy as milliseconds. Any other value stays as it is."""
+    if not isinstance(value, datetime.timedelta | np.timedelta64):
+        return value
+    millisecond: Any = datetime.timedelta(milliseconds=1)
+    try:
+        whole, rest = divmod(
+            value, np.timedelta64(millisecond) if isinstance(value, np.generic) else millisecond
+        )
+    except TypeError:  # Months and years have no fixed length.
+        rest = True
+    if rest or value != value:
+        raise ValueError(f"{name} must be a whole number of milliseconds, not {value!r}.")
+    return int(whole)
 
 
 def to_millis(micros: int) -> int | float:

@@ -1,10 +1,11 @@
-"""``TimeBatch`` as a plain function: the same cutter, with no pipeline."""
+"""``TimeBatch`` and ``CountBatch`` as plain functions: the same cutter, with no pipeline."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from beam_dataflow.cutting.advice import Advisor
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checking import Checked, Checker
+from beam_dataflow.cutting.columns import Columns
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.outcomes import Outcome
@@ -12,7 +13,7 @@ from beam_dataflow.cutting.rows import Row
 from beam_dataflow.elements import BARE, identity, key_and_frame, keyed
 from beam_dataflow.errors import FrameError, InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
-from beam_dataflow.settings import Settings
+from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 
 OnError = Callable[[Any, FrameError], object]
 
@@ -29,7 +30,7 @@ def time_batch(
     """Gives the batches that ``TimeBatch`` gives on bounded input, without a pipeline.
 
     Args:
-        frames: ``(key, Frame)`` pairs or bare frames, in any order.
+        frames: ``(key, Frame)`` pairs or bare frames, in any order. A block stands for its frames.
         on_error: Called with the element and the ``FrameError`` for each bad frame. Without it,
             the first bad frame raises.
         time_window, batch_dim, drop_remainder, **parameters: As for ``TimeBatch``.
@@ -38,26 +39,57 @@ def time_batch(
         ``(key, Batch)`` pairs, or bare batches for bare frames. Streams come in the order of
         their first frames in the input, and each stream's batches in the order of time.
     """
-    settings = Settings(time_window, batch_dim, drop_remainder, **parameters)
+    settings = Settings(time_window, batch_dim, drop_remainder, **_known(parameters, OF_TIME_BATCH))
     settings.check()
-    on_error = on_error or _raise
+    return _cut_streams(frames, settings, on_error or _raise)
+
+
+def count_batch(
+    frames: Iterable[Any],
+    batch_size: int,
+    slide_stride: int = 0,
+    timeout: int = 0,
+    padding: bool = False,
+    *,
+    on_error: OnError | None = None,
+    **parameters: Any,
+) -> list[Any]:
+    """Gives the batches that ``CountBatch`` gives on bounded input, as ``time_batch`` does."""
+    settings = Settings(
+        batch_size=batch_size,
+        slide_stride=slide_stride,
+        timeout=timeout,
+        padding=padding,
+        **_known(parameters, OF_COUNT_BATCH),
+    )
+    settings.check_count()
+    return _cut_streams(frames, settings, on_error or _raise)
+
+
+def _known(parameters: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    if unknown := parameters.keys() - set(names):
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}. Use {', '.join(names)}.")
+    return parameters
+
+
+def _cut_streams(frames: Iterable[Any], settings: Settings, on_error: OnError) -> list[Any]:
     checker, advisor = Checker(settings), Advisor()
-    streams: dict[Hashable, tuple[Any, list[Row]]] = {}
+    streams: dict[Hashable, tuple[Any, list[Row], list[Columns]]] = {}
     for element in frames:
         try:
             key, frame = key_and_frame(element)
         except InvalidFrameError as error:
             on_error(element, error)
             continue
-        rows = _checked(checker, key, frame, on_error)
-        streams.setdefault(identity(key), (key, []))[1].extend(rows)
+        _, rows, columns = streams.setdefault(identity(key), (key, [], []))
+        checked = _checked(checker, key, frame, on_error)
+        rows += checked.rows
+        columns += checked.columns
 
     results = []
-    for key, rows in streams.values():
-        outcome = Cutter(settings).cut_all(rows)
-        results += [
-            keyed(key, batch) for batch in _batches(outcome, key, settings, on_error, advisor)
-        ]
+    for key, rows, columns in streams.values():
+        outcome = Cutter(settings).cut_all(rows, columns)
+        results += [keyed(key, b) for b in _batches(outcome, key, settings, on_error, advisor)]
     return results
 
 
@@ -65,20 +97,19 @@ def cut_in_order(
     frames: Iterable[Frame], settings: Settings, *, key: Any = BARE, on_error: OnError | None = None
 ) -> Iterator[Batch]:
     """Cuts one stream whose frames come in order and once each. It holds only the open batch."""
-    settings.check()
     on_error = on_error or _raise
     checker, cutter, advisor = Checker(settings), Cutter(settings), Advisor()
     for frame in frames:
-        outcome = cutter.feed(_checked(checker, key, frame, on_error))
+        outcome = cutter.feed(_checked(checker, key, frame, on_error).rows)
         yield from _batches(outcome, key, settings, on_error, advisor)
     yield from _batches(cutter.close().outcome, key, settings, on_error, advisor)
 
 
-def _checked(checker: Checker, key: Any, frame: Frame, on_error: OnError) -> list[Row]:
-    rows, invalid = checker.check(key, frame)
-    for rejected, error in invalid:
+def _checked(checker: Checker, key: Any, frame: Any, on_error: OnError) -> Checked:
+    checked = checker.check_any(key, frame)
+    for rejected, error in checked.invalid:
         on_error(keyed(key, rejected), error)
-    return rows
+    return checked
 
 
 def _batches(

@@ -19,8 +19,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 import beam_dataflow as df
 
 
-def decode(record: tuple[bytes, bytes]) -> tuple[str, df.Frame]:
+def decode(record: tuple[bytes | None, bytes | None]) -> tuple[str, df.Frame]:
     key, value = record
+    if key is None or value is None:
+        raise ValueError("A record needs its call as its key, and a frame as its value.")
     return key.decode(), df.Frame.from_bytes(value)
 
 

@@ -1,6 +1,7 @@
 """Builds nodes for tests."""
 
 import beam_dataflow as df
+from tests.streams import transform_of
 
 
 def node(function, *inputs, outputs=1):
@@ -9,5 +10,5 @@ def node(function, *inputs, outputs=1):
     built = df.FlowNode(len(inputs), outputs)
     built.add_process_point(point)
     for index, settings in enumerate(inputs):
-        built.map_input(index, point, index, [df.TimeBatch(**settings)] if settings else [])
+        built.map_input(index, point, index, [transform_of(**settings)] if settings else [])
     return built

@@ -81,6 +81,54 @@ def spans(batches):
     ]
 
 
+def twin_of(frames, on_error=None, **settings):
+    twin = df.count_batch if "batch_size" in settings else df.time_batch
+    return twin(frames, **settings, on_error=on_error)
+
+
+def transform_of(**settings):
+    return (df.CountBatch if "batch_size" in settings else df.TimeBatch)(**settings)
+
+
+def in_blocks(rng, frames):
+    """The same stream, with runs of frames that can share a block put into one, shuffled."""
+
+    def form(each):
+        tensors = each.data if isinstance(each.data, dict) else {None: each.data}
+        if type(each) is df.Frame and all(type(t) is np.ndarray for t in tensors.values()):
+            return repr([each.meta, *((name, t.dtype, t.shape) for name, t in tensors.items())])
+        return id(each)
+
+    groups = []
+    for each in frames:
+        last = groups[-1][-1] if groups else None
+        if last and not last.flags and form(last) == form(each) and rng.random() < 0.95:
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    elements = []
+    for *others, last in groups:
+        group = [*rng.sample(others, len(others)), last] if rng.random() < 0.3 else [*others, last]
+        if not others:
+            elements.append(last)
+            continue
+        data = [each.data for each in group]
+        named = isinstance(last.data, dict)
+        data = (
+            {n: np.stack([each[n] for each in data]) for n in last.data}
+            if named
+            else np.stack(data)
+        )
+        starts, ends, seqs = (
+            np.array([getattr(each, name) for each in group])
+            for name in ("start_time", "end_time", "seq")
+        )
+        elements.append(
+            df.FrameBlock(data, starts, ends, seqs=seqs, flags=last.flags, meta=last.meta)
+        )
+    return elements
+
+
 def random_settings(rng):
     """Any valid combination of parameters."""
 
@@ -88,9 +136,18 @@ def random_settings(rng):
         if rng.random() < 0.3:
             settings[name] = rng.choice(values)
 
-    settings = {"time_window": rng.choice([-1, 4, 10, 25]), "batch_dim": rng.choice([-1, 0, 1])}
+    settings = {"time_window": rng.choice([-1, 0, 4, 10, 25]), "batch_dim": rng.choice([-1, 0, 1])}
     sometimes("max_batch_bytes", 200, 400)
     sometimes("max_delay", 3, 40)
+    if not settings["time_window"]:
+        del settings["time_window"]
+        settings["batch_size"] = rng.choice([1, 3, 7])
+        sometimes("slide_stride", *range(1, settings["batch_size"] + 1))
+        sometimes("timeout", 5, 20)
+        sometimes("max_gap", 1, 5)
+        sometimes("padding", True)
+        sometimes("drop_remainder", True)
+        return settings
     if settings["time_window"] == -1:
         sometimes("max_gap", 1, 5)
         sometimes("max_duration", 12, 30)
@@ -102,6 +159,8 @@ def random_settings(rng):
             settings["straddle"] = "split"
         if settings["batch_dim"] == -1 or "straddle" in settings:
             sometimes("pad_to", 3, 8)
+        if "pad_to" not in settings:
+            sometimes("resample_to", 3, 8)
     if "straddle" not in settings:
         sometimes("max_overlap", 1)
     return settings
@@ -112,6 +171,7 @@ def random_frames(rng, settings, most=30, faults=False):
     time = rng.choice([0, 3, -41, 1_700_000_000_000, 0.25])
     steady = rng.random() < 0.5
     lengths = rng.choice([[2], [2], [0], [2, 3, 5, 12], [0, 2, 2.5]])
+    labelled = rng.random() < 0.5
     odd = rng.choice([0, 0, 0.3])
     named = rng.random() < 0.2
     axis = settings["batch_dim"]
@@ -135,7 +195,9 @@ def random_frames(rng, settings, most=30, faults=False):
                 time + length,
                 flags=rng.choice([1, 2, 3]) if rng.random() < 0.1 else 0,
                 seq=seq,
-                meta=rng.choice([None, None, "label", {"n": seq}, Table([seq, 1])]),
+                meta=rng.choice([None, None, "label", {"n": seq}, Table([seq, 1])])
+                if labelled
+                else None,
             )
         )
         if rng.random() < odd:

@@ -1,10 +1,12 @@
-"""Beam's coder for frames and batches.
+"""Beam's coder for frames, batches and blocks.
 
 It carries any frame, invalid ones too, so that ``TimeBatch`` is the one to reject them. For bytes
 from outside a pipeline there is ``Frame.from_bytes``, which trusts nothing.
 
 Format 1 is a version byte and a tuple in Beam's primitives coding: the frame's six fields, and for
 a batch four more. Each array field is a tagged tuple, so that plain arrays need no pickle.
+
+A block has a coder and a version of its own, and the same form with its six fields.
 """
 
 from typing import Any
@@ -12,9 +14,10 @@ from typing import Any
 import numpy as np
 from apache_beam import coders
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import Batch, FlowFlag, Frame, picklable
 from beam_dataflow.transforms.state.runs import dtype_to_plain, primitives
-from beam_dataflow.transforms.state.versions import FRAME
+from beam_dataflow.transforms.state.versions import BLOCK, FRAME
 
 _OTHER, _ARRAY, _DICT = range(3)
 
@@ -48,6 +51,29 @@ class FrameCoder(coders.Coder):
 
     def to_type_hint(self) -> type:
         return Frame
+
+
+class BlockCoder(FrameCoder):
+    """It takes frames too, since a stream may mix both."""
+
+    def encode(self, value: Any) -> bytes:
+        if not isinstance(value, FrameBlock):
+            return bytes((BLOCK.version, False)) + super().encode(value)
+        ends = None if value.end_times is value.start_times else value.end_times
+        columns = map(_tag, (picklable(value.data), value.start_times, ends, value.seqs))
+        fields = *columns, _plain_number(value.flags), value.meta
+        return bytes((BLOCK.version, True)) + primitives.encode(fields)
+
+    def decode(self, encoded: bytes) -> Any:
+        BLOCK.check(encoded[0])
+        if not encoded[1]:
+            return super().decode(encoded[2:])
+        *columns, flags, meta = primitives.decode(encoded[2:])
+        data, starts, ends, seqs = map(_untag, columns)
+        return FrameBlock(data, starts, ends, seqs=seqs, flags=flags, meta=meta)
+
+    def to_type_hint(self) -> type:
+        return FrameBlock
 
 
 def _fields(frame: Any) -> tuple[Any, ...]:
@@ -88,3 +114,4 @@ def _untag(tagged: tuple[Any, ...]) -> Any:
 
 coders.registry.register_coder(Frame, FrameCoder)
 coders.registry.register_coder(Batch, FrameCoder)
+coders.registry.register_coder(FrameBlock, BlockCoder)

@@ -9,6 +9,7 @@ from apache_beam import typehints
 from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock, shared_shards
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import is_int
+from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
 from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
 from beam_dataflow.transforms.runners import guard_state, is_streaming
@@ -18,7 +19,6 @@ from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.packing import pack
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
-from beam_dataflow.transforms.time_batch import TimeBatch
 
 _TAGGED_RUN = typehints.Tuple[bytes, typehints.Tuple[int, bytes]]
 
@@ -70,7 +70,7 @@ class FlowNode(RejectingTransform):
         #: By the node's index: the function's index.
         self._arguments: dict[int, int] = {}
         self._results: dict[int, int] = {}
-        self._batching: dict[int, TimeBatch] = {}
+        self._batching: dict[int, Batching] = {}
 
     def add_process_point(self, pp: FuncProcessPoint) -> None:
         """Sets the function. A node has one."""
@@ -85,17 +85,17 @@ class FlowNode(RejectingTransform):
         node_input_index: int,
         pp: FuncProcessPoint,
         pp_input_index: int,
-        input_attrs: Sequence[TimeBatch] | None = None,
+        input_attrs: Sequence[Batching] | None = None,
     ) -> None:
-        """Connects an input to an argument of the function, through at most one ``TimeBatch``.
+        """Connects an input to an argument of the function, perhaps through one batching.
 
-        Without any call, the inputs connect in order.
+        That is a ``TimeBatch`` or a ``CountBatch``. Without any call, the inputs connect in order.
         """
         attrs = () if input_attrs is None else input_attrs
-        if not isinstance(attrs, list | tuple) or not all(isinstance(a, TimeBatch) for a in attrs):
+        if not isinstance(attrs, list | tuple) or not all(isinstance(a, Batching) for a in attrs):
             raise TypeError(f"input_attrs must be a list like [TimeBatch(...)], not {attrs!r}.")
         if len(attrs) > 1:
-            raise ValueError(f"input_attrs may have one TimeBatch, not {len(attrs)}.")
+            raise ValueError(f"input_attrs may have one TimeBatch or CountBatch, not {len(attrs)}.")
         self._connect("input", self._arguments, node_input_index, pp, pp_input_index)
         if attrs:
             self._batching[int(node_input_index)] = attrs[0]

@@ -8,7 +8,11 @@ from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.io.files import Inputs
 from beam_dataflow.transforms.io.playing import Play
-from beam_dataflow.transforms.io.source import AN_HOUR, AudioSource, checked_number
+from beam_dataflow.transforms.io.source import (
+    AudioSource,
+    checked_duration,
+    checked_number,
+)
 from beam_dataflow.transforms.runners import Engine, engines_of
 
 
@@ -47,9 +51,7 @@ class PlayAudio(AudioSource):
             raise TypeError(f"players must be an int, not {type(players).__name__} {players!r}.")
         self._playing: dict[str, Any] = {
             "speed": checked_number("speed", speed),
-            "watermark_lag": checked_number(
-                "watermark_lag", watermark_lag, zero=True, most=AN_HOUR
-            ),
+            "watermark_lag": checked_duration("watermark_lag", watermark_lag, zero=True),
             "players": int(checked_number("players", players)),
         }
 

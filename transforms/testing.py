@@ -13,7 +13,7 @@ from beam_dataflow.elements import BARE, keyed, unkeyed
 from beam_dataflow.frames import Frame
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.times import LAST_ALARM
+from beam_dataflow.times import LAST_ALARM, plain_duration
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.state.runs import primitives
 
@@ -21,17 +21,20 @@ _MOST_LINES = 10
 _IDLE_EVENTS = 16
 
 
-def equal_to_batches(expected: Iterable[Any]) -> Callable[[Iterable[Any]], None]:
+def equal_to_batches(
+    expected: Iterable[Any], *, rtol: float = 0, atol: float = 0
+) -> Callable[[Iterable[Any]], None]:
     """A matcher for ``assert_that``. Its failure says which batches differ, and how.
 
     Args:
         expected: ``(key, Frame)`` pairs or bare frames, in any order. Where one is a ``Batch``
             with spans, as ``time_batch`` gives, its spans, lengths, metas and mask must match too.
+        rtol, atol: How far floating-point data may be off, as for ``np.isclose``.
     """
     expected = list(expected)
 
     def match(actual: Iterable[Any]) -> None:
-        if lines := differences(expected, actual):
+        if lines := differences(expected, actual, rtol, atol):
             more = [f"... and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
             heading = f"{len(lines)} difference(s) from the {len(expected)} expected batch(es):"
             raise BeamAssertException("\n  ".join([heading, *lines[:_MOST_LINES], *more]))
@@ -47,7 +50,7 @@ class ShuffledTestStream(beam.PTransform):
     that follows it, so valid frames give the batches that bounded input gives.
 
     Args:
-        frames: ``(key, Frame)`` pairs or bare frames.
+        frames: ``(key, Frame)`` pairs or bare frames. A block goes as one, stamped with its start.
         seed: The same seed gives the same order, bundles and watermarks.
         disorder: The longest delay of a frame, in milliseconds.
         bundle_size: The most frames that arrive together, apart from such companions.
@@ -57,6 +60,7 @@ class ShuffledTestStream(beam.PTransform):
         self, frames: Iterable[Any], seed: int = 0, *, disorder: float = 1000, bundle_size: int = 8
     ) -> None:
         super().__init__()
+        disorder = plain_duration("disorder", disorder)
         if not 0 <= disorder < float("inf"):
             raise ValueError(f"disorder must be 0 or more milliseconds, not {disorder}.")
         if bundle_size < 1:

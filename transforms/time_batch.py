@@ -1,45 +1,16 @@
 """The ``TimeBatch`` transform."""
 
-import dataclasses
 from typing import Any
 
-import apache_beam as beam
-
-from beam_dataflow.frames import Batch
-from beam_dataflow.settings import Settings
-from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
-from beam_dataflow.transforms.runners import guard_state, is_streaming
-from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
-from beam_dataflow.transforms.steps.packing import pack
-from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
-from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
-from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
+from beam_dataflow.settings import OF_TIME_BATCH, Settings
+from beam_dataflow.transforms.batching import Batching, Parameter
 
 
-class _Parameter:
-    """An attribute that is checked when it is set, and fixed once the transform is applied."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, transform: "TimeBatch | None", owner: type) -> Any:
-        return self if transform is None else getattr(transform._settings, self._name)
-
-    def __set__(self, transform: "TimeBatch", value: Any) -> None:
-        if transform._applied:
-            raise AttributeError(
-                f"{self._name} cannot be set after the transform is applied. Set it before, or "
-                "build another TimeBatch."
-            )
-        transform._settings = dataclasses.replace(transform._settings, **{self._name: value})
-
-
-class TimeBatch(RejectingTransform):
+class TimeBatch(Batching):
     """Joins each stream's frames into batches, by time window or by segment.
 
-    The input is ``(key, Frame)`` pairs or bare frames, in any order, bounded or not; its windows
-    are discarded. The output is ``(key, Batch)`` pairs, or bare batches.
+    The input is ``(key, Frame)`` pairs or bare frames, or blocks of them, in any order, bounded or
+    not; its windows are discarded. The output is ``(key, Batch)`` pairs, or bare batches.
 
     With clock alignment a batch is in its window, stamped with that window's last instant.
     Otherwise it is in the global window, stamped with its own last instant or, in streaming, the
@@ -68,26 +39,30 @@ class TimeBatch(RejectingTransform):
             is much faster for many live streams. It cannot change during the life of a job.
         idle_time: In streaming, how long a stream with nothing buffered is remembered.
         allowed_lateness: Added to ``max_delay`` as the lateness of the output's windows.
+        resample_to: Give every batch this many items, evenly spaced over its window.
+        interpolation: For that, ``"linear"``, ``"nearest"`` or ``"previous"``.
     """
 
-    _handles_in_place = True
+    _parameters = OF_TIME_BATCH
 
-    time_window = _Parameter()
-    batch_dim = _Parameter()
-    drop_remainder = _Parameter()
-    align = _Parameter()
-    straddle = _Parameter()
-    max_delay = _Parameter()
-    max_batch_bytes = _Parameter()
-    hop = _Parameter()
-    pad_to = _Parameter()
-    pad_value = _Parameter()
-    max_overlap = _Parameter()
-    max_gap = _Parameter()
-    max_duration = _Parameter()
-    num_shards = _Parameter()
-    idle_time = _Parameter()
-    allowed_lateness = _Parameter()
+    time_window = Parameter()
+    batch_dim = Parameter()
+    drop_remainder = Parameter()
+    align = Parameter()
+    straddle = Parameter()
+    max_delay = Parameter()
+    max_batch_bytes = Parameter()
+    hop = Parameter()
+    pad_to = Parameter()
+    pad_value = Parameter()
+    max_overlap = Parameter()
+    max_gap = Parameter()
+    max_duration = Parameter()
+    num_shards = Parameter()
+    idle_time = Parameter()
+    allowed_lateness = Parameter()
+    resample_to = Parameter()
+    interpolation = Parameter()
 
     def __init__(
         self,
@@ -108,9 +83,10 @@ class TimeBatch(RejectingTransform):
         num_shards: int | None = None,
         idle_time: int = 600_000,
         allowed_lateness: int = 0,
+        resample_to: int | None = None,
+        interpolation: str = "linear",
     ) -> None:
-        super().__init__()
-        self._settings = Settings(
+        settings = Settings(
             time_window=time_window,
             batch_dim=batch_dim,
             drop_remainder=drop_remainder,
@@ -127,33 +103,10 @@ class TimeBatch(RejectingTransform):
             num_shards=num_shards,
             idle_time=idle_time,
             allowed_lateness=allowed_lateness,
+            resample_to=resample_to,
+            interpolation=interpolation,
         )
-        self._applied = False
+        super().__init__(settings)
 
-    def display_data(self) -> dict[str, Any]:
-        shown = {name: value for name, value in vars(self._settings).items() if value is not None}
-        shown["pad_value"] = repr(shown["pad_value"])
-        return shown
-
-    def expand(self, frames: beam.PCollection) -> Any:
-        # Step names are part of every savepoint: never change one.
-        if not isinstance(frames, beam.PCollection):
-            raise TypeError("Apply TimeBatch to one PCollection of frames or (key, frame) pairs.")
-        settings, keys = self._fix_settings(), Keys(frames.element_type)
-        arguments, streaming = (settings, keys, self._keeps_rejected), is_streaming(frames)
-        runs, invalid = pack(frames, *arguments, streaming, settings.num_shards)
-        if streaming:
-            guard_state([frames])
-            self._warn_of_late_frames([frames])
-            cut = WindowedParDo((CutShard if settings.num_shards else CutStream)(*arguments))
-        else:
-            runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
-        batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))
-        return self._finish(
-            [frames], into_windows(batches, settings, "Window"), [invalid, rejected]
-        )
-
-    def _fix_settings(self) -> Settings:
+    def _check(self) -> None:
         self._settings.check()
-        self._applied = True
-        return self._settings

@@ -38,7 +38,10 @@ class Advisor:
             )
         if counts[CLOSED_BY_SIZE]:
             limit = "pad_to" if settings.pad_to else "max_batch_bytes"
+            remedy = "Raise it to keep such batches whole."
+            if settings.pad_to:
+                remedy = "If the source runs fast, resample_to gives each window one batch."
             _LOGGER.warning(
-                "%s: a batch closed early at %s=%d. Raise it to keep such batches whole.",
-                *(stream_text(key), limit, getattr(settings, limit)),
+                "%s: a batch closed early at %s=%d. %s",
+                *(stream_text(key), limit, getattr(settings, limit), remedy),
             )

@@ -1,18 +1,25 @@
-"""``hop``: which frames of a closed batch open the next one."""
+"""``hop`` and ``slide_stride``: which frames of a closed batch open the next one."""
 
-from bisect import bisect_left
-
-from beam_dataflow.cutting.rows import Row, start_of
-from beam_dataflow.cutting.splitting import filled, split_at
+from beam_dataflow.cutting.columns import Rows, Stretch, count_before
+from beam_dataflow.cutting.splitting import filled, split_after, split_at
 from beam_dataflow.times import SLACK
 
 
-def carried_over(rows: list[Row], since: int, split: bool) -> list[Row]:
+def carried_over(rows: Rows, since: int, split: bool) -> Rows:
     """The frames, or with ``split`` the items, that start at ``since`` or later."""
-    first = bisect_left(rows, since - SLACK, key=start_of)
-    carried = rows[first:]
-    if split and first:
-        _, rest = split_at(rows[first - 1], since)
-        if rest is not None:
-            carried.insert(0, filled(rest, rows[first - 1]))
-    return carried
+    first = count_before(rows, since - SLACK)
+    if split and first and (rest := split_at(rows[first - 1], since)[1]):
+        return [filled(rest, rows[first - 1]), *rows[first:]]
+    return rows[first:]
+
+
+def slid(rows: Rows, stride: int) -> Rows:
+    """All but the first ``stride`` items."""
+    first = 0
+    if type(rows) is Stretch:
+        first, stride = divmod(stride, rows.source.layout.items)
+    while stride and (items := rows[first].layout.items) <= stride:
+        first, stride = first + 1, stride - items
+    if stride and (rest := split_after(rows[first], stride)[1]):
+        return [filled(rest, rows[first]), *rows[first + 1 :]]
+    return rows[first:]

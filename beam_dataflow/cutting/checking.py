@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.cutting.columns import FEWEST, Columns
 from beam_dataflow.cutting.layouts import Layout, Shape, layout_of
 from beam_dataflow.cutting.masks import item_masks
 from beam_dataflow.cutting.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.cutting.padding import padding_fault
 from beam_dataflow.cutting.rows import MARKER_RANK, RANK_OF_FLAGS, Row, new_row
 from beam_dataflow.cutting.splitting import filled, split_at
+from beam_dataflow.cutting.vectors import micros_of, plain_array
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.elements import plain_key, stream_text
 from beam_dataflow.errors import InvalidFrameError
@@ -34,6 +38,15 @@ from beam_dataflow.values import as_tensor
 #: A frame that is set aside before it reaches the cutter.
 Invalid = tuple[Frame, InvalidFrameError]
 _FLAG_TYPES = (int, FlowFlag)
+
+
+class Checked(NamedTuple):
+    rows: list[Row]
+    columns: list[Columns]
+    invalid: list[Invalid]
+
+    def all_rows(self) -> list[Row]:
+        return self.rows + [row for each in self.columns for row in each.rows()]
 
 
 class _Fault(Exception):
@@ -114,6 +127,57 @@ class Checker:
             rows += self._what_remains(rejected, stamp)
         return rows, invalid
 
+    def check_any(self, key: Any, value: Frame | FrameBlock, stamp: int = 0) -> Checked:
+        """Checks a frame or a block. A block's plain frames stay columns."""
+        checked = Checked([], [], [])
+        frames: Iterable[Frame] = [value] if isinstance(value, Frame) else value
+        if isinstance(value, FrameBlock) and (columns := self._columns(value, stamp)):
+            starts, ends, _, _, _ = columns.numbers
+            plain = (self._earliest <= starts) & (starts <= ends) & (ends <= self._latest)
+            plain &= ends - starts <= self._longest
+            if self._splits:
+                plain &= ends <= self._windows.opened_by(starts) + self._windows.length
+            if not plain.all():
+                columns, frames = columns.select(np.flatnonzero(plain)), compress(value, ~plain)
+            else:
+                frames = []
+            self.counts[FRAMES_IN] += len(columns)
+            checked.columns.extend([columns] if columns else [])
+        for frame in frames:
+            rows, invalid = self.check(key, frame, stamp)
+            checked.rows.extend(rows)
+            checked.invalid.extend(invalid)
+        return checked
+
+    def _columns(self, block: FrameBlock, stamp: int) -> Columns | None:
+        """A block with its times unchecked. None if only its single frames can be judged."""
+        count = len(block)
+        if count < FEWEST or not is_int(block.flags) or not 0 <= block.flags <= 3:
+            return None
+        tensors = block.data.values() if isinstance(block.data, Mapping) else [block.data]
+        seqs = np.zeros(count, int) if block.seqs is None else plain_array(block.seqs)
+        starts, ends = (micros_of(plain_array(t)) for t in (block.start_times, block.end_times))
+        if {type(each) for each in tensors} != {ndarray} or starts is None or ends is None:
+            return None
+        if seqs is None or seqs.dtype.kind != "i" or seqs.min() < -NEVER:
+            return None
+        try:
+            names, arrays = _tensors(block.data)
+            layout = self._layout(
+                names, tuple(a.dtype for a in arrays), tuple(a.shape[1:] for a in arrays)
+            )
+        except _Fault:
+            return None
+        if not all(layout.sizes) or layout.nbytes > self._settings.max_batch_bytes:
+            return None
+        numbers = np.zeros((5, count), np.int64)
+        numbers[0], numbers[1], numbers[2], numbers[4] = starts, ends, seqs, stamp
+        numbers[3, -1] = RANK_OF_FLAGS[block.flags]
+        # Producers refill their buffers, so the bytes are taken now.
+        parts = [np.frombuffer(array.tobytes(), np.uint8).reshape(count, -1) for array in arrays]
+        data = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
+        return Columns(numbers, layout, data, [block.meta] * count)
+
     def count_stranger(self) -> None:
         """Counts an element that is not a frame at all."""
         self.counts[FRAMES_IN] += 1
@@ -151,7 +215,7 @@ class Checker:
     def _span(self, frame: Frame) -> tuple[int, int]:
         start, end = to_micros(frame.start_time), to_micros(frame.end_time)
         if start is None or end is None:
-            raise _Fault("has a time that is not a finite number. Give milliseconds, int or float.")
+            raise _Fault("has a time that is not a finite number. Give milliseconds or a datetime.")
         if start > end:
             raise _Fault("starts after it ends. Give start_time, then end_time (not a duration).")
         if start < self._earliest or end > self._latest:
@@ -177,7 +241,7 @@ class Checker:
                     "Lower batch_dim, or set it to -1 to stack."
                 )
         layout = layout_of(names, dtypes, shapes, axis)
-        if self._settings.pad_to and (fault := padding_fault(layout, self._settings)):
+        if self._settings.counts_items and (fault := padding_fault(layout, self._settings)):
             raise _Fault(fault)
         return layout
 

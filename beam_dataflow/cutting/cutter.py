@@ -6,12 +6,13 @@ except to split a frame.
 Theory of operation
 -------------------
 
-The cutter is *empty*, or holds one *open* batch, or with ``hop`` holds only rows that were
+The cutter is *empty*, or holds one *open* batch, or holds only rows that were
 *carried* over from the batch before. Each row is asked three things, in ``_take``:
 
 1. Is it at fault beside the frame before it? Then it is set aside, and only its flags go on.
 2. Must the open batch close before it? It may start past the window, or not fit (``_make_way``).
-3. Does it close the batch that it joins? It may have a flag, or reach the window's end.
+3. Does it close the batch that it joins? It may have a flag, reach the window's end, or
+   complete the count.
 
 With 10 ms windows, one stream goes like this:
 
@@ -31,12 +32,14 @@ Streaming keeps a step only once no frame can arrive that would change it.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_dataflow.cutting import outcomes
-from beam_dataflow.cutting.carrying import carried_over
+from beam_dataflow.cutting.carrying import carried_over, slid
+from beam_dataflow.cutting.columns import Columns, Rows, Stretch, extended, in_order
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection
-from beam_dataflow.cutting.rows import Place, Row, just_after, put_in_order
+from beam_dataflow.cutting.rows import Place, Row, just_after
 from beam_dataflow.cutting.splitting import filled, rejoined, split_after, split_at
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.errors import MismatchError, OverlapError
@@ -79,7 +82,7 @@ class Step:
     #: The row that closed the batch. It may belong to the next one.
     closer: Row | None = None
     #: The rows of the closed batches, less those that were carried over.
-    stretch: list[Row] = dataclasses.field(default_factory=list)
+    cut_rows: Rows = dataclasses.field(default_factory=list)
     #: The room that the first closed batch had left.
     room: Room | None = None
     #: The end of the last window that had only carried frames. An earlier frame would revive it.
@@ -93,17 +96,23 @@ class Step:
 class Cutter:
     """Cuts one stream. Feed it rows in order, without exact copies."""
 
+    #: The open batch.
+    rows: Rows
+    _nbytes: int
+    _items: int
+
     def __init__(
         self, settings: Settings, position: Position = Position(), rows: list[Row] | None = None
     ) -> None:
         self._settings = settings
         self._windows = Windows(settings)
         self._by_clock, self._by_segment = self._windows.by_clock, settings.by_segment
+        self._size, self._splits = settings.batch_size, settings.splits
         self._overlap = (settings.max_overlap or 0) * MS
         self._longest_gap = settings.max_gap * MS + SLACK if settings.max_gap else NEVER
         self._step = Step()
         self._previous = position.previous
-        self._open(rows or [], position.window, position.carried)
+        self._open(list(rows or []), position.window, position.carried)
 
     @property
     def position(self) -> Position:
@@ -114,32 +123,32 @@ class Cutter:
         """Whether the open batch has a frame that has not been in a batch yet."""
         return len(self.rows) > self._carried
 
-    def cut_all(self, rows: list[Row]) -> Outcome:
-        """Cuts all the rows that the stream has, which may be in any order and have copies."""
-        rows, copies = put_in_order(rows)
-        outcome = self.feed(rows)
+    def cut_all(self, rows: list[Row], columns: Sequence[Columns] = ()) -> Outcome:
+        """Cuts all that the stream has, which may be in any order and have copies."""
+        ordered, copies = in_order(rows, columns)
+        outcome = self.feed(ordered)
         outcome.counts[outcomes.COPIES] += copies
         outcome.add(self.close().outcome)
         return outcome
 
-    def feed(self, rows: list[Row]) -> Outcome:
+    def feed(self, rows: Rows) -> Outcome:
         """Cuts the rows and leaves the last batch open."""
-        outcome, index = Outcome(), 0
-        while index < len(rows):
-            index, step = self.advance(rows, index)
-            if step:
-                outcome.add(step.outcome)
+        outcome, index, count = Outcome(), 0, len(rows)
+        while index < count:
+            self._step.outcome = outcome  # Every step is kept, so all can share it.
+            index, _ = self.advance(rows, index)
+        self._step.outcome = Outcome()
         return outcome
 
-    def advance(self, rows: list[Row], index: int) -> tuple[int, Step | None]:
+    def advance(self, rows: Rows, index: int) -> tuple[int, Step | None]:
         """Takes rows from ``index`` on until a batch closes or a marker passes through.
 
         Returns the index of the first row that it did not take, and the step, if there was one.
         """
-        step = self._step
-        while index < len(rows):
+        step, count = self._step, len(rows)
+        while index < count:
             row = rows[index]
-            if self._take(row):
+            if self._take(row, rows[index : index + 1]):
                 index += 1
             if step.ended:
                 step.closer, self._step = row, Step()
@@ -153,15 +162,18 @@ class Cutter:
         if self.has_batch:
             if self._by_clock:
                 self._close_by_time()
-            elif self._settings.max_gap:
-                self._close_by_gap()
+            elif self._settings.max_gap or self._size:
+                self._close_by_silence()
             else:
                 self._close()
         self._step = Step()
         return step
 
-    def _take(self, row: Row) -> bool:
-        """Applies the rules to one row. Returns False if it only closed the batch before it."""
+    def _take(self, row: Row, alone: Rows) -> bool:
+        """Applies the rules to one row. Returns False if it only closed the batch before it.
+
+        ``alone`` has just that row, in the form that it came in.
+        """
         if self._by_clock and self._close_earlier_windows(row):
             return False
         rejection = self._fault(row) if row.layout else None
@@ -173,47 +185,49 @@ class Cutter:
         if rejection:
             self._step.outcome.rejections.append(rejection)
         if row.layout:
-            self._take_frame(row)
+            self._take_frame(row, alone)
         elif row.rank:
             self._take_marker(row)
         if self._step.ended:
             self._step.floor = max(self._step.floor, just_after(row.place))
         return True
 
-    def _take_plain_rows(self, rows: list[Row], index: int) -> int:
+    def _take_plain_rows(self, rows: Rows, index: int) -> int:
         """The fast path: takes rows that would simply join the batch, and stops at any other."""
         if not self.has_batch:
             return index
-        last = self.rows[-1]
-        layout, start, end = last.layout, last.start, last.end
-        assert layout is not None
-        room = self._room()
-        fit = min(room.nbytes // layout.nbytes, room.items // layout.items)
-        until, early, late = room.until, -self._overlap, self._longest_gap
-        stop, limit = index, min(len(rows), index + fit)
-        while stop < limit:
-            row = rows[stop]
-            row_start, row_end = row.start, row.end
-            if row.rank or row.layout is not layout or row_start <= start:
-                break
-            if not (end <= row_end < until and early <= row_start - end <= late):
-                break
-            start, end, stop = row_start, row_end, stop + 1
-        if stop > index:
-            self.rows += rows[index:stop]
-            self._nbytes += (stop - index) * layout.nbytes
-            self._items += (stop - index) * layout.items
-            self._previous = self.rows[-1].place
+        last, room = self.rows[-1], self._room()
+        layout = last.layout
+        limit = min(
+            len(rows), index + min(room.nbytes // layout.nbytes, room.items // layout.items)
+        )
+        gaps = -_NO_LIMIT if self._size else -self._overlap, self._longest_gap
+        if type(rows) is list:
+            stop = _plain_until(rows, index, limit, last, room.until, gaps)
+        elif rows.source.layout is layout and rows[index - 1].place == self._previous:
+            stop = min(limit, rows.source.plain_until(index, room.until, gaps))
+        else:
+            return index
+        if stop <= index:
+            return index
+        self.rows = extended(self.rows, rows[index:stop])
+        self._nbytes += (stop - index) * layout.nbytes
+        self._items += (stop - index) * layout.items
+        self._previous = rows[stop - 1].place
         return stop
 
     def _room(self) -> Room:
-        settings, first = self._settings, self.rows[0].start
-        if self._by_segment:
+        settings, items = self._settings, _NO_LIMIT
+        if self._size:
+            since = self._window if settings.max_gap or settings.timeout else BEGINNING_OF_TIME
+            until, items = self._windows.edge(self._window), self._size - self._items - 1
+        elif self._by_segment:
+            first = self.rows[0].start
             since = first if settings.max_gap or settings.max_duration else BEGINNING_OF_TIME
             until = first + settings.max_duration * MS if settings.max_duration else NEVER
         else:
             since, until = max(self._window, self._step.skipped), self._windows.edge(self._window)
-        items = settings.pad_to - self._items if settings.pad_to else _NO_LIMIT
+            items = settings.pad_to - self._items if settings.pad_to else _NO_LIMIT
         return Room(since, until, min(settings.max_batch_bytes - self._nbytes, _NO_LIMIT), items)
 
     # Judging a frame against its neighbours.
@@ -242,6 +256,8 @@ class Cutter:
                 "differs from another frame with the same times and seq. Give each source its "
                 "own key, or number such frames with seq."
             )
+        if self._size:
+            return None
         start, end = self._previous[:2]
         if row.end <= end + SLACK and (not self.has_batch or self._turns_back(row)):
             return None  # It lies inside a frame of an earlier batch, whose end may be wrong.
@@ -254,11 +270,12 @@ class Cutter:
             return None
         if row.start < end - self._overlap - SLACK:
             early = end - row.start
-            needs = "" if self._settings.straddle == "keep" else ' (with straddle="keep")'
+            remedy = f"set max_overlap={-(-early // MS)} if these frames overlap by design"
+            if self._splits:
+                remedy = "use CountBatch, which goes by order alone, if their times only wobble"
             return (
                 f"starts {to_millis(early)} ms before the frame before it ends "
-                f"({span_text(start, end)}). Give each source its own key, or set "
-                f"max_overlap={-(-early // MS)}{needs} if these frames overlap by design."
+                f"({span_text(start, end)}). Give each source its own key, or {remedy}."
             )
         if row.end < end - SLACK:
             return (
@@ -268,10 +285,12 @@ class Cutter:
         return None
 
     def _would_open_a_batch(self, row: Row) -> bool:
+        if self._size:
+            return self._follows_a_silence(row)
         if self._turns_back(row):
             return True
         if self._by_segment:
-            return self._follows_a_gap(row) or self._lasts_too_long(row)
+            return self._follows_a_silence(row) or self._lasts_too_long(row)
         rows, window = self.rows, self._window
         while rows and row.start >= self._windows.edge(window):
             rows, window = self._carry(rows, window)
@@ -283,14 +302,14 @@ class Cutter:
         """Closes the open batch if the row cannot join it. Returns whether that made a step."""
         had_batch = self.has_batch
         while self.rows:
-            if self._follows_a_gap(row):
-                self._close_by_gap()
+            if self._follows_a_silence(row):
+                self._close_by_silence()
             elif row.layout is None:
                 break
-            elif self._turns_back(row):
+            elif not self._size and self._turns_back(row):
                 self._close(floor=row.place)
                 self._open([], 0, 0)
-            elif not self._by_segment and self._is_past_the_window(row):
+            elif self._settings.time_window > 0 and self._is_past_the_window(row):
                 self._close_by_time()
             elif self._lasts_too_long(row):
                 self._close(floor=row.place)
@@ -318,7 +337,12 @@ class Cutter:
         """Whether the pieces of the frame before it have taken the open batch past this row."""
         return row.start < self.rows[-1].start - SLACK
 
-    def _follows_a_gap(self, row: Row) -> bool:
+    def _follows_a_silence(self, row: Row) -> bool:
+        """Whether ``max_gap`` or a count's ``timeout`` has gone by before this row."""
+        if self._size and self.has_batch and self._is_past_the_window(row):
+            return True
+        if self._longest_gap == NEVER:
+            return False
         return row.start - self.rows[-1].end > self._longest_gap
 
     def _lasts_too_long(self, row: Row) -> bool:
@@ -345,20 +369,20 @@ class Cutter:
         self._emit_marker(row, row.flags, self._windows.opened_by(row.start))
         self._step.ended, self._step.floor = True, row.place
 
-    def _take_frame(self, frame: Row) -> None:
+    def _take_frame(self, frame: Row, alone: Rows) -> None:
         self._previous = frame.place
         row: Row | None = frame
         while row is not None:
-            if not self.rows:
+            if not (self.has_batch if self._size else self.rows):
                 self._window = self._windows.opened_by(row.start)
             piece, row = self._part_that_fits(row)
             assert piece.layout is not None
-            self.rows.append(filled(piece, frame))
+            self.rows = extended(self.rows, alone if piece is frame else [filled(piece, frame)])
             self._nbytes += piece.layout.nbytes
             self._items += piece.layout.items
             if piece.rank:
                 self._close(piece.flags, piece)
-            elif not self._by_segment and self._reaches(piece.end - self._overlap):
+            elif self._is_complete(piece.end - self._overlap):
                 self._close()
             if row is not None:
                 self._step.outcome.counts[outcomes.EXTRA_PIECES] += 1
@@ -366,8 +390,10 @@ class Cutter:
                     pass
 
     def _part_that_fits(self, row: Row) -> tuple[Row, Row | None]:
-        if not self._settings.splits:
+        if not self._splits:
             return row, None
+        if self._size:
+            return split_after(row, self._size - self._items)
         piece, rest = split_at(row, self._window + self._windows.length)
         assert piece.layout is not None
         pad_to = self._settings.pad_to
@@ -375,8 +401,11 @@ class Cutter:
             return split_after(row, pad_to - self._items)
         return piece, rest
 
-    def _reaches(self, time: int) -> bool:
-        return time >= self._windows.edge(self._window)
+    def _is_complete(self, end: int) -> bool:
+        """Whether the open batch, which ends then, has all its items or its whole window."""
+        if self._size:
+            return self._items == self._size
+        return end >= self._windows.edge(self._window)
 
     # Closing.
 
@@ -385,30 +414,36 @@ class Cutter:
             self._step.deadline = self._window + self._windows.length - MS
         self._close(floor=(self._windows.edge(self._window),))
 
-    def _close_by_gap(self) -> None:
-        self._step.deadline = gap_deadline(self.rows[-1], self._settings)
-        self._close(FlowFlag.SEG, self.rows[-1])
+    def _close_by_silence(self) -> None:
+        settings, last = self._settings, self.rows[-1]
+        if self.has_batch:
+            deadline = gap_deadline(last, settings) if settings.max_gap else NEVER
+            if settings.timeout:
+                first = self.rows[self._carried]
+                deadline = min(deadline, _stamp_at(first, first.start) + self._windows.length)
+            self._step.deadline = deadline
+        self._close(_NO_FLAGS if self._size else FlowFlag.SEG, last)
 
     def _close(self, flags: FlowFlag = _NO_FLAGS, by: Row | None = None, floor: Place = ()) -> None:
         """Ends the open batch. ``by`` is the row whose ``flags`` end it."""
         step, rows, window = self._step, self.rows, self._window
         if self.has_batch:
             fresh = rows[self._carried :]
-            if self._carried and self._settings.splits:
+            if self._carried and self._splits and type(rows) is list:
                 rows = rejoined(rows)  # Or each hop would leave one more sliver of a frame.
             step.room = step.room or self._room()
             step.ended = True
-            step.stretch += fresh
+            step.cut_rows = extended(step.cut_rows, fresh)
             step.floor = max(floor, just_after(self._previous or fresh[-1].place))
-            if by is not None and self._is_remainder():
+            if (by is not None or self._size) and self._is_remainder():
                 step.outcome.counts[outcomes.DROPPED] += len(fresh)
-                if flags & FlowFlag.EOS:
+                if by is not None and flags & FlowFlag.EOS:
                     self._emit_marker(by, FlowFlag.EOS, window)
             else:
                 step.outcome.counts[outcomes.BATCHED] += len(fresh)
                 step.outcome.counts[outcomes.BATCHES_OUT] += 1
                 step.outcome.cuts.append(Cut(rows, flags, window))
-        else:
+        elif not self._size:
             step.skipped = self._windows.edge(window)
         rows, window = ([], 0) if flags else self._carry(rows, window)
         self._open(rows, window, len(rows))
@@ -417,31 +452,56 @@ class Cutter:
         settings = self._settings
         if not settings.drop_remainder or settings.by_segment or self._items == settings.pad_to:
             return False
-        return not self._reaches(self.rows[-1].end)
+        return not self._is_complete(self.rows[-1].end)
 
     def _emit_marker(self, row: Row, flags: FlowFlag, window: int) -> None:
         self._step.outcome.counts[outcomes.MARKERS_OUT] += 1
         self._step.outcome.cuts.append(Cut([row], flags, window, is_marker=True))
 
-    def _carry(self, rows: list[Row], window: int) -> tuple[list[Row], int]:
-        if not self._settings.hop:
+    def _carry(self, rows: Rows, window: int) -> tuple[Rows, int]:
+        settings = self._settings
+        if settings.slide_stride and self._items == self._size:
+            return slid(rows, settings.slide_stride), 0
+        if not settings.hop:
             return [], 0
-        rows = carried_over(rows, window + self._windows.hop, self._settings.splits)
+        rows = carried_over(rows, window + self._windows.hop, self._splits)
         return rows, self._windows.opened_by(rows[0].start) if rows else 0
 
-    def _open(self, rows: list[Row], window: int, carried: int) -> None:
-        self.rows, self._window, self._carried = list(rows), window, carried
-        self._nbytes = self._items = 0
-        for row in rows:
-            assert row.layout is not None
-            self._nbytes += row.layout.nbytes
-            self._items += row.layout.items
+    def _open(self, rows: Rows, window: int, carried: int) -> None:
+        self.rows, self._window, self._carried = rows, window, carried
+        if type(rows) is Stretch:
+            layout, count = rows.source.layout, len(rows)
+            self._nbytes, self._items = count * layout.nbytes, count * layout.items
+        else:
+            self._nbytes = sum([row.layout.nbytes for row in rows])
+            self._items = sum([row.layout.items for row in rows])
+
+
+def _plain_until(
+    rows: list[Row], index: int, limit: int, last: Row, until: int, gaps: tuple[int, int]
+) -> int:
+    """The first row from ``index`` that does not plainly follow the one before it."""
+    layout, start, end, (least, most) = last.layout, last.start, last.end, gaps
+    while index < limit:
+        row = rows[index]
+        row_start, row_end = row.start, row.end
+        if row.rank or row.layout is not layout or row_start <= start:
+            break
+        if not (end <= row_end < until and least <= row_start - end <= most):
+            break
+        start, end, index = row_start, row_end, index + 1
+    return index
+
+
+def _stamp_at(row: Row, time: int) -> int:
+    """The Beam time of a moment in a row's frame, which is stamped at its start."""
+    return row.stamp + time - (row.origin or row).start
 
 
 def gap_deadline(last: Row, settings: Settings) -> int:
     """The Beam time at which ``max_gap`` has gone by since the end of this frame."""
     assert settings.max_gap is not None
-    return last.stamp + last.end - last.start + settings.max_gap * MS
+    return _stamp_at(last, last.end) + settings.max_gap * MS
 
 
 def _nbytes(row: Row) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+from beam_dataflow.cutting.columns import Rows
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError
@@ -45,7 +46,7 @@ class Cut(NamedTuple):
     """A batch whose bytes have not been joined yet, or a marker that passes through."""
 
     #: For a marker, the one row that gives it its time, seq and meta.
-    rows: list[Row]
+    rows: Rows
     flags: FlowFlag
     window: int
     is_marker: bool = False

@@ -1,4 +1,4 @@
-"""``pad_to``: where the padding goes in a short batch, and which frames can be padded."""
+"""Where the padding goes in a short batch, and which frames can be padded."""
 
 import itertools
 import warnings
@@ -75,8 +75,15 @@ def padded(array: np.ndarray, axis: int, mask: np.ndarray, value: Any) -> np.nda
 
 
 def padding_fault(layout: Layout, settings: Settings) -> str | None:
-    """Says why frames of this layout cannot be padded, if they cannot."""
-    assert settings.pad_to is not None
+    """Says why frames of this layout cannot be counted or padded, if they cannot."""
+    if len(set(layout.counts)) > 1 and not settings.resample_to:
+        return (
+            f"has tensors of {layout.counts} items along batch_dim={layout.axis}, but "
+            f"{'pad_to' if settings.pad_to else 'batch_size'} needs one count for all. Give each "
+            "rate its own stream."
+        )
+    if not (slots := settings.slots or settings.batch_size * settings.padding):
+        return None
     for dtype, value in zip(layout.dtypes, pad_values(layout, settings), strict=True):
         if value is None:
             return (
@@ -88,16 +95,17 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
                 f"has dtype {dtype}, which cannot hold pad_value={value!r}. Choose another "
                 "pad_value (a dict has one for each tensor), or convert the data."
             )
-    if len(set(layout.counts)) > 1:
-        return (
-            f"has tensors of {layout.counts} items along batch_dim={layout.axis}, but pad_to needs "
-            "one count for all. Give each rate its own stream."
-        )
-    needed = layout.nbytes // layout.items * settings.pad_to
+    if not all(layout.counts):
+        return "has a tensor without items. Give each rate its own stream."
+    needed = (
+        layout.resized([slots] * len(layout.counts)).nbytes
+        if layout.axis != STACK
+        else layout.nbytes * slots
+    )
     if needed > settings.max_batch_bytes:
         return (
-            f"would take {needed} bytes when padded to {settings.pad_to} items. "
-            f"Raise max_batch_bytes ({settings.max_batch_bytes}), or lower pad_to."
+            f"would take {needed} bytes when padded to {slots} items. "
+            f"Raise max_batch_bytes ({settings.max_batch_bytes}), or ask for fewer items."
         )
     return None
 

@@ -81,7 +81,7 @@ def batch_items(
     """The items of an input's cuts. ``times`` has the Beam time that released each."""
     for cut, released in zip(cuts, times, strict=False):
         first = cut.rows[0]
-        if by_window or (settings.pad_to and not cut.is_marker):
+        if by_window or (settings.slots and not cut.is_marker):
             slot = cut.window
         else:
             slot = first.end if cut.is_marker else first.start

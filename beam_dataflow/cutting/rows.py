@@ -93,6 +93,13 @@ def size_of(rows: Sequence[Row]) -> int:
     return sum(map(len, map(data_of, rows))) + ROW_BYTES * len(rows)
 
 
+def place_of_piece(row: Row) -> Place:
+    """Orders pieces by their frames. Where frames overlap, their own places would not."""
+    if row.origin is None:
+        return row.place
+    return row.origin.start, row.origin.end, row.seq, row.rank, *row.origin.before
+
+
 def just_after(place: Place) -> Place:
     """The first place that is later than this one."""
     start, end, seq, rank = place

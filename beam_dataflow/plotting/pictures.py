@@ -1,5 +1,6 @@
 """A picture of the cuts: which frame went into which batch."""
 
+import contextlib
 import importlib.util
 import math
 import os
@@ -7,11 +8,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import BARE, identity, plain_key, unkeyed
+from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.plotting.timelines import Timeline
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import to_micros
+from beam_dataflow.times import to_micros, to_millis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,8 +29,8 @@ def plot_batches(
     batches: Iterable[Any],
     frames: Iterable[Any] = (),
     *,
-    start_time: float | None = None,
-    end_time: float | None = None,
+    start_time: Any = None,
+    end_time: Any = None,
     **parameters: Any,
 ) -> "Figure":
     """Draws a timeline for each stream: frames or the waveform, batches, flags, gaps and padding.
@@ -40,20 +43,21 @@ def plot_batches(
             that left no trace in the output are shown.
         start_time: Where the picture starts, in milliseconds. By default it has everything.
         end_time: Where it ends.
-        **parameters: Those that the batches were cut with, as for ``TimeBatch``. ``time_window``,
-            ``align`` and ``hop`` place the window edges.
+        **parameters: Those that the batches were cut with, as for ``TimeBatch`` or
+            ``CountBatch``. ``time_window``, ``align`` and ``hop`` place the window edges.
 
     Returns:
         A matplotlib figure. A notebook shows it, and ``savefig`` writes it to a file.
     """
     _require_matplotlib()
     settings = Settings(**parameters)
+    start_time, end_time = _millis(start_time), _millis(end_time)
     low = -math.inf if start_time is None else start_time
     high = math.inf if end_time is None else end_time
     if not low < high:
         raise ValueError(f"start_time ({start_time}) must be before end_time ({end_time}).")
     outputs = _by_stream(_checked(batches), low, high)
-    inputs = _by_stream(filter(_has_a_span, map(_named, frames)), low, high)
+    inputs = _by_stream(_with_spans(frames), low, high)
 
     streams = _Streams(sound=False)
     for key in sorted({**outputs, **inputs}, key=_name_order):
@@ -78,10 +82,11 @@ def save_plot(
     file: str | os.PathLike[str] | IO[bytes],
     settings: Settings,
     format: str | None = None,
+    sound: bool = True,
 ) -> None:
-    """Draws batches of sound, each stream's in time order, holding one batch at a time."""
+    """Draws batches, each stream's in time order, holding one batch at a time."""
     _require_matplotlib()
-    streams = _Streams(sound=True)
+    streams = _Streams(sound=sound)
     for key, batch in batches:
         streams.add(key, [batch])
     streams.draw(settings, (None, None)).savefig(file, format=format)
@@ -155,13 +160,23 @@ def _checked(batches: Iterable[Any]) -> Iterator[tuple[Any, Frame]]:
         yield key, batch
 
 
-def _has_a_span(pair: tuple[Any, Any]) -> bool:
+def _millis(time: Any) -> Any:
+    return time if (micros := to_micros(time)) is None else to_millis(micros)
+
+
+def _with_spans(elements: Iterable[Any]) -> Iterator[tuple[Any, Frame]]:
     """The input may hold bad frames. Those with usable times are drawn."""
-    frame = pair[1]
-    if not isinstance(frame, Frame):
-        return False
-    start, end = to_micros(frame.start_time), to_micros(frame.end_time)
-    return start is not None and end is not None and start <= end
+    for key, value in map(_named, elements):
+        with contextlib.suppress(InvalidFrameError):
+            for frame in (
+                value if isinstance(value, FrameBlock) else [value] * isinstance(value, Frame)
+            ):
+                start, end = to_micros(frame.start_time), to_micros(frame.end_time)
+                if start is not None and end is not None and start <= end:
+                    yield (
+                        key,
+                        Frame(frame.data, to_millis(start), to_millis(end), flags=frame.flags),
+                    )
 
 
 def _by_stream(pairs: Iterable[tuple[Any, Frame]], low: float, high: float) -> dict[Any, list[Any]]:

@@ -72,14 +72,13 @@ class Outlook:
         """With ``max_gap``, each new last frame moves the batch's deadline."""
         assert settings.max_gap is not None
         for row in rows:
-            if row.end < self.end:
+            if row.end < self.end and not settings.batch_size:
                 continue
             if self.horizon is not None or row.start - self.end > settings.max_gap * MS:
                 return False
             deadline = gap_deadline(row, settings)
             # Of two frames that end together, such as copies, either may turn out to be the last.
-            self.end, self.due = (
-                row.end,
-                deadline if row.end > self.end else min(deadline, self.due),
-            )
+            is_last = row.end > self.end and not settings.timeout
+            self.end = max(self.end, row.end)
+            self.due = deadline if is_last else min(deadline, self.due)
         return True

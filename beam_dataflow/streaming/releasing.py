@@ -24,11 +24,20 @@ rest is stored again. With 10 ms windows, one stream goes like this:
 
 import dataclasses
 from bisect import bisect_left
+from itertools import pairwise
 from typing import Protocol
 
 from beam_dataflow.cutting.cutter import Position, Step
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
-from beam_dataflow.cutting.rows import Place, Row, just_after, place_of, put_in_order, stamp_of
+from beam_dataflow.cutting.rows import (
+    Place,
+    Row,
+    just_after,
+    place_of,
+    place_of_piece,
+    put_in_order,
+    stamp_of,
+)
 from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
@@ -216,12 +225,12 @@ class Stream:
         reach = self._header.reach
         if reach is None or step.closer is None:
             return False
-        overlap = (self._settings.max_overlap or 0) * MS
-        for row in step.stretch:
-            if row.start > reach + SLACK:
+        overlap, by_count = (self._settings.max_overlap or 0) * MS, self._settings.batch_size
+        for row in step.cut_rows:
+            if row.start > reach + SLACK or (by_count and row.start < reach - SLACK):
                 return False
             reach = row.end - overlap
-        joined = bool(step.stretch) and step.stretch[-1] is step.closer
+        joined = bool(step.cut_rows) and step.cut_rows[-1] is step.closer
         return joined or step.closer.start <= reach + SLACK
 
     def _commit(self, step: Step, time: int, early: bool) -> None:
@@ -229,18 +238,22 @@ class Stream:
         self._release.outcome.add(step.outcome)
         self._release.times += [time] * len(step.outcome.cuts)
         header.floor = max(header.floor, step.floor)
-        if rows := step.outcome.cuts[-1].rows if step.outcome.cuts else step.stretch:
+        if rows := step.outcome.cuts[-1].rows if step.outcome.cuts else step.cut_rows:
             header.left = rows[0].start, rows[-1].end
-        if step.closer and not settings.by_clock and not settings.by_segment:
+        if step.closer and not settings.by_clock and settings.time_window > 0:
             # Time does not close a batch against markers, so any marker up to here was its own.
             header.marker_floor = step.closer.place
-        if not step.stretch:
+        if not step.cut_rows:
             return
-        first, last = step.stretch[0], step.stretch[-1]
+        first, last = step.cut_rows[0], step.cut_rows[-1]
         reach = last.end - (settings.max_overlap or 0) * MS
         # Frames that all share one instant are ordered by seq, where a hole cannot be seen.
         header.reach = reach if early or last.end > first.start else None
-        if early:
+        if settings.batch_size:
+            # Where frames overlap, one may be missing though nothing shows it.
+            if any(b.start < a.end - SLACK for a, b in pairwise(step.cut_rows)):
+                header.reach = None
+        elif early:
             if settings.by_clock:
                 reach = min(reach, self._windows.opened_by(last.start) + self._windows.length)
             header.floor = max(header.floor, (reach - SLACK,))
@@ -251,12 +264,12 @@ class Stream:
         outlook = Outlook(due=due, room=step.room or NO_ROOM)
         if step.outcome.cuts:
             outlook.start = step.outcome.cuts[0].rows[0].start
-        if step.stretch:
-            outlook.end = step.stretch[-1].end
+        if step.cut_rows:
+            outlook.end = step.cut_rows[-1].end
         if closer:
             outlook.horizon = just_after(closer.place)
             if reach is not None:
-                before = step.stretch[: bisect_left(step.stretch, closer.place)]
+                before = step.cut_rows[: bisect_left(step.cut_rows, closer.place)]
                 outlook.missing = closer.start - reach - SLACK - coverage(before, settings)
         return outlook
 
@@ -271,7 +284,10 @@ class Stream:
             self._backlog.put_later(rows[count:])
             rows = rows[:count]
         held, stored = self._backlog.take_next()
-        return sorted(held, key=place_of), self._in_order(stored + rows)
+        return self._held_in_order(held), self._in_order(stored + rows)
+
+    def _held_in_order(self, held: list[Row]) -> list[Row]:
+        return sorted(held, key=place_of_piece if self._settings.batch_size else place_of)
 
     def _take_later(self) -> list[Row]:
         return self._in_order(self._backlog.take_later())
@@ -313,7 +329,7 @@ class Stream:
         rows, strays = header.front.pull_back(self._in_order(rows), arrivals, expired)
         if is_late and not rows and header.latest <= expired:
             # All that the stream knows is wrong or outdated, so it starts anew.
-            strays += sorted(held, key=place_of)[header.position.carried :]
+            strays += self._held_in_order(held)[header.position.carried :]
             self._begin(Header(timer=header.timer))
         else:
             self._backlog.put_next(held, held=True)
@@ -349,7 +365,7 @@ class Stream:
 
     def _next_wake(self) -> int:
         if self._header.idle:
-            idle_time = max(self._windows.length, 0) + self._settings.idle_time * MS
+            idle_time = self._windows.length + self._settings.idle_time * MS
             return self._alarm(self._header.latest + idle_time)
         return self._alarm(self._header.outlook.due)
 

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import key_and_frame
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS, SLACK, is_int, to_micros
@@ -62,6 +63,9 @@ def _entry(element: Any) -> _Entry | None:
         key, frame = key_and_frame(element)
     except InvalidFrameError:
         return None
+    if isinstance(frame, FrameBlock):
+        entries = [entry for each in frame if (entry := _entry((key, each)))]
+        return max(entries)._replace(start=min(each.start for each in entries)) if entries else None
     start, end = to_micros(frame.start_time), to_micros(frame.end_time)
     if start is None or end is None or not BEGINNING_OF_TIME + MS < start <= end < END_OF_TIME:
         return None

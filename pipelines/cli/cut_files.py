@@ -9,12 +9,20 @@ import apache_beam as beam
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.pipelines.output.journal import REJECTIONS, Journal, Record, RecordFn
-from beam_dataflow.settings import Settings
+from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 from beam_dataflow.times import to_micros, to_millis
+from beam_dataflow.transforms.batching import Batching
+from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.io.tracks import Track
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.twins import cut_in_order
+
+
+def batching(settings: Settings) -> Batching:
+    if settings.batch_size:
+        return CountBatch(**settings.only(OF_COUNT_BATCH))
+    return TimeBatch(**settings.only(OF_TIME_BATCH))
 
 
 class CutFiles(beam.PTransform):
@@ -46,8 +54,9 @@ class CutFiles(beam.PTransform):
             return paths | "Cut" >> cut.with_output_types(tuple[str, Batch])
 
         frames, endings = begin | "Live" >> Play(self._paths, self._make_framer, **self._playing)
-        time_batch = TimeBatch(**vars(self._settings)).with_exception_handling()
-        batches, rejected = frames | "TimeBatch" >> time_batch
+        batches, rejected = (
+            frames | "TimeBatch" >> batching(self._settings).with_exception_handling()
+        )
         _ = endings | "RecordOutcomes" >> beam.Map(self._journal.add_ending)
         _ = (
             rejected

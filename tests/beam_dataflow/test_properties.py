@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
-from beam_dataflow.cutting import outcomes
+from beam_dataflow.cutting import checking, outcomes
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.settings import Settings
@@ -20,14 +20,14 @@ from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import cells
 from beam_dataflow.twins import cut_in_order
 from tests.simulation import Simulation
-from tests.streams import random_frames, random_settings
+from tests.streams import in_blocks, random_frames, random_settings, twin_of
 
 randoms = st.randoms(use_true_random=True)
 
 
 def twin(frames, settings):
     errors = []
-    batches = df.time_batch(frames, **settings, on_error=lambda _, e: errors.append(str(e)))
+    batches = twin_of(frames, **settings, on_error=lambda _, e: errors.append(str(e)))
     return batches, Counter(error.split(": ", 1)[1] for error in errors)
 
 
@@ -85,6 +85,21 @@ def test_the_fast_paths_agree_with_the_plain_ones(rng):
         plain_batches, plain_errors = twin(frames, settings)
     assert_same(batches, plain_batches)
     assert errors == plain_errors
+
+
+@given(randoms)
+def test_a_stream_cut_into_blocks_in_any_way_gives_what_its_frames_give(rng):
+    settings = random_settings(rng)
+    frames = random_frames(rng, settings, most=80, faults=rng.choice([False, False, "any"]))
+    if rng.random() < 0.6:  # Only a stream of one layout stays columns.
+        frames = [each for each in frames if type(each) is df.Frame and not each.is_marker]
+    frames += rng.choices(frames, k=rng.choice([0, 0, 2])) if frames else []
+    blocks = in_blocks(rng, frames)
+    rng.shuffle(blocks)
+    with mock.patch.object(checking, "FEWEST", 1):
+        batches, errors = twin(blocks, settings)
+    assert_same(batches, twin(frames, settings)[0])
+    assert errors == twin(frames, settings)[1]
 
 
 @given(randoms)
@@ -151,29 +166,36 @@ def test_every_frame_is_accounted_for_under_any_watermark(rng):
 @given(randoms)
 def test_every_sample_is_kept_and_only_hop_repeats_one(rng):
     settings = random_settings(rng) | {"drop_remainder": False}
+    settings.pop("resample_to", None)
     frames = random_frames(rng, settings)
     rejected = []
-    batches = df.time_batch(frames, **settings, on_error=lambda frame, _: rejected.append(frame))
+    batches = twin_of(frames, **settings, on_error=lambda frame, _: rejected.append(frame))
     kept = values(batches + rejected)
-    assert (sorted(set(kept)) if "hop" in settings else kept) == values(frames)
+    assert (sorted(set(kept)) if settings.keys() & {"hop", "slide_stride"} else kept) == values(
+        frames
+    )
 
 
 @given(randoms)
 def test_batches_keep_to_their_limits(rng):
-    settings = Settings(**random_settings(rng))
-    frames = random_frames(rng, vars(settings) | {"max_overlap": settings.max_overlap or 0})
-    for batch in twin(frames, vars(settings))[0]:
+    given = random_settings(rng)
+    settings, frames = Settings(**given), random_frames(rng, given)
+    for batch in twin(frames, given)[0]:
         if batch.is_marker:
             continue
         arrays = list(batch.data.values()) if isinstance(batch.data, dict) else [batch.data]
         assert all(a.flags.writeable and a.flags.c_contiguous for a in arrays)
         assert sum(a.nbytes for a in arrays) <= settings.max_batch_bytes
         items = arrays[0].shape[max(settings.batch_dim, 0)]
-        assert items == (settings.pad_to or batch.lengths.sum())
+        assert items == (
+            settings.slots or settings.padding * settings.batch_size or batch.lengths.sum()
+        )
         assert len(batch.spans) == len(batch.lengths) == len(batch.metas)
         if settings.pad_to and not any(isinstance(each, df.Batch) for each in frames):
             assert batch.mask.sum() == batch.lengths.sum()
-        if settings.by_segment:
+        if settings.batch_size:
+            assert items <= settings.batch_size
+        elif settings.by_segment:
             assert batch.end_time - batch.start_time <= (settings.max_duration or np.inf)
         else:
             assert batch.spans[-1, 0] - batch.start_time < settings.time_window

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.kafka
 CALLS, SECONDS, BACKLOG = 50, 60, 2
 #: Runs the example without the fields that older connectors refuse. It leaves them unset.
 RUN_THE_EXAMPLE = """
-import runpy, sys, typing
+import logging, runpy, sys, typing
+logging.basicConfig(level=logging.INFO)
 from apache_beam.io import kafka
 
 fields = kafka.ReadFromKafkaSchema.__annotations__.items()
@@ -80,7 +81,8 @@ def example(log, *flags):
         try:
             yield process
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_worker(
@@ -110,7 +112,10 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     flags += ["--checkpointing_interval=5000", "--finish_bundle_before_checkpointing"]
     flags += ["--max_bundle_time_mills=50", "--auto_watermark_interval=100"]
     flags += ["--number_of_execution_retries=3", "--execution_retry_delay=100"]
-    with example(tmp_path / "example.log", *flags) as process, ThreadPoolExecutor() as pool:
+    log = tmp_path / "example.log"
+    with example(log, *flags) as process, ThreadPoolExecutor() as pool:
+        wait_for(lambda: process.poll() is not None or "RUNNING" in log.read_text(), "the job")
+        assert process.poll() is None, log.read_text()
         job = flink.running_job()
         wait_for(lambda: len(written()) == BACKLOG, "the backlog")
         playing = pool.submit(play, send, CALLS, SECONDS)

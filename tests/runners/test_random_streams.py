@@ -15,11 +15,11 @@ from beam_dataflow.cutting import outcomes
 from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.testing.matching import differences
 from tests import engines
-from tests.streams import random_frames
+from tests.streams import random_frames, transform_of, twin_of
 
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 MODES = [
-    {"time_window": 10, "batch_dim": -1},
+    {"time_window": 10, "batch_dim": -1, "resample_to": 4},
     {"time_window": 10, "drop_remainder": True, "max_delay": 15, **SPLIT},
     {"time_window": 10, "hop": 4, "pad_to": 8, **SPLIT},
     {"time_window": 25, "batch_dim": 1, "max_overlap": 1, "max_batch_bytes": 200},
@@ -27,8 +27,9 @@ MODES = [
     {"time_window": 10, "align": "stream", "hop": 3, "max_delay": 3, **SPLIT},
     {"time_window": -1, "batch_dim": 0},
     {"time_window": -1, "batch_dim": 1, "max_gap": 5, "max_duration": 30},
+    {"batch_size": 5, "batch_dim": 0, "slide_stride": 3, "timeout": 20, "padding": True},
 ]
-STREAMS = 24
+STREAMS = 20
 pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
 
 
@@ -50,7 +51,7 @@ def mode_of(element, _):
 
 
 def by_clock(settings):
-    return settings["time_window"] > 0 and settings.get("align") != "stream"
+    return settings.get("time_window", 0) > 0 and settings.get("align") != "stream"
 
 
 def ungroup(element):
@@ -68,7 +69,7 @@ def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
         batches, bad = (
             parts[mode]
             | f"Mode{mode}"
-            >> df.TimeBatch(**settings, num_shards=num_shards).with_exception_handling()
+            >> transform_of(**settings, num_shards=num_shards).with_exception_handling()
         )
         batches | f"Direct{mode}" >> direct.write()
         bad | f"Rejected{mode}" >> rejected.write()
@@ -83,7 +84,7 @@ def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
     expected, errors = [], []
     for mode, settings in enumerate(MODES):
         mine = [element for element in elements if element[0][0] == mode]
-        expected += df.time_batch(mine, **settings, on_error=lambda *error: errors.append(error))
+        expected += twin_of(mine, **settings, on_error=lambda *error: errors.append(error))
     assert len(expected) > 500
     assert len(errors) > 20
     assert not differences(expected, direct.elements())

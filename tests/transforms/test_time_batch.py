@@ -16,7 +16,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.display import DisplayData
 
 import beam_dataflow as df
-from beam_dataflow.settings import Settings
+from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
@@ -66,9 +66,13 @@ def test_the_recorded_cases_on_fn_api(streaming, sink):
     equal_to_batches(expected)(sink.elements())
 
 
-def test_the_signature_has_every_parameter_with_its_default():
-    parameters = inspect.signature(df.TimeBatch).parameters
-    assert {name: each.default for name, each in parameters.items()} == vars(Settings())
+@pytest.mark.parametrize(
+    ("kind", "names"), [(df.TimeBatch, OF_TIME_BATCH), (df.CountBatch, OF_COUNT_BATCH)]
+)
+def test_the_signature_has_every_parameter_with_its_default(kind, names):
+    parameters = inspect.signature(kind).parameters
+    assert {name: each.default for name, each in parameters.items()} == Settings().only(names)
+    assert {name: getattr(kind(), name) for name in names} == Settings().only(names)
 
 
 @pytest.mark.parametrize(

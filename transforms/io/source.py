@@ -11,6 +11,7 @@ import apache_beam as beam
 
 from beam_dataflow.errors import AudioError
 from beam_dataflow.media.framers import FixedFramer, FramerFactory
+from beam_dataflow.times import plain_duration
 from beam_dataflow.transforms.io.files import Inputs, as_patterns, find_audio, nothing_found
 from beam_dataflow.transforms.io.tracks import Ending
 from beam_dataflow.transforms.steps.counters import counter
@@ -30,7 +31,7 @@ class AudioSource(RejectingTransform):
     def __init__(self, inputs: Inputs, frame_duration: float) -> None:
         super().__init__()
         self._patterns = as_patterns(inputs)
-        self._frame_duration = checked_number("frame_duration", frame_duration, most=AN_HOUR)
+        self._frame_duration = checked_duration("frame_duration", frame_duration)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if not isinstance(begin, beam.pvalue.PBegin):
@@ -63,6 +64,10 @@ def _account_for(ending: Ending, keeps_rejected: bool) -> Iterator[Any]:
     if ending.error is not None:
         remedy = "" if keeps_rejected else " with_exception_handling() sets such files aside."
         yield set_aside(ending.path, AudioError(ending.error + remedy), keeps_rejected).value
+
+
+def checked_duration(name: str, value: Any, *, zero: bool = False) -> float:
+    return checked_number(name, plain_duration(name, value), zero=zero, most=AN_HOUR)
 
 
 def checked_number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:

@@ -146,10 +146,10 @@ class CallEach(Call):
             self._checker.count_stranger()
             yield set_aside(element, error, self._keeps_rejected)
             return
-        rows, invalid = self._checker.check(key, frame)
-        for rejected, fault in invalid:
+        checked = self._checker.check_any(key, frame)
+        for rejected, fault in checked.invalid:
             yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
-        for item in frame_items(0, rows):
+        for item in frame_items(0, checked.all_rows()):
             yield from self._call(key, [item.load()])
 
 

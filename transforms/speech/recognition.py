@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from apache_beam.ml.inference.base import ModelHandler
 
-from beam_dataflow.transforms.speech.resampling import RATE
+from beam_dataflow.transforms.speech.rate import RATE
 
 #: Whisper hears this many milliseconds at a time, and no more.
 LONGEST = 30_000

@@ -6,7 +6,7 @@ import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.framers import State
-from beam_dataflow.transforms.speech.resampling import RATE, Resampler
+from beam_dataflow.transforms.speech.rate import RATE, Resampler
 from beam_dataflow.transforms.speech.utterances import Utterances
 from beam_dataflow.transforms.speech.voice import CHUNK, VoiceDetector
 

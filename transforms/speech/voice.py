@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.transforms.speech.resampling import RATE
+from beam_dataflow.transforms.speech.rate import RATE
 
 #: The model takes exactly this many samples, after the last few of the chunk before.
 CHUNK = 512

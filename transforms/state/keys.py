@@ -9,6 +9,7 @@ from typing import Any
 from apache_beam import coders, typehints
 from apache_beam.typehints.typehints import TupleConstraint
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import BARE, TIMES, map_key
 from beam_dataflow.frames import Frame
 
@@ -34,7 +35,9 @@ class Keys:
     """Encodes the keys of one PCollection: a fixed prefix, then the key in Beam's coding."""
 
     def __init__(self, element_type: Any) -> None:
-        self._is_bare = isinstance(element_type, type) and issubclass(element_type, Frame)
+        self._is_bare = isinstance(element_type, type) and issubclass(
+            element_type, Frame | FrameBlock
+        )
         self._is_pair = (
             isinstance(element_type, TupleConstraint) and len(element_type.tuple_types) == 2
         )

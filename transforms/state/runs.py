@@ -14,7 +14,7 @@ the number of the row that has it. Format 1 has no masks, and no such number.
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, cycle, pairwise, repeat
 from operator import is_
 from typing import Any, NamedTuple
@@ -22,8 +22,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from apache_beam.coders import coders
 
+from beam_dataflow.cutting.columns import FEWEST, Columns
 from beam_dataflow.cutting.layouts import Layout, layout_of
-from beam_dataflow.cutting.rows import Origin, Row, new_row, size_of
+from beam_dataflow.cutting.rows import ROW_BYTES, Origin, Row, new_row, size_of
 from beam_dataflow.transforms.state.versions import RUN
 
 #: Runs are cut to about this size, far below what any runner takes in one element.
@@ -101,6 +102,36 @@ def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
         [_decode_mask(mask) for mask in masks] if masks else repeat(None),
     )
     return list(map(new_row, repeat(Row), fields))
+
+
+def encode_columns(columns: Columns) -> Iterator[bytes]:
+    """As ``encode_runs``, and in the same format."""
+    step = max(1, RUN_BYTES // (columns.layout.nbytes + ROW_BYTES))
+    for first in range(0, len(columns), step):
+        part = columns.select(slice(first, first + step))
+        table = _table([part.layout], None, part.metas, None, [])
+        arrays = (
+            np.ascontiguousarray(part.numbers, "<i8").data,
+            np.ascontiguousarray(part.data).data,
+        )
+        yield b"".join((_PREFIX.pack(RUN.version, len(part), len(table)), table, *arrays))
+
+
+def decode_runs(runs: Iterable[bytes]) -> tuple[list[Row], list[Columns]]:
+    """Gives many small frames of one layout as columns, and all others as rows."""
+    rows, columns = [], []
+    for run in runs:
+        _, count, _ = _PREFIX.unpack_from(run)
+        if count >= FEWEST and len(run) < count * _VIEW_BYTES:
+            _, table, offset = _open(run, 0)
+            if table.is_plain:
+                numbers = np.ndarray((5, count), "<i8", run, offset).astype(np.int64)
+                layout, metas = table.known[0], list(table.metas or [None])
+                data = np.ndarray((count, layout.nbytes), np.uint8, run, offset + 40 * count)
+                columns.append(Columns(numbers, layout, data, metas * (count // len(metas))))
+                continue
+        rows += decode_run(run)
+    return rows, columns
 
 
 class _Table(NamedTuple):

@@ -19,6 +19,7 @@ class Format(NamedTuple):
 
 
 FRAME = Format("An encoded frame", 1)
+BLOCK = Format("An encoded block", 1)
 RUN = Format("A run of frames", 2)
 HEAD = Format("A stream's header", 2)
 SHELF = Format("A stream's shelf", 1)

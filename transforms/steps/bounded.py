@@ -8,12 +8,11 @@ import apache_beam as beam
 from apache_beam.transforms import window
 
 from beam_dataflow.cutting.cutter import Cutter
-from beam_dataflow.cutting.rows import Row
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.runners import keeps_watermarks
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.runs import decode_run
+from beam_dataflow.transforms.state.runs import decode_runs
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.packing import SPAN
 
@@ -40,8 +39,5 @@ class CutGroup(Emit):
 
     def process(self, element: tuple[bytes, Iterable[bytes]]) -> Iterator[Any]:
         key, runs = element
-        rows: list[Row] = []
-        for run in runs:
-            rows += decode_run(run)
-        outcome = Cutter(self._settings).cut_all(rows)
+        outcome = Cutter(self._settings).cut_all(*decode_runs(runs))
         return self._emit(key[: -SPAN.size], outcome, repeat(BEGINNING_OF_TIME), self._settings)

@@ -8,14 +8,17 @@ import functools
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.columns import Columns
 from beam_dataflow.cutting.rows import ROW_BYTES, Row, size_of, stamp_of, start_of
 from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
@@ -25,7 +28,7 @@ from beam_dataflow.streaming.shards import Parts
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK, span_text, to_millis
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import encode_parcels
-from beam_dataflow.transforms.state.runs import encode_runs, primitives
+from beam_dataflow.transforms.state.runs import encode_columns, encode_runs, primitives
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window, timestamp_at
@@ -103,7 +106,7 @@ class _Pack(beam.DoFn):
             return [self._reject(element, error)]
         name = key if type(key) in _OWN_NAMES else self._keys.encode(key)
         meta = frame.meta if type(frame.meta) in _IMMUTABLE else _copy_of(frame.meta)
-        if not (row := self._plain_row(frame, stamp, meta)):
+        if not isinstance(frame, Frame) or not (row := self._plain_row(frame, stamp, meta)):
             return self._add_any(key, name, frame, stamp, meta)
         rows, size = self._held[name], len(row.data) + _ROW_OVERHEAD
         rows.append(row)
@@ -113,9 +116,11 @@ class _Pack(beam.DoFn):
             return self._send({name: self._held.pop(name)})
         return self._flush() if self._held_bytes > HELD_BYTES else None
 
-    def _add_any(self, key: Any, name: Any, frame: Frame, stamp: int, meta: Any) -> Iterable[Any]:
-        rows, invalid = self._checker.check(key, frame, stamp)
+    def _add_any(self, key: Any, name: Any, frame: Any, stamp: int, meta: Any) -> Iterable[Any]:
+        rows, columns, invalid = self._checker.check_any(key, frame, stamp)
         outputs = [self._reject(keyed(key, piece), error) for piece, error in invalid]
+        for each in columns:
+            outputs += self._send_columns(name, each, rows)
         if meta is not frame.meta:
             rows = [row._replace(meta=meta) for row in rows]
         if rows:
@@ -136,6 +141,11 @@ class _Pack(beam.DoFn):
     def _key_of(self, name: Any) -> bytes:
         return name if type(name) is bytes else self._keys.encode(name)
 
+    def _send_columns(self, name: Any, columns: Columns, rows: list[Row]) -> Iterable[Any]:
+        """Sends a block's plain frames on, or else adds them to its other rows."""
+        rows += columns.rows()
+        return ()
+
     def _send(self, held: Held) -> Iterator[WindowedValue]:
         raise NotImplementedError
 
@@ -147,29 +157,41 @@ class _PackBounded(_Pack):
         self, settings: Settings, keys: Keys, keeps_rejected: bool, in_spans: bool
     ) -> None:
         super().__init__(settings, keys, keeps_rejected)
-        self._in_spans = in_spans and settings.by_clock and not settings.hop
+        window = settings.time_window * MS
+        in_spans = in_spans and settings.by_clock and not settings.hop
+        self._span = max(SPAN_TIME // window, 1) * window if in_spans else None
 
     def process(self, element: Any) -> Iterable[Any] | None:
         return self._add(element, BEGINNING_OF_TIME)
 
     def _send(self, held: Held) -> Iterator[WindowedValue]:
         for name, rows in held.items():
-            key = self._key_of(name)
-            for span, part in self._by_span(rows).items():
-                for run in encode_runs(part):
-                    # Prism keeps watermarks on bounded input too. This stamp holds the watermark
-                    # back until the batches are in their windows.
-                    yield WindowedValue((key + SPAN.pack(span), run), _BEGINNING, GLOBAL)
+            spans: dict[int, list[Row]] = {0: rows}
+            if self._span:
+                spans = defaultdict(list)
+                for row in rows:
+                    spans[(row.start + SLACK) // self._span].append(row)
+            for span, part in spans.items():
+                yield from self._elements(name, span, encode_runs(part))
 
-    def _by_span(self, rows: list[Row]) -> dict[int, list[Row]]:
-        if not self._in_spans:
-            return {0: rows}
-        window = self._settings.time_window * MS
-        length = max(SPAN_TIME // window, 1) * window
-        spans = defaultdict(list)
-        for row in rows:
-            spans[(row.start + SLACK) // length].append(row)
-        return spans
+    def _send_columns(self, name: Any, columns: Columns, rows: list[Row]) -> Iterator[Any]:
+        spans = np.zeros(len(columns), int)
+        if self._span:
+            spans = (columns.numbers[0] + SLACK) // self._span
+            if (spans[1:] < spans[:-1]).any():
+                order = np.argsort(spans, kind="stable")
+                columns, spans = columns.select(order), spans[order]
+        for first, stop in pairwise(
+            [0, *(np.flatnonzero(np.diff(spans)) + 1).tolist(), len(spans)]
+        ):
+            runs = encode_columns(columns.select(slice(first, stop)))
+            yield from self._elements(name, int(spans[first]), runs)
+
+    def _elements(self, name: Any, span: int, runs: Iterable[bytes]) -> list[WindowedValue]:
+        # Prism keeps watermarks on bounded input too. This stamp holds the watermark back until
+        # the batches are in their windows.
+        key = self._key_of(name) + SPAN.pack(span)
+        return [WindowedValue((key, run), _BEGINNING, GLOBAL) for run in runs]
 
 
 class _PackStreaming(_Pack):

@@ -29,7 +29,7 @@ from beam_dataflow.transforms.state.parcels import decode_parcel, encode_parcels
 from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.values import same_value
 from tests.simulation import Bag, Simulation
-from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings
+from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings, twin_of
 from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -194,7 +194,7 @@ def test_a_later_format_is_refused_by_name(decode):
 def test_frames_batches_and_runs_come_back_equal(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, faults="any")
-    batches = df.time_batch(frames, **settings, on_error=lambda *_: None)
+    batches = twin_of(frames, **settings, on_error=lambda *_: None)
     coder = FrameCoder()
     assert [coder.decode(coder.encode(each)) for each in frames] == frames
     assert not differences(batches, [coder.decode(coder.encode(each)) for each in batches])

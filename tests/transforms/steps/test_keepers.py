@@ -17,7 +17,7 @@ from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import runs, shard_log
 from beam_dataflow.transforms.steps import shard_cache
-from tests.streams import EOS, SEG, frame, random_frames, random_settings
+from tests.streams import EOS, SEG, frame, random_frames, random_settings, twin_of
 from tests.worker import Worker
 
 randoms = st.randoms(use_true_random=True)
@@ -55,7 +55,7 @@ def causes(worker):
 def test_lost_memory_failed_bundles_and_repeated_timers_change_no_batch(rng):
     parameters, errors = random_settings(rng), []
     frames = random_streams(rng, parameters, faults=rng.random() < 0.3)
-    expected = df.time_batch(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
+    expected = twin_of(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
     with troubled(rng) as trouble:
         worker = Worker(**parameters, num_shards=rng.choice([1, 3]), trouble=trouble)
         worker.play(deliveries(frames, rng.random(), rng.choice([0, 50]), rng.choice([1, 4, 30])))

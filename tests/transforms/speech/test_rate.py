@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from beam_dataflow.transforms.speech.resampling import Resampler
+from beam_dataflow.transforms.speech.rate import Resampler
 
 pytestmark = pytest.mark.speech
 

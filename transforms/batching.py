@@ -1,0 +1,79 @@
+"""What ``TimeBatch`` and ``CountBatch`` share: all their steps."""
+
+import dataclasses
+from typing import Any
+
+import apache_beam as beam
+
+from beam_dataflow.frames import Batch
+from beam_dataflow.settings import Settings
+from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
+from beam_dataflow.transforms.runners import guard_state, is_streaming
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
+from beam_dataflow.transforms.steps.packing import pack
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
+from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
+
+
+class Parameter:
+    """An attribute that is checked when it is set, and fixed once the transform is applied."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, transform: "Batching | None", owner: type) -> Any:
+        return self if transform is None else getattr(transform._settings, self._name)
+
+    def __set__(self, transform: "Batching", value: Any) -> None:
+        if transform._applied:
+            raise AttributeError(
+                f"{self._name} cannot be set after the transform is applied. Set it before, or "
+                f"build another {type(transform).__name__}."
+            )
+        transform._settings = dataclasses.replace(transform._settings, **{self._name: value})
+
+
+class Batching(RejectingTransform):
+    _handles_in_place = True
+    _parameters: tuple[str, ...]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings, self._applied = settings, False
+
+    def display_data(self) -> dict[str, Any]:
+        shown = {
+            name: value
+            for name, value in self._settings.only(self._parameters).items()
+            if value is not None
+        }
+        shown["pad_value"] = repr(shown["pad_value"])
+        return shown
+
+    def expand(self, frames: beam.PCollection) -> Any:
+        # Step names are part of every savepoint: never change one.
+        if not isinstance(frames, beam.PCollection):
+            raise TypeError(f"Apply {type(self).__name__} to one PCollection of frames.")
+        settings, keys = self._fix_settings(), Keys(frames.element_type)
+        arguments, streaming = (settings, keys, self._keeps_rejected), is_streaming(frames)
+        runs, invalid = pack(frames, *arguments, streaming, settings.num_shards)
+        if streaming:
+            guard_state([frames])
+            self._warn_of_late_frames([frames])
+            cut = WindowedParDo((CutShard if settings.num_shards else CutStream)(*arguments))
+        else:
+            runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
+        batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))
+        return self._finish(
+            [frames], into_windows(batches, settings, "Window"), [invalid, rejected]
+        )
+
+    def _fix_settings(self) -> Settings:
+        self._check()
+        self._applied = True
+        return self._settings
+
+    def _check(self) -> None:
+        raise NotImplementedError
