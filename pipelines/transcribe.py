@@ -30,6 +30,9 @@ TRANSCRIPT = "transcript.jsonl"
 
 _DEFAULT_MODEL = "openai/whisper-base"
 _EXTRA = ("onnxruntime", "silero_vad", "soxr", "torch", "transformers")
+_CLIPS_PER_CALL = 8
+#: How many milliseconds a live utterance waits for others to share its call.
+_MAX_WAIT = 300
 #: No word fits into fewer milliseconds, and some models crash on a sliver.
 _SHORTEST = 100
 #: Three steps of a 16-bit sample: digital silence, with or without dither.
@@ -65,7 +68,7 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
     job.record(
         job.batches(make_framer, settings)
         | "SkipSilence" >> beam.Filter(may_have_speech)
-        | "Recognize" >> RunModel(model)
+        | "Recognize" >> RunModel(model, batch_size=_CLIPS_PER_CALL, max_wait=_MAX_WAIT)
         | "ToLines" >> beam.FlatMapTuple(_lines)
     )
     with job.run(*[showing_captions(job.folder)] if args.live else []):
@@ -83,8 +86,7 @@ def cutting(time_window: int) -> Settings:
             f"--time-window must be from {_SHORTEST} to {LONGEST} ms, which is the most that "
             f"Whisper hears at once, not {time_window}. Leave it out for whole utterances."
         )
-    # A file starts at 0 and has no gaps, so these are the clock's windows too. But clock batches
-    # are each in a Beam window of their own, and RunInference puts no two windows in one call.
+    # A file starts at 0 and has no gaps, so these are the clock's windows too.
     return Settings(time_window, 0, align="stream", straddle="split")
 
 

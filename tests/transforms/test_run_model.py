@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -8,6 +9,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream
+from beam_dataflow.transforms.model import filling
 from tests.engines import BUNDLE_BASED, FN_API, Sink
 
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
@@ -181,8 +183,12 @@ def test_a_handler_that_loses_results_fails_the_pipeline():
 def test_wrong_handlers_and_elements_are_refused():
     with pytest.raises(TypeError, match="give it the unkeyed model handler"):
         df.RunModel(KeyedModelHandler(Total()))
-    with pytest.raises(TypeError, match="must be a Beam ModelHandler, not function"):
-        df.RunModel(lambda data: data)
+    with pytest.raises(TypeError, match="must be a callable or a Beam ModelHandler, not int"):
+        df.RunModel(7)
+    with pytest.raises(ValueError, match="max_wait needs batch_size"):
+        df.RunModel(len, max_wait=5)
+    with pytest.raises(TypeError, match="collate needs a callable"):
+        df.RunModel(Total(), collate=True)
     with pytest.raises(Exception, match=r"takes batches or \(key, batch\) pairs, not int"):
         check([("a", 1)], df.RunModel(Total()), [])
 
@@ -223,3 +229,59 @@ def test_only_the_batches_that_fail_are_set_aside_whole(tmp_path):
         "after": ZeroDivisionError,
         "stranger": TypeError,
     }
+
+
+class Counter:
+    """Gives each batch the number of times that it was set up, and the size of its call."""
+
+    def setup(self):
+        self.setups = getattr(self, "setups", 0) + 1
+
+    def __call__(self, datas):
+        return [(self.setups, len(datas))] * len(datas)
+
+
+def test_a_callable_gets_full_calls_of_any_windows_and_results_keep_theirs(tmp_path):
+    frames = [("a", df.Frame([1], time, meta=time)) for time in range(0, 100, 5)]
+    frames += [("b", df.Frame(None, time, flags=SEG)) for time in range(0, 100, 10)]
+    before, after = Sink(tmp_path / "before"), Sink(tmp_path / "after")
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create(shuffled(frames)) | df.TimeBatch(10, pad_to=3)
+        results = batches | df.RunModel(Counter(), batch_size=4)
+        assert results.windowing == batches.windowing
+        batches | "Before" >> before.write()
+        results | "After" >> after.write()
+
+    def without_data(sink):
+        fields = "spans", "lengths", "metas", "mask"
+        return sorted(
+            repr((k, *(getattr(b, n) for n in fields), int(t), w))
+            for (k, b), t, w, _ in sink.records()
+        )
+
+    assert without_data(after) == without_data(before)
+    assert (
+        sorted(b.data for key, b in after.elements() if key == "a") == [(1, 2)] * 2 + [(1, 4)] * 8
+    )
+
+
+def test_collate_stacks_a_call_and_masks_all_padding():
+    def echo(data, mask):
+        return {"x": data["x"], "mask": mask}
+
+    batches = [
+        df.Batch({"x": np.array([[1], [0], [3]])}, 0, mask=np.array([True, False, True])),
+        df.Batch({"x": np.array([[4]])}, 1),
+    ]
+    expected = [
+        df.Frame({"x": [[1], [0], [3]], "mask": [True, False, True]}, 0),
+        df.Frame({"x": [[4], [-1], [-1]], "mask": [True, False, False]}, 1),
+    ]
+    check(batches, df.RunModel(echo, batch_size=2, collate=True, pad_value=-1), expected)
+
+
+def test_a_waiting_batch_of_format_1_is_read():
+    golden = (Path(__file__).parent / "golden" / "waiting-call-1.hex").read_text()
+    label, data = filling._example(bytes.fromhex(golden))
+    assert (label.key, label.batch, label.timestamp.micros) == ("a", df.Frame(None, 0, 5), 4999)
+    assert (label.window.end, data.tolist()) == (1, [7])

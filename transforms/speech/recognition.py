@@ -15,7 +15,6 @@ from beam_dataflow.transforms.speech.rate import RATE
 LONGEST = 30_000
 
 _TASK = "automatic-speech-recognition"
-_CLIPS_PER_CALL = 8
 #: Whisper's own threshold for its own estimate that a clip has no speech.
 _NO_SPEECH = 0.6
 
@@ -40,9 +39,6 @@ class SpeechModel(ModelHandler):
         self._model = model
         self._language = language
         self._may_be_silent = may_be_silent
-
-    def batch_elements_kwargs(self) -> dict[str, int]:
-        return {"min_batch_size": _CLIPS_PER_CALL, "max_batch_size": _CLIPS_PER_CALL}
 
     def load_model(self, *, show_progress: bool = False) -> Any:
         import transformers

@@ -1,0 +1,120 @@
+"""The ``ModelHandler``s that ``RunModel`` gives to ``RunInference``."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from apache_beam.ml.inference.base import (
+    ModelHandler,
+)
+
+from beam_dataflow.cutting.collating import collated
+from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
+
+
+class FunctionHandler(ModelHandler):
+    """Makes a model of a callable. Beam loads a model once in each process."""
+
+    def __init__(self, function: Any, collate: bool, pad_value: Any) -> None:
+        super().__init__()
+        if not callable(function) or isinstance(function, type):
+            kind = "a class" if callable(function) else type(function).__name__
+            raise TypeError(f"model_handler must be a callable or a Beam ModelHandler, not {kind}.")
+        self.function, self._collate, self._pad_value = function, collate, pad_value
+
+    def load_model(self) -> Any:
+        if hasattr(self.function, "setup"):
+            self.function.setup()
+        return functools.partial(self.function)  # Beam needs a weak reference to it.
+
+    def run_inference(self, batch: Sequence[Any], model: Any, inference_args: Any = None) -> Any:
+        arguments = collated(batch, self._pad_value) if self._collate else [batch]
+        results = model(*arguments, **inference_args or {})
+        if isinstance(results, Mapping):  # It has a column for each output.
+            return [
+                dict(zip(results, each, strict=True))
+                for each in zip(*results.values(), strict=True)
+            ]
+        if not isinstance(results, Iterable) or isinstance(results, str):
+            raise TypeError(
+                f"{_name(self)} gave {results!r:.50}. It must give a result for each batch."
+            )
+        return results
+
+    def validate_inference_args(self, inference_args: Any) -> None:
+        pass
+
+    def get_num_bytes(self, batch: Sequence[Any]) -> int:
+        # By default Beam pickles each call's data, just to count it.
+        return sum(getattr(each[0] if self._collate else each, "nbytes", 0) for each in batch)
+
+
+class Guarded:
+    """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
+
+    def __init__(self, handler: ModelHandler, keeps_rejected: bool, is_filled: bool) -> None:
+        self._handler, self._keeps_rejected, self._is_filled = handler, keeps_rejected, is_filled
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
+            raise AttributeError(name)
+        return getattr(self._handler, name)
+
+    def get_preprocess_fns(self) -> list[Any]:
+        return []
+
+    def get_postprocess_fns(self) -> list[Any]:
+        return []
+
+    def should_skip_batching(self) -> bool:
+        return self._is_filled
+
+    def batch_elements_kwargs(self) -> Mapping[str, Any]:
+        if self._handler.should_skip_batching():
+            return {"max_batch_size": 1}
+        kwargs = dict(self._handler.batch_elements_kwargs())
+        for name in ("element_size_fn", "length_fn"):
+            if kwargs.get(name):
+                kwargs[name] = functools.partial(_size, kwargs[name])
+        return kwargs
+
+    def get_num_bytes(self, examples: Sequence[Any]) -> int:
+        return self._handler.get_num_bytes(real) if (real := _real(examples)) else 0
+
+    def run_inference(self, examples: Sequence[Any], model: Any, args: Any = None) -> list[Any]:
+        results = iter(self._try(real, model, args) if (real := _real(examples)) else ())
+        return [e if isinstance(e, Nothing) else next(results) for e in examples]
+
+    def _try(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
+        results = attempt(self._keeps_rejected, self._infer, examples, model, args)
+        if not isinstance(results, Failed):
+            return results
+        if len(examples) == 1:
+            return [results]
+        return [self._try([example], model, args)[0] for example in examples]
+
+    def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
+        if self._handler.should_skip_batching():
+            return [list(self._handler.run_inference(call, model, args)) for call in examples]
+        results = list(self._handler.run_inference(examples, model, args))
+        if len(results) != len(examples):
+            raise ValueError(
+                f"{_name(self._handler)} gave {len(results)} results for "
+                f"{len(examples)} batches. It must give one for each, in their order."
+            )
+        return results
+
+
+def _name(handler: ModelHandler) -> str:
+    if isinstance(handler, FunctionHandler):
+        return str(getattr(handler.function, "__name__", type(handler.function).__name__))
+    return f"{type(handler).__name__}.run_inference"
+
+
+def _real(examples: Sequence[Any]) -> list[Any]:
+    # Beam hands on a tuple, where a handler on its own gets a list, and may rely on that.
+    return [example for example in examples if not isinstance(example, Nothing)]
+
+
+def _size(measure: Callable[[Any], int], example: Any) -> int:
+    return 1 if isinstance(example, Nothing) else measure(example)
