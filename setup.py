@@ -18,4 +18,8 @@ packages = {
     for name in (package, *(f"{package}.{inner}" for inner in find_packages(folder)))
 }
 
-setup(packages=sorted(packages), package_dir=FOLDERS, package_data={"beam_dataflow": ["py.typed"]})
+setup(
+    packages=sorted(packages),
+    package_dir=FOLDERS,
+    package_data={"beam_dataflow": ["py.typed", "providers.yaml"]},
+)

@@ -8,17 +8,22 @@ from beam_dataflow.errors import (
     LateFrameError,
     MismatchError,
     OverlapError,
+    TableError,
     UnpairedError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
+from beam_dataflow.pipelines.output.batch_files import load_batches
 from beam_dataflow.plotting.pictures import plot_batches
 from beam_dataflow.signals import frames_from_array
 from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
+from beam_dataflow.transforms.read_table import ReadTable
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.time_batch import TimeBatch
+from beam_dataflow.transforms.to_frames import ToFrames
+from beam_dataflow.transforms.to_rows import ToRows
 from beam_dataflow.twins import count_batch, time_batch
 
 __all__ = [
@@ -39,11 +44,16 @@ __all__ = [
     "OverlapError",
     "PlayAudio",
     "ReadAudio",
+    "ReadTable",
     "RunModel",
+    "TableError",
     "TimeBatch",
+    "ToFrames",
+    "ToRows",
     "UnpairedError",
     "count_batch",
     "frames_from_array",
+    "load_batches",
     "plot_batches",
     "time_batch",
 ]

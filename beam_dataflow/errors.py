@@ -27,3 +27,7 @@ class UnpairedError(FrameError):
 
 class AudioError(ValueError):
     """An audio file cannot be read. The message names the file and the cause."""
+
+
+class TableError(ValueError):
+    """A table, or one of its rows, cannot be read. The message names the place and the remedy."""

@@ -29,6 +29,7 @@ _DURATIONS = (
     "idle_time",
     "allowed_lateness",
     "timeout",
+    "max_wait",
 )
 #: The least value of each int parameter, and how a message words its range.
 _RANGES = {
@@ -40,6 +41,7 @@ _RANGES = {
     "batch_size": (0, "at least 1"),
     "slide_stride": (0, "0 (off) or more"),
     "timeout": (0, "0 (off) or more milliseconds"),
+    "max_wait": (0, "0 or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
 
@@ -74,7 +76,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, _checked(name, value))
+            object.__setattr__(self, name, checked(name, value))
 
     @property
     def by_segment(self) -> bool:
@@ -160,7 +162,7 @@ OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
 OF_TIME_BATCH = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _ONLY_COUNT)
 
 
-def _checked(name: str, value: Any) -> Any:
+def checked(name: str, value: Any) -> Any:
     """Returns the value as a plain Python one, or raises."""
     if name in _DURATIONS:
         value = plain_duration(name, value)

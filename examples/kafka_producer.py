@@ -1,11 +1,11 @@
-"""Plays calls into a Kafka topic in real time, as 20 ms frames. It needs ``kafka-python``."""
+"""Plays calls into a Kafka topic in real time, as 20 ms frames. It needs ``confluent-kafka``."""
 
 import argparse
 import time
 from collections.abc import Callable
 
 import numpy as np
-from kafka import KafkaProducer
+from confluent_kafka import Producer
 
 import beam_dataflow as df
 
@@ -36,9 +36,14 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=50)
     parser.add_argument("--seconds", type=int, default=30)
     args = parser.parse_args()
-    producer = KafkaProducer(bootstrap_servers=args.brokers, linger_ms=5)
-    play(lambda key, value: producer.send(args.topic, value, key), args.calls, args.seconds)
-    producer.close()
+    producer = Producer({"bootstrap.servers": args.brokers, "enable.idempotence": True})
+
+    def send(key: bytes, value: bytes) -> None:
+        producer.produce(args.topic, value, key)
+        producer.poll(0)
+
+    play(send, args.calls, args.seconds)
+    producer.flush()
 
 
 if __name__ == "__main__":

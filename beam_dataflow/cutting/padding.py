@@ -90,7 +90,7 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
                 f"has {layout}, but pad_value={settings.pad_value!r}. Give pad_value an entry for "
                 "each tensor's name, or one value for all."
             )
-        if not _can_hold(dtype, value):
+        if not can_hold(dtype, value):
             return (
                 f"has dtype {dtype}, which cannot hold pad_value={value!r}. Choose another "
                 "pad_value (a dict has one for each tensor), or convert the data."
@@ -110,7 +110,7 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
     return None
 
 
-def _can_hold(dtype: np.dtype, value: Any) -> bool:
+def can_hold(dtype: np.dtype, value: Any) -> bool:
     if isinstance(value, str | bytes) or is_text(dtype):
         return dtype.kind == np.array(value).dtype.kind
     try:

@@ -2,7 +2,8 @@
 
 import argparse
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from beam_dataflow.pipelines.errors import CommandError
@@ -24,7 +25,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Beam's own flags, such as --runner, work too. Flags after -- go to Beam unchecked."
     )
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="audio file, folder or glob")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="file, folder or glob")
     parser.add_argument("--output", required=True, metavar="DIR", help="folder for the result")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
     parser.add_argument("--verbose", action="store_true", help="show Beam's log and tracebacks")
@@ -54,6 +55,15 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="workers that share the files; not on Prism (default: 1)",
     )
+
+
+def in_flags(message: str, names: Iterable[str] = ("time_unit", "time_format", "timezone")) -> str:
+    """Rewords a message about these parameters as one about flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        return "--" + found[1].replace("_", "-") + (f" {found[2] or ''}" if "=" in found[0] else "")
+
+    return re.sub(rf"""(?<![\w/'])({"|".join(names)})\b(?:=(?:"?([\w-]+)"?)?)?""", flag, message)
 
 
 def number(kind: type, *, zero: bool = False, most: float = math.inf) -> Callable[[str], Any]:

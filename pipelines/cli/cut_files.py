@@ -1,4 +1,4 @@
-"""From paths to batches: in the reader for files, and through ``TimeBatch`` when live."""
+"""From paths to batches: in the reader for audio, and through a transform otherwise."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,14 +6,17 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.pipelines.output.journal import REJECTIONS, Journal, Record, RecordFn
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
+from beam_dataflow.tables.choice import Choice
 from beam_dataflow.times import to_micros, to_millis
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.io.playing import Play
+from beam_dataflow.transforms.io.table_files import read_tables
 from beam_dataflow.transforms.io.tracks import Track
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.twins import cut_in_order
@@ -54,16 +57,41 @@ class CutFiles(beam.PTransform):
             return paths | "Cut" >> cut.with_output_types(tuple[str, Batch])
 
         frames, endings = begin | "Live" >> Play(self._paths, self._make_framer, **self._playing)
-        batches, rejected = (
-            frames | "TimeBatch" >> batching(self._settings).with_exception_handling()
-        )
-        _ = endings | "RecordOutcomes" >> beam.Map(self._journal.add_ending)
-        _ = (
-            rejected
-            | "DescribeRejections" >> beam.MapTuple(_dead_letter_record)
-            | "RecordRejections" >> beam.ParDo(RecordFn(self._journal, REJECTIONS))
-        )
-        return batches
+        return _cut_and_record(frames, endings, [], self._settings, self._journal)
+
+
+class CutTables(beam.PTransform):
+    """As ``CutFiles``, for tables. Every key becomes text."""
+
+    def __init__(
+        self, paths: list[str], choice: Choice, settings: Settings, journal: Journal
+    ) -> None:
+        super().__init__()
+        self._paths, self._choice, self._settings, self._journal = paths, choice, settings, journal
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        blocks, endings, unread = read_tables(begin, self._paths, self._choice, True)
+        blocks |= "Name" >> beam.MapTuple(_named).with_output_types(tuple[str, FrameBlock])
+        # A whole file's failure is in its ending.
+        rows = unread | "Rows" >> beam.Filter(lambda letter: letter[0][1] is not None)
+        return _cut_and_record(blocks, endings, [rows], self._settings, self._journal)
+
+
+def _named(key: Any, block: Any) -> tuple[str, Any]:
+    return str(key), block
+
+
+def _cut_and_record(
+    frames: Any, endings: Any, unread: list[Any], settings: Settings, journal: Journal
+) -> beam.PCollection:
+    batches, rejected = frames | "TimeBatch" >> batching(settings).with_exception_handling()
+    _ = endings | "RecordOutcomes" >> beam.Map(journal.add_ending)
+    _ = (
+        ((rejected, *unread) | beam.Flatten() if unread else rejected)
+        | "DescribeRejections" >> beam.MapTuple(_dead_letter_record)
+        | "RecordRejections" >> beam.ParDo(RecordFn(journal, REJECTIONS))
+    )
+    return batches
 
 
 class _CutFileFn(beam.DoFn):
@@ -89,8 +117,15 @@ class _CutFileFn(beam.DoFn):
         self._journal.add_ending(track.ending)
 
 
-def _dead_letter_record(element: tuple[str, Frame], failure: tuple[Any, ...]) -> Record:
+def _dead_letter_record(element: tuple[str, Any], failure: tuple[Any, ...]) -> Record:
     stream, frame = element
+    if not isinstance(frame, Frame):  # It is the line of a table's row.
+        return {
+            "stream": stream,
+            "error": failure[0].__name__,
+            "message": failure[1],
+            "line": frame,
+        }
     return {
         "stream": stream,
         "error": failure[0].__name__,

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -13,9 +13,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState
 
 from beam_dataflow.media.framers import FramerFactory
+from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
 from beam_dataflow.pipelines.cli.console import counted, say, silence_workers
-from beam_dataflow.pipelines.cli.cut_files import CutFiles
+from beam_dataflow.pipelines.cli.cut_files import CutFiles, CutTables
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
 from beam_dataflow.pipelines.errors import CommandError
@@ -23,7 +24,15 @@ from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
 from beam_dataflow.pipelines.output.ownership import REJECTED, Ownership
 from beam_dataflow.settings import Settings
-from beam_dataflow.transforms.io.files import find_audio, nothing_found
+from beam_dataflow.tables.choice import Choice
+from beam_dataflow.transforms.io.files import (
+    find_audio,
+    find_tables,
+    is_table,
+    no_tables_found,
+    nothing_found,
+)
+from beam_dataflow.transforms.io.table_files import columns_of, tried_on
 from beam_dataflow.transforms.io.tracks import Ending
 
 
@@ -34,24 +43,29 @@ class Job:
     ``run``, and ``records`` and ``finish`` belong inside its ``with``.
     """
 
-    def __init__(self, args: argparse.Namespace, beam_flags: list[str]) -> None:
-        self._args = args
+    def __init__(
+        self, args: argparse.Namespace, beam_flags: list[str], of_tables: bool = False
+    ) -> None:
+        self._args, self._of_tables = args, of_tables
+        self._not_found = no_tables_found if of_tables else nothing_found
         self._playing = _playing(args)
         if not args.output:
             raise CommandError("--output is empty: name a folder.")
         # S3 and HDFS need their options before a pipeline would set them.
         FileSystems.set_options(PipelineOptions(beam_flags))
         try:
-            self.paths, self._barren = find_audio(args.inputs)
+            self.paths, self._barren = (find_tables if of_tables else find_audio)(args.inputs)
+            if not of_tables and "time_column" in args:
+                _refuse_tables(self.paths or find_tables(args.inputs)[0])
             self.folder = OutputFolder(args.output)
             if not self.paths:
-                raise CommandError(nothing_found(self._barren))
+                raise CommandError(self._not_found(self._barren))
             self._ownership = Ownership(self.folder, args.command, args.overwrite, self.paths)
             self._ownership.check_free()
         except (OSError, ValueError) as error:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
-        self._endings: dict[str, Ending] = {}
+        self._endings: list[Ending] = []
         options = pipeline_options(
             beam_flags,
             live=args.live,
@@ -71,23 +85,31 @@ class Job:
         cut = CutFiles(self.paths, make_framer, settings, self._journal, self._playing)
         return self._pipeline | "CutFiles" >> cut
 
+    def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:
+        """The same for tables. Raises ``TableError`` if the choice fits none of the first."""
+        cut = CutTables(self.paths, tried_on(self.paths, choice), settings, self._journal)
+        return self._pipeline | "CutTables" >> cut
+
     def record(self, records: beam.PCollection) -> None:
         """Keeps the lines of the index."""
         _ = records | "Record" >> beam.ParDo(RecordFn(self._journal, RESULTS))
 
     @contextlib.contextmanager
-    def run(self, *displays: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+    def run(
+        self, *displays: contextlib.AbstractContextManager[None], version: int = 1
+    ) -> Iterator[None]:
         """Replaces an earlier result, runs the pipeline to its end, and still holds the folder."""
         with contextlib.ExitStack() as holding:
             with interruptible(), contextlib.ExitStack() as showing:
-                holding.enter_context(self._ownership.held())
+                holding.enter_context(self._ownership.held(version))
                 silence_workers()
-                for display in (*displays, showing_progress(self._journal, self.paths)):
+                progress = showing_progress(self._journal, self.paths, self._of_tables)
+                for display in (*displays, progress):
                     showing.enter_context(display)
                 self._run_pipeline()
             self._ownership.check_claim()
             self._endings = self._journal.endings()
-            if missing := [path for path in self.paths if path not in self._endings]:
+            if missing := sorted(set(self.paths) - {ending.path for ending in self._endings}):
                 raise CommandError(
                     f"the job ended, but no worker reported on {missing[0]}. "
                     f"Can the workers write to {self.folder.root}?",
@@ -96,23 +118,36 @@ class Job:
             yield
 
     def records(self, stream: str) -> Iterator[Record]:
-        """What was recorded for one of ``paths``, in order and once each."""
+        """What was recorded for a stream, in order and once each."""
         return self._journal.records(RESULTS, stream)
 
-    def finish(self, index: str, noun: str, plural: str = "") -> int:
-        """Writes the index, which completes the result, and reports. Returns the exit status."""
-        endings = [self._endings[path] for path in self.paths]
+    def finish(
+        self,
+        index: str,
+        noun: str,
+        plural: str = "",
+        store: Callable[[Iterable[Record]], Iterable[Record]] = iter,
+    ) -> int:
+        """Writes the index, which completes the result, and reports. Returns the exit status.
+
+        ``store`` gets all records in order, and gives the lines of the index.
+        """
+        endings = self._endings
         for ending in endings:
             if ending.warning:
                 say("warning", ending.warning)
         rejections = self._rejections()
         first = next(rejections, None)
         rejected = first and self.folder.write_lines(REJECTED, itertools.chain([first], rejections))
-        count = self.folder.write_lines(index, (r for p in self.paths for r in self.records(p)))
+        records = (r for stream in self._journal.streams(RESULTS) for r in self.records(stream))
+        count = self.folder.write_lines(index, store(records))
         self._ownership.complete()
+        files = len(self.paths) - len({ending.path for ending in endings if ending.error})
+        amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of audio"
+        if self._of_tables:
+            amount = counted(sum(ending.rows for ending in endings), "row")
         print(
-            f"{counted(sum(not ending.error for ending in endings), 'file')}, "
-            f"{sum(ending.seconds for ending in endings):,.1f} seconds of audio, "
+            f"{counted(files, 'file')}, {amount}, "
             f"{counted(count, noun, plural)}, {counted(rejected or 0, 'rejection')}. "
             f"Wrote {self._args.output.rstrip('/')}/{index}"
         )
@@ -140,17 +175,27 @@ class Job:
 
     def _rejections(self) -> Iterator[Record]:
         """Gives every rejection, and names on stderr each input that has any."""
-        errors = {pattern: nothing_found([pattern]) for pattern in self._barren}
-        errors |= {path: o.error for path, o in self._endings.items() if o.error}
-        for stream in sorted({*errors, *self.paths}):
+        errors = {pattern: self._not_found([pattern]) for pattern in self._barren}
+        errors |= {ending.path: ending.error for ending in self._endings if ending.error}
+        kind, those = ("TableError", "rows") if self._of_tables else ("AudioError", "frames")
+        for stream in sorted({*errors, *self._journal.streams(REJECTIONS)}):
             if stream in errors:
-                say("error", errors[stream])
-                yield {"stream": stream, "error": "AudioError", "message": errors[stream]}
-            if stream in self._endings:
-                for number, record in enumerate(self._journal.records(REJECTIONS, stream)):
-                    if not number:
-                        say("error", f"{record['message']} {REJECTED} lists all such frames.")
-                    yield record
+                say("error", in_flags(errors[stream]))
+                yield {"stream": stream, "error": kind, "message": errors[stream]}
+            for number, record in enumerate(self._journal.records(REJECTIONS, stream)):
+                if not number:
+                    say(
+                        "error", f"{in_flags(record['message'])} {REJECTED} lists all such {those}."
+                    )
+                yield record
+
+
+def _refuse_tables(paths: list[str]) -> None:
+    if paths and all(map(is_table, paths)):
+        raise CommandError(
+            f"{paths[0]} is a table. Add --time-column with the one of its columns that has the "
+            f"times: {', '.join(columns_of(paths[0]))}."
+        )
 
 
 def _playing(args: argparse.Namespace) -> dict[str, Any] | None:

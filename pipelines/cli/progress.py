@@ -5,12 +5,13 @@ import functools
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from beam_dataflow.errors import AudioError
 from beam_dataflow.pipelines.cli.console import WIPE, in_background, screen
 from beam_dataflow.pipelines.output.journal import Journal
 from beam_dataflow.transforms.io.files import open_audio
+from beam_dataflow.transforms.io.tracks import Ending
 
 _INTERVAL = 0.25
 #: Beyond this many files, their count says as much as their lengths, which take long to get.
@@ -18,13 +19,15 @@ _MOST_FILES_TO_MEASURE = 200
 
 
 @contextlib.contextmanager
-def showing_progress(journal: Journal, paths: list[str]) -> Iterator[None]:
+def showing_progress(journal: Journal, paths: list[str], of_tables: bool) -> Iterator[None]:
     """Keeps one line up to date on stderr, if that is a terminal."""
     if not screen().isatty():
         yield
         return
     try:
-        with in_background(functools.partial(_follow, journal, paths)):
+        with in_background(
+            functools.partial(_follow_tables if of_tables else _follow, journal, paths)
+        ):
             yield
     finally:
         _show("")
@@ -51,22 +54,48 @@ def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
         if stop.is_set():
             return
     ended: dict[str, float] = {}
+
+    def look() -> None:
+        for name in journal.ended():
+            if name not in ended:
+                ended[name] = journal.ending(name).seconds
+        reached = {name: time / 1000 for name, time in journal.reached().items()}
+        done = sum((reached | ended).values())
+        share = done / total if total else len(ended) / len(paths)
+        _show_bar(share, f"{len(ended):,}/{len(paths):,} files, {done:,.0f} s of audio", began)
+
+    _repeat(look, stop)
+
+
+def _follow_tables(journal: Journal, paths: list[str], stop: threading.Event) -> None:
+    began, pieces = time.monotonic(), dict[str, Ending]()
+
+    def look() -> None:
+        pieces.update(
+            {name: journal.ending(name) for name in journal.ended() if name not in pieces}
+        )
+        share = sum(piece.share for piece in pieces.values()) / len(paths)
+        rows = sum(piece.rows for piece in pieces.values())
+        _show_bar(share, f"{rows:,} rows read, {len(journal.reached()):,} streams cut", began)
+
+    _repeat(look, stop)
+
+
+def _repeat(look: Callable[[], None], stop: threading.Event) -> None:
     pause = 0.0
     while not stop.wait(pause):
         looked = time.monotonic()
         # A look that fails costs one update. The run itself reports storage that stays broken.
         with contextlib.suppress(OSError):
-            for name in journal.ended():
-                if name not in ended:
-                    ended[name] = journal.ending(name).seconds
-            reached = {name: time / 1000 for name, time in journal.reached().items()}
-            done = sum((reached | ended).values())
-            share = min(1, done / total) if total else len(ended) / len(paths)
-            _show(
-                f"{share:4.0%} [{'#' * int(share * 20):.<20}] {len(ended):,}/{len(paths):,} files, "
-                f"{done:,.0f} s of audio in {looked - began:,.0f} s"
-            )
+            look()
         pause = max(_INTERVAL, 20 * (time.monotonic() - looked))
+
+
+def _show_bar(share: float, text: str, began: float) -> None:
+    share = min(1, share)
+    _show(
+        f"{share:4.0%} [{'#' * int(share * 20):.<20}] {text} in {time.monotonic() - began:,.0f} s"
+    )
 
 
 def _show(line: str) -> None:

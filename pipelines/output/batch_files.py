@@ -1,32 +1,40 @@
-"""A batch as a ``.npy`` file and a line of the manifest."""
+"""Batches as files and lines of the manifest: a ``.npy`` for each, or rows of Parquet."""
 
+import base64
 import io
+import itertools
 import json
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
-from apache_beam.io.filesystems import FileSystems
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from beam_dataflow.frames import Batch
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
 from beam_dataflow.pipelines.output.journal import Record
+from beam_dataflow.pipelines.output.ownership import FORMAT, LABEL
+from beam_dataflow.times import to_micros
 
 MANIFEST = "manifest.jsonl"
+#: About how much data goes into a Parquet file, and into each of its row groups.
+FILE_BYTES = 512 * 2**20
+GROUP_BYTES = 16 * 2**20
 
 
-def write_batch(element: tuple[str, Batch], folder: OutputFolder) -> Iterator[Record]:
-    """Writes a batch and gives its line. Doing so twice leaves the same file."""
+def write_batch(
+    element: tuple[str, Batch], folder: OutputFolder, as_npy: bool = True
+) -> Iterator[Record]:
+    """Writes a batch and gives its line. Doing so twice leaves the same file.
+
+    For Parquet the line carries the data, which ``write_parquet`` takes out once the run is over.
+    """
     stream, batch = element
     if batch.is_marker:
         return
-    rate = batch.meta["sample_rate"]
-    # Padded batches of one window share their times, but never their samples.
-    first, end = (round(time * rate / 1000) for time in (batch.spans[0, 0], batch.spans[-1, 1]))
-    path = f"batches/{stream_name(stream)}/{first:012d}-{end:012d}.npy"
-    buffer = io.BytesIO()
-    np.save(buffer, batch.data, allow_pickle=False)
-    folder.write(path, buffer.getvalue())
     record = {
         "stream": stream,
         "start_time": batch.start_time,
@@ -34,26 +42,119 @@ def write_batch(element: tuple[str, Batch], folder: OutputFolder) -> Iterator[Re
         "flags": int(batch.flags),
         "shape": list(batch.data.shape),
         "dtype": str(batch.data.dtype),
-        "sample_rate": rate,
-        "path": path,
+        **(batch.meta or {}),
+        "path": f"batches/{stream_name(stream)}/{_name(batch)}.npy",
     }
     if batch.mask is not None:
         edges = np.flatnonzero(np.diff(batch.mask, prepend=False, append=False))
         record["real_items"] = edges.reshape(-1, 2).tolist()
+    if as_npy:
+        np.save(buffer := io.BytesIO(), batch.data, allow_pickle=False)
+        folder.write(record["path"], buffer.getvalue())
+    else:
+        record["data"] = base64.b64encode(batch.data.tobytes()).decode()
     yield record
 
 
-def read_batches(folder: OutputFolder) -> Iterator[tuple[str, Batch]]:
-    """Reads a finished result back, one batch at a time."""
-    with FileSystems.open(folder.path(MANIFEST)) as manifest:
-        for record in map(json.loads, manifest):
-            data = np.load(io.BytesIO(folder.read(record["path"])), allow_pickle=False)
-            batch = Batch(data, record["start_time"], record["end_time"], flags=record["flags"])
-            if "real_items" in record:
-                # The mask tells where the samples are in the array, but not when they were.
-                samples = PurePosixPath(record["path"]).stem.split("-")
-                batch.spans = np.array([samples], float) * 1000 / record["sample_rate"]
-                batch.mask = np.zeros(len(data), bool)
-                for start, stop in record["real_items"]:
-                    batch.mask[start:stop] = True
-            yield record["stream"], batch
+def _name(batch: Batch) -> str:
+    """Padded batches of one window share their times, but never their first frame."""
+    if batch.meta is None:
+        return f"{to_micros(batch.spans[0, 0])}_{batch.seq}"
+    times, rate = (batch.spans[0, 0], batch.spans[-1, 1]), batch.meta["sample_rate"]
+    return "-".join(f"{round(time * rate / 1000):012d}" for time in times)
+
+
+def write_parquet(folder: OutputFolder, records: Iterable[Record]) -> Iterator[Record]:
+    """Moves the records' data into a few files, and gives their lines."""
+    files = itertools.groupby(
+        _by_size(records, FILE_BYTES), lambda each: (each[0], each[1]["dtype"])
+    )
+    for number, (_, numbered) in enumerate(files):
+        path, writer, row = f"batches/part-{number:05d}.parquet", None, itertools.count()
+        groups = itertools.groupby(
+            _by_size((r for _, r in numbered), GROUP_BYTES), lambda each: each[0]
+        )
+        with folder.writing(path) as file:
+            for _, group in groups:
+                table = _table(lines := [record for _, record in group])
+                writer = writer or pq.ParquetWriter(file, table.schema)
+                writer.write_table(table)
+                for line in lines:
+                    del line["data"]
+                    yield line | {"path": path, "row": next(row)}
+            assert writer
+            writer.close()
+
+
+def _by_size(records: Iterable[Record], size: int) -> Iterator[tuple[int, Record]]:
+    """Gives each record the number of its portion."""
+    total = 0
+    for record in records:
+        added = len(record["data"]) + 500
+        yield total // size, record
+        total += added
+
+
+def _table(lines: list[Record]) -> pa.Table:
+    kinds = {"stream": pa.string(), "start_time": pa.float64(), "end_time": pa.float64()}
+    kinds |= {"flags": pa.int64(), "shape": pa.list_(pa.int64())}
+    columns = {name: pa.array([line[name] for line in lines], kind) for name, kind in kinds.items()}
+    arrays = [np.frombuffer(base64.b64decode(line["data"]), line["dtype"]) for line in lines]
+    columns["data"] = pa.array(arrays)
+    masks: list[Any] = [[] if (mask := _mask(line)) is None else mask for line in lines]
+    columns["mask"] = pa.array(masks, pa.list_(pa.bool_()))
+    if "sample_rate" in lines[0]:
+        columns["sample_rate"] = pa.array([line["sample_rate"] for line in lines])
+    return pa.table(columns)
+
+
+def _mask(line: Record) -> np.ndarray | None:
+    if "real_items" not in line:
+        return None
+    mask = np.zeros(line["shape"][0], bool)
+    for start, stop in line["real_items"]:
+        mask[start:stop] = True
+    return mask
+
+
+def load_batches(folder: str | os.PathLike[str]) -> Iterator[tuple[str, Batch]]:
+    """Reads what ``beam-dataflow batch`` wrote, in either format, a little at a time.
+
+    Gives ``(stream, Batch)``, sorted by stream and time. For audio, ``meta`` has ``sample_rate``.
+    """
+    source = OutputFolder(os.fspath(folder))
+    if not source.exists(MANIFEST) or not source.exists(LABEL):
+        raise FileNotFoundError(f"{source.root} holds no finished result of beam-dataflow batch.")
+    if (version := json.loads(source.read(LABEL))["format"]) > FORMAT:
+        raise ValueError(f"{source.root} has format {version}. Upgrade beam-dataflow to read it.")
+    return _batches(source)
+
+
+def _batches(folder: OutputFolder) -> Iterator[tuple[str, Batch]]:
+    with folder.open(MANIFEST) as manifest:
+        for path, lines in itertools.groupby(map(json.loads, manifest), lambda line: line["path"]):
+            with folder.open(path) as file:
+                for line, data in zip(lines, _arrays(file, path), strict=False):
+                    yield line["stream"], _batch(line, data.reshape(line["shape"]))
+
+
+def _arrays(file: Any, path: str) -> Iterator[np.ndarray]:
+    if path.endswith(".npy"):
+        yield np.load(io.BytesIO(file.read()), allow_pickle=False)
+        return
+    parquet = pq.ParquetFile(file)
+    for group in range(parquet.num_row_groups):
+        for cell in parquet.read_row_group(group, ["data"])["data"]:
+            yield cell.values.to_numpy(zero_copy_only=False, writable=True)
+
+
+def _batch(line: Record, data: np.ndarray) -> Batch:
+    rate = line.get("sample_rate")
+    meta = rate and {"sample_rate": rate}
+    batch = Batch(
+        data, line["start_time"], line["end_time"], flags=line["flags"], meta=meta, mask=_mask(line)
+    )
+    if batch.mask is not None and (samples := re.search(r"/(\d+)-(\d+)\.npy$", line["path"])):
+        # The mask tells where the samples are in the array, but not when they were.
+        batch.spans = np.array([samples.groups()], float) * 1000 / rate
+    return batch

@@ -58,12 +58,11 @@ class OutputFolder:
         else:
             stores.rename(draft, target)
 
+    def open(self, name: str) -> BinaryIO:
+        return FileSystems.open(self.path(name), compression_type=CompressionTypes.UNCOMPRESSED)
+
     def read(self, name: str) -> bytes:
-        path, plain = self.path(name), CompressionTypes.UNCOMPRESSED
-        with (
-            stores.failing_as_os_error(path),
-            FileSystems.open(path, compression_type=plain) as file,
-        ):
+        with stores.failing_as_os_error(self.path(name)), self.open(name) as file:
             return file.read()
 
     def names(self, folder: str) -> list[str]:

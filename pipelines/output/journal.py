@@ -18,8 +18,8 @@ import apache_beam as beam
 from beam_dataflow.pipelines.output.folder import OutputFolder, json_line, stream_name
 from beam_dataflow.transforms.io.tracks import Ending
 
-#: A line of an index. It has ``stream``, ``start_time`` and ``end_time``; those and its ``path``,
-#: if it has one, are its identity.
+#: A line of an index. It has ``stream``, and ``start_time`` and ``end_time`` or else ``line``.
+#: Those and its ``path`` or ``message``, if it has one, are its identity.
 Record = dict[str, Any]
 
 RESULTS = "results"
@@ -27,6 +27,8 @@ REJECTIONS = "rejections"
 _ENDINGS = "endings"
 
 _PAGE_RECORDS = 1000
+#: So much data counts as one more record.
+_RECORD_BYTES = 8192
 _PAGE_SECONDS = 0.5
 
 
@@ -38,7 +40,7 @@ class Journal:
 
     def add(self, book: str, stream: str, records: list[Record]) -> None:
         records = sorted(records, key=_identity)
-        page = f"{records[0]['start_time']}_{records[-1]['end_time']}_{uuid.uuid4().hex}"
+        page = f"{_times(records[0])[0]}_{_times(records[-1])[1]}_{uuid.uuid4().hex}"
         name = f"{self._folder.scratch}/{book}/{stream_name(stream)}/{page}"
         self._folder.write(name, b"".join(map(json_line, records)))
 
@@ -49,12 +51,18 @@ class Journal:
         )
 
     def add_ending(self, ending: Ending) -> None:
-        name = f"{self._folder.scratch}/{_ENDINGS}/{stream_name(ending.path)}"
+        name = f"{self._folder.scratch}/{_ENDINGS}/{stream_name(ending.path)}{ending.piece}"
         self._folder.write(name, json_line(ending._asdict()))
 
-    def endings(self) -> dict[str, Ending]:
-        """By path, for the files that have ended."""
-        return {ending.path: ending for ending in map(self.ending, self.ended())}
+    def streams(self, book: str) -> list[str]:
+        """The streams that have records, in order."""
+        top = f"{self._folder.scratch}/{book}"
+        pages = {name.partition("/")[0]: name for name in self._folder.names(top)}
+        firsts = [self._folder.read(f"{top}/{page}").partition(b"\n")[0] for page in pages.values()]
+        return sorted(json.loads(line)["stream"] for line in firsts)
+
+    def endings(self) -> list[Ending]:
+        return sorted(map(self.ending, self.ended()), key=lambda ending: ending.path)
 
     def ending(self, name: str) -> Ending:
         return Ending(**json.loads(self._folder.read(f"{self._folder.scratch}/{_ENDINGS}/{name}")))
@@ -76,7 +84,7 @@ class Journal:
         waiting: list[tuple[Any, int, Record]] = []
         ticket = itertools.count()
         for page in sorted(self._folder.names(folder), key=_page_times):
-            while waiting and waiting[0][2]["start_time"] < _page_times(page)[0]:
+            while waiting and _times(waiting[0][2])[0] < _page_times(page)[0]:
                 yield heapq.heappop(waiting)[2]
             for line in self._folder.read(f"{folder}/{page}").splitlines():
                 record = json.loads(line)
@@ -99,7 +107,7 @@ class RecordFn(beam.DoFn):
 
     def process(self, record: Record) -> None:
         self._held[record["stream"]].append(record)
-        self._count += 1
+        self._count += 1 + len(record.get("data", "")) // _RECORD_BYTES
         if self._count >= _PAGE_RECORDS or time.monotonic() >= self._due:
             self.finish_bundle()
 
@@ -110,7 +118,13 @@ class RecordFn(beam.DoFn):
 
 
 def _identity(record: Record) -> tuple[float, float, str]:
-    return record["start_time"], record["end_time"], record.get("path", "")
+    return *_times(record), record.get("path") or record.get("message", "")
+
+
+def _times(record: Record) -> tuple[float, float]:
+    if "line" in record:
+        return record["line"], record["line"]
+    return record["start_time"], record["end_time"]
 
 
 def _page_times(page: str) -> tuple[float, float]:

@@ -9,14 +9,19 @@ from collections.abc import Iterator
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line
 
-#: The version of the folder's layout and of the fields in its files.
-FORMAT = 1
+#: The latest version of a folder's layout and fields. Format 2 added tables and Parquet, and a
+#: folder that has neither is still labelled 1.
+FORMAT = 2
 LABEL = "format.json"
 REJECTED = "rejected.jsonl"
 _STREAM = r"[\w-]+-[0-9a-f]{12}"
 #: For each command: its index, its inner folder, and the names of the files that it writes there.
 _WRITES = {
-    "batch": ("manifest.jsonl", "batches", rf"{_STREAM}/\d{{12,}}-\d{{12,}}\.npy"),
+    "batch": (
+        "manifest.jsonl",
+        "batches",
+        rf"{_STREAM}/(\d{{12,}}-\d{{12,}}|-?\d+_-?\d+)\.npy|part-\d{{5,}}\.parquet",
+    ),
     "transcribe": ("transcript.jsonl", "subtitles", rf"{_STREAM}\.srt"),
 }
 
@@ -58,9 +63,9 @@ class Ownership:
         return earlier
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, version: int) -> Iterator[None]:
         """Removes an earlier result, labels the folder, and holds it for this run."""
-        label = {"writer": "beam-dataflow", "command": self._command, "format": FORMAT}
+        label = {"writer": "beam-dataflow", "command": self._command, "format": version}
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(self._lock())

@@ -88,14 +88,18 @@ def example(log, *flags):
 def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_worker(
     broker, expansion_service, flink, tmp_path, capsys
 ):
-    from kafka import KafkaProducer
+    from confluent_kafka import Producer
 
     from examples.kafka_producer import frames_of, play
 
-    producer, out = KafkaProducer(bootstrap_servers=broker, linger_ms=5), tmp_path / "out"
+    producer, out = (
+        Producer({"bootstrap.servers": broker, "enable.idempotence": True}),
+        tmp_path / "out",
+    )
 
     def send(key, value):
-        return producer.send("calls", value, key, partition=zlib.crc32(key) % 2)
+        producer.produce("calls", value, key, partition=zlib.crc32(key) % 2)
+        producer.poll(0)
 
     def written():
         return {path: path.stat().st_mtime for path in out.glob("batches/*")}
@@ -103,10 +107,13 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     def checkpoints():
         return flink.rest(f"{job}/checkpoints")["counts"]
 
-    assert producer.partitions_for("calls") == {0, 1, 2}
+    wait_for(
+        lambda: len(producer.list_topics("calls").topics["calls"].partitions) == 3, "the topic"
+    )
     for each in frames_of(CALLS, BACKLOG):
         send(b"backlog", each.to_bytes())
-    send(b"call-0", b"not a frame").get(30)
+    send(b"call-0", b"not a frame")
+    assert not producer.flush(30)
     flags = [f"--brokers={broker}", f"--expansion-service={expansion_service}", f"--output={out}"]
     flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
     flags += ["--checkpointing_interval=5000", "--finish_bundle_before_checkpointing"]

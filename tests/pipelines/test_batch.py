@@ -10,7 +10,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
-from beam_dataflow.pipelines.output.batch_files import read_batches, write_batch
+from beam_dataflow.pipelines.output.batch_files import write_batch
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from tests.audio_samples import SPEECH, contents, lines, manifest, speech, write_noise
 from tests.command_cases import flags_for, with_every_parameter
@@ -90,7 +90,7 @@ def test_the_mask_of_a_padded_batch_is_in_the_manifest():
 def test_a_padded_batch_is_read_back_with_the_times_of_its_samples():
     write_noise("a.wav", 0.25)
     batch("a.wav", "--time-window=100", "--pad-to=4000")
-    spans = [b.spans.tolist() for _, b in read_batches(OutputFolder("out"))]
+    spans = [b.spans.tolist() for _, b in df.load_batches("out")]
     assert spans == [[[0, 100]], [[100, 200]], [[200, 250]]]
 
 

@@ -14,6 +14,7 @@ from tests.transforms.test_run_model import Total
 
 pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
 FRAMES = [(key, frame(time, time + 10)) for key in "ab" for time in range(300, -100, -10)]
+BLOCKS = [(key, df.FrameBlock(np.arange(40), np.arange(300, -100, -10))) for key in "ab"]
 HOP = {"time_window": 100, "hop": 20}
 
 
@@ -28,11 +29,15 @@ def test_a_grouping_after_each_transform(portable_engine, streaming, tmp_path):
         frames = p | (ShuffledTestStream(FRAMES, 1) if streaming else beam.Create(FRAMES))
         hopping = frames | "Hop" >> df.TimeBatch(**HOP)
         segments = frames | "Segments" >> df.TimeBatch(-1, max_duration=50)
+        blocks = p | "Table" >> beam.Create(BLOCKS)
         outputs = {
             "windows": hopping,
             "segments": segments,
             "model": hopping | "Model" >> df.RunModel(Total()),
             "segment model": segments | "SegmentModel" >> df.RunModel(Total()),
+            "full calls": hopping | "Full" >> df.RunModel(Total(), batch_size=7, max_wait=500),
+            "counts": frames | "Counts" >> df.CountBatch(4, 2),
+            "blocks": blocks | "Blocks" >> df.TimeBatch(**HOP, num_shards=2),
             "node": (frames, frames) | "Pair" >> node(np.add, HOP, HOP),
             "plain node": hopping | "Each" >> node(np.negative, None),
             "source": p | (df.PlayAudio if streaming else df.ReadAudio)(tmp_path / "a.wav"),

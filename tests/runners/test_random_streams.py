@@ -4,7 +4,7 @@ Engines start slowly, so each pipeline has many modes, and each mode many stream
 """
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import apache_beam as beam
@@ -15,7 +15,7 @@ from beam_dataflow.cutting import outcomes
 from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.testing.matching import differences
 from tests import engines
-from tests.streams import random_frames, transform_of, twin_of
+from tests.streams import in_blocks, random_frames, transform_of, twin_of
 
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 MODES = [
@@ -44,6 +44,19 @@ def random_input(seed, faults):
     ]
     rng.shuffle(elements)
     return elements
+
+
+def with_blocks(elements):
+    """Puts the frames of some streams into blocks."""
+    streams = defaultdict(list)
+    for key, frame in elements:
+        streams[key].append(frame)
+    rng = random.Random(0)
+    return [
+        (k, each)
+        for k, frames in streams.items()
+        for each in (in_blocks(rng, frames) if k[1] % 4 == 1 else frames)
+    ]
 
 
 def mode_of(element, _):
@@ -129,7 +142,7 @@ def check_windows_and_stamps(records, streaming):
 def test_bounded_input(engine, tmp_path):
     elements = random_input(seed=1, faults="any")
     elements += elements[:50]
-    run_and_check(engine, beam.Create(elements), elements, tmp_path, streaming=False)
+    run_and_check(engine, beam.Create(with_blocks(elements)), elements, tmp_path, streaming=False)
 
 
 def test_unbounded_input(live_engine, num_shards, tmp_path):

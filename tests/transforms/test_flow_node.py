@@ -82,6 +82,15 @@ def test_inputs_map_in_order_and_a_node_may_have_no_output(streaming, tmp_path):
 
 
 @bounded_and_streaming
+def test_a_node_takes_blocks_and_a_count_batch(streaming):
+    block = df.FrameBlock(np.arange(20), np.arange(20))
+    with FN_API.pipeline(streaming=streaming) as p:
+        inputs = sources(p, [block], list(block))
+        sums = inputs | node(np.dot, {"batch_size": 10}, {"time_window": 10, "align": "stream"})
+        assert_that(sums, results(frame(0, 9, 285), frame(10, 19, 2185)))
+
+
+@bounded_and_streaming
 @pytest.mark.parametrize("held", [0, 10**6], ids=["apart", "in one run"])
 def test_a_copy_on_an_unbatched_input_counts_once(streaming, held, monkeypatch):
     monkeypatch.setattr(packing, "HELD_BYTES", held)

@@ -65,3 +65,11 @@ def test_a_test_stream_is_seeded_out_of_order_and_under_a_true_watermark():
 def test_a_test_stream_refuses_wrong_arguments(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         ShuffledTestStream([], **wrong)
+
+
+def test_the_matcher_takes_tolerances_for_floats():
+    expected, near = [df.Frame([100.0, 0.0], 0)], [df.Frame([100.01, 1e-9], 0)]
+    equal_to_batches(expected, rtol=1e-3, atol=1e-8)(near)
+    for options in ({}, {"rtol": 1e-3}, {"atol": 1e-8}):
+        with pytest.raises(Exception, match="data differs"):
+            equal_to_batches(expected, **options)(near)

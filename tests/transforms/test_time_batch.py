@@ -20,7 +20,7 @@ from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
-from tests.streams import EOS, SEG, frame, recorded_cases
+from tests.streams import EOS, SEG, frame, recorded_cases, transform_of, twin_of
 
 FRAMES = [("s", frame(time, time + 5)) for time in (15, 0, 10, 5)]
 BATCHES = [("s", df.Frame([[0], [5]], 0, 10)), ("s", df.Frame([[10], [15]], 10, 20))]
@@ -238,6 +238,30 @@ def test_runs_that_leave_in_mid_bundle_change_nothing(streaming, sink, monkeypat
     with FN_API.pipeline(streaming=streaming) as p:
         p | beam.Create(frames) | df.TimeBatch(700) | sink.write()
     equal_to_batches(df.time_batch(frames, 700))(sink.elements())
+
+
+@pytest.mark.parametrize("mode", ["bounded", "streaming", "shards"])
+@pytest.mark.parametrize(
+    "settings", [{"time_window": 700}, {"time_window": 700, "hop": 300}, {"batch_size": 9}], ids=str
+)
+def test_blocks_and_frames_mix(mode, settings, sink):
+    times = np.random.default_rng(0).permutation(500) * 20.0
+    times[7] = np.nan
+    blocks = [
+        df.FrameBlock({"x": part}, part, meta={"a": 1}) for part in np.split(times, [5, 100, 300])
+    ]
+    elements = [("s", each) for each in [*blocks[0], *blocks[1:], df.FrameBlock([1], [])]]
+    p = FN_API.pipeline(streaming=mode != "bounded")
+    transform = transform_of(**settings, num_shards=2 if mode == "shards" else None)
+    (p | beam.Create(elements) | transform.with_exception_handling()).good | sink.write()
+    counts = counters(run(p))
+    frames = [("s", each) for block in blocks for each in block]
+    equal_to_batches(twin_of(frames, lambda *_: None, **settings))(sink.elements())
+    assert (counts["frames_in"], counts["frames_batched"], counts["frames_rejected"]) == (
+        501,
+        499,
+        2,
+    )
 
 
 def test_the_streaming_flag_with_several_local_workers_gives_each_batch_once(sink):

@@ -1,16 +1,15 @@
-"""Finds and opens audio files, on any of Beam's file systems."""
+"""Finds and opens files, on any of Beam's file systems."""
 
 import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from beam_dataflow.errors import AudioError
 from beam_dataflow.media.decoding import AudioReader, unreadable
 from beam_dataflow.transforms.io import stores
 
@@ -20,6 +19,7 @@ AUDIO_EXTENSIONS = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
     *(".aif", ".aifc", ".aiff", ".au", ".caf", ".rf64", ".w64"),
 )
+TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
 _UNSUPPORTED_EXTENSIONS = (".aac", ".amr", ".m4a", ".m4b", ".wma")
 
 _ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
@@ -41,7 +41,21 @@ def as_patterns(inputs: Inputs) -> list[str]:
 
 
 def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Returns the sorted paths of the audio files, each once, and the patterns that gave none.
+    return _find(patterns, _audio_among)
+
+
+def find_tables(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
+    return _find(patterns, _tables_among)
+
+
+def is_table(path: str) -> bool:
+    return path.lower().removesuffix(".gz").endswith(TABLE_EXTENSIONS)
+
+
+def _find(
+    patterns: Iterable[str], among: Callable[[Iterable[str]], list[str]]
+) -> tuple[list[str], list[str]]:
+    """Returns the sorted paths of the files, each once, and the patterns that gave none.
 
     A name that exists is never read as a glob. A file that is named counts whatever its extension.
     """
@@ -52,7 +66,7 @@ def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
         if _is_local_file(pattern) if local else _is_remote_file(pattern):
             paths = [pattern]
         else:
-            paths = _audio_among(_local_files(pattern) if local else _remote_files(pattern))
+            paths = among(_local_files(pattern) if local else _remote_files(pattern))
         if not paths:
             barren.append(pattern)
         for path in paths:
@@ -68,14 +82,26 @@ def nothing_found(patterns: list[str]) -> str:
     )
 
 
-def open_audio(path: str, start: int = 0) -> AudioReader:
-    """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
+def no_tables_found(patterns: list[str]) -> str:
+    return (
+        f"no table found in {', '.join(map(repr, patterns))}: give CSV, TSV, JSON Lines or Parquet "
+        "files, folders that hold some, or globs."
+    )
+
+
+def open_file(path: str) -> BinaryIO:
+    """Opens a file that was found. Each file system raises errors of its own."""
     name = _unescaped(path)
     if _is_local_file(name) and not os.path.isfile(name):
-        raise AudioError(f"cannot read {path}: it is a pipe or a device. Save it to a file first.")
+        raise OSError("it is a pipe or a device. Save it to a file first")
+    return FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
+
+
+def open_audio(path: str, start: int = 0) -> AudioReader:
+    """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
     try:
-        file = FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
-    except Exception as error:  # Each file system has errors of its own.
+        file = open_file(path)
+    except Exception as error:
         raise unreadable(path, error) from error
     return AudioReader(file, path, start)
 
@@ -104,6 +130,12 @@ def _unescaped(path: str) -> str:
 def _has_bytes(path: str) -> bool:
     """Whether its file system takes any bytes as a name."""
     return os.name == "posix" and stores.is_local(path)
+
+
+def _tables_among(paths: Iterable[str]) -> list[str]:
+    return [
+        path for path in paths if is_table(path) and not os.path.basename(path).startswith("._")
+    ]
 
 
 def _audio_among(paths: Iterable[str]) -> list[str]:

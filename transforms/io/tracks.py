@@ -15,12 +15,16 @@ from beam_dataflow.transforms.io.files import open_audio
 
 
 class Ending(NamedTuple):
-    """How the reading of a file ended."""
+    """How the reading of a file ended, or for a table that of one of its pieces."""
 
     path: str
     seconds: float = 0.0
     warning: str | None = None
     error: str | None = None
+    #: For a piece: its name within the file, its rows, and how much of the file it is.
+    piece: str = ""
+    rows: int = 0
+    share: float = 1
 
 
 class Track:

@@ -35,7 +35,9 @@ def split_outputs(
 ) -> list[beam.PCollection]:
     """Applies a step. Returns its results, by tag if it has tags, and then its dead letters."""
     step.label = "ParDo"  # By default it holds class names, and savepoints match on it.
-    outputs = pcoll | label >> step.with_outputs(*tags, REJECTED_TAG, main="main")
+    outputs = pcoll | label >> step.with_outputs(
+        *[t for t in tags if t != "main"], REJECTED_TAG, main="main"
+    )
     results, rejected = [outputs[tag] for tag in tags or ["main"]], outputs[REJECTED_TAG]
     rejected.element_type = DEAD_LETTER
     for each in results:

@@ -1,10 +1,15 @@
 """Fails a pipeline that sets too much of its input aside."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.combiners import TupleCombineFn
+
+from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.elements import unkeyed
+from beam_dataflow.errors import InvalidFrameError
 
 
 class Threshold(beam.PTransform):
@@ -38,7 +43,12 @@ class Threshold(beam.PTransform):
 
 
 def _tally(element: Any, is_bad: bool) -> tuple[int, int]:
-    return int(not is_bad), int(is_bad)
+    if is_bad:
+        return 0, 1
+    _, value = unkeyed(element)
+    with contextlib.suppress(InvalidFrameError):
+        return len(value) if isinstance(value, FrameBlock) else 1, 0
+    return 1, 0
 
 
 def _check(sums: tuple[int, int], threshold: float) -> None:

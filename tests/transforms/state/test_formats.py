@@ -19,7 +19,7 @@ from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.times import LAST_ALARM
-from beam_dataflow.transforms.coders import FrameCoder
+from beam_dataflow.transforms.coders import BlockCoder, FrameCoder
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state import runs, shard_log
@@ -45,6 +45,9 @@ FRAMES = [
 BATCH = df.time_batch([frame(0, 2, meta="a")], 4, pad_to=2)[0]
 KEYS = [BARE, "call-17", 7, ("a", 1)]
 TIME_KEYS = [("a", datetime.date(2024, 3, 25)), datetime.timedelta(1)]
+BLOCK = df.FrameBlock(
+    {"x": np.int16([1, 2])}, np.array([0, 5], "M8[ms]"), seqs=np.int8([1, 2]), flags=SEG
+)
 HOP = {"time_window": 10, "batch_dim": 0, "hop": 5}
 STREAM = [frame(time, time + 1) for time in range(0, 400, 2)]
 NODE = Wiring(np.add, [Settings(10), Settings(10)], [0, 1], [0])
@@ -137,6 +140,7 @@ def written():
         "keys": [Keys(Any).encode(key) for key in KEYS],
         **shard_cells(),
         "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
+        "block": [BlockCoder().encode(BLOCK)],
         "keys with times": [Keys(Any).encode(key) for key in TIME_KEYS],
         "run with a mask": [runs.encode_run(rows_of([BATCH]))],
         "runs": [runs.encode_run(rows_of(each)) for each in (FRAMES, STREAM[:2])],
@@ -214,7 +218,9 @@ def test_the_coder_is_registered_and_needs_no_pickle():
     assert FrameCoder().decode(written()["frames"][0]).data.flags.writeable
 
 
-def test_keys_with_times_and_masks_are_read():
+def test_blocks_keys_with_times_and_masks_are_read():
+    assert type(coders.registry.get_coder(df.FrameBlock)) is BlockCoder
+    assert list(map(BlockCoder().decode, golden("format-2", "block"))) == [BLOCK]
     assert list(map(Keys(Any).decode, golden("format-2", "keys with times"))) == TIME_KEYS
     [[row]] = map(runs.decode_run, golden("format-2", "run with a mask"))
     assert row.mask.tolist() == [True, False]

@@ -1,0 +1,6 @@
+# Makes TimeBatch and CountBatch known to Beam YAML. Include it under `providers`.
+- type: python
+  config: {}
+  transforms:
+    TimeBatch: beam_dataflow.transforms.yaml_provider.time_batch
+    CountBatch: beam_dataflow.transforms.yaml_provider.count_batch

@@ -1,0 +1,1 @@
+"""Turns tables and their files into blocks and frames. Start with ``conversion``."""

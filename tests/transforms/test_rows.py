@@ -1,0 +1,136 @@
+"""``ToFrames``, ``ToRows`` and Beam YAML. The engine is FnApiRunner."""
+
+import collections
+import datetime
+import json
+import random
+import re
+import shutil
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.portability.api import schema_pb2
+from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.typehints.schemas import schema_from_element_type
+
+import beam_dataflow as df
+from beam_dataflow.testing import equal_to_batches
+from tests.engines import FN_API, ROOT, Sink
+from tests.streams import EOS, frame, marker
+
+RECORDS = [
+    {"Time": datetime.datetime(1970, 1, 1, 1, 0, n), "id": n % 2, "x": n / 2, "y": n, "note": "a"}
+    for n in range(40)
+]
+FRAMES = [(n % 2, df.Frame([n / 2, n], 1000 * n)) for n in range(40)]
+Record = collections.namedtuple("Record", RECORDS[0])
+FORMS = {
+    "dicts": RECORDS,
+    "text": [each | {"Time": each["Time"].strftime("%d.%m.%Y %H:%M:%S")} for each in RECORDS],
+    "rows": [beam.Row(**each) for each in RECORDS],
+    "named tuples": [Record(**each) for each in RECORDS],
+    "a table": [pa.Table.from_pylist(RECORDS)],
+    "record batches": pa.Table.from_pylist(RECORDS).to_batches(35),
+    "a DataFrame": [pd.DataFrame(RECORDS).sample(frac=1, random_state=0)],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("streaming", [False, True])
+def test_rows_and_tables_give_their_frames(form, streaming, sink):
+    elements = random.Random(0).sample(FORMS[form], len(FORMS[form]))
+    with FN_API.pipeline(streaming=streaming) as p:
+        rows = p | beam.Impulse() | beam.FlatMap(lambda _: elements).with_output_types(Any)
+        frames = rows | df.ToFrames(" time", key="ID", timezone="+01:00")
+        frames | beam.Reshuffle() | df.TimeBatch(7000) | sink.write()
+    equal_to_batches(df.time_batch(FRAMES, 7000))(sink.elements())
+
+
+def test_what_cannot_be_read_is_set_aside(tmp_path):
+    good, bad = Sink(tmp_path / "good"), Sink(tmp_path / "bad")
+    wrong = [
+        {"t": "03/04/2024", "x": 1},
+        {"t": 5, "x": 1},
+        {"x": 1},
+        {"t": "2024-03-25", "x": "a"},
+        7,
+    ]
+    table = pa.table({"t": ["1970-01-01", None], "x": [None, 2]})
+    with FN_API.pipeline() as p:
+        rows = p | beam.Create([*wrong, table]).with_output_types(Any)
+        frames, rejected = rows | df.ToFrames("t", values=["x"]).with_exception_handling()
+        frames | "Good" >> good.write()
+        rejected | "Bad" >> bad.write()
+    assert [list(block) for block in good.elements()] == [[df.Frame([np.nan], 0)]]
+    equal_to([*wrong, {"t": None, "x": 2}])([element for element, _ in bad.elements()])
+    assert {failure[0] for _, failure in bad.elements()} == {df.TableError}
+
+
+def test_beams_sinks_take_the_rows(tmp_path):
+    batches = [(7, b) for b in df.time_batch([frame(0, data=[1, 2]), marker(5, EOS)], 2, pad_to=2)]
+    with FN_API.pipeline() as p:
+        rows = p | beam.Create(batches) | df.ToRows(dtype=np.int16, key_type=int)
+        rows | beam.io.WriteToParquet(str(tmp_path / "rows"), shard_name_template="")
+        rows | beam.io.WriteToJson(str(tmp_path / "json"), num_shards=1, lines=True)
+    expected = [
+        [7, 0, 2, 0, [2, 2], [1, 2, 0, 0], [True, False]],
+        [7, 5, 5, 1, [], [], []],
+    ]
+    names = ["stream", "start_time", "end_time", "flags", "shape", "data", "mask"]
+    records = [dict(zip(names, each, strict=True)) for each in expected]
+    equal_to(records)(pq.read_table(tmp_path / "rows").to_pylist())
+    [path] = tmp_path.glob("json*")
+    equal_to(records)(list(map(json.loads, path.read_text().splitlines())))
+    schema = schema_from_element_type(rows.element_type)
+    assert schema.fields[5].type.array_type.element_type.atomic_type == schema_pb2.INT64
+
+
+def test_each_tensor_gets_two_fields_and_a_misfit_is_set_aside():
+    fitting, misfit = (
+        frame(0, data={"x": [0.5], "label": "a"}),
+        frame(1, data={"x": [1], "label": 2}),
+    )
+    with FN_API.pipeline() as p:
+        to_rows = df.ToRows(tensors={"x": float, "label": str}).with_exception_handling()
+        rows, rejected = p | beam.Create([fitting, misfit, frame(2)]) | to_rows
+        fields = rows | beam.Map(
+            lambda r: (r.stream, r.x_shape, r.x_data, r.label_shape, r.label_data)
+        )
+        assert_that(fields, equal_to([(None, [1], [0.5], [], ["a"])]), label="Rows")
+        assert_that(rejected | beam.Keys(), equal_to([misfit, frame(2)]), label="Misfits")
+
+
+@pytest.mark.parametrize("kind", ["TimeBatch", "CountBatch"])
+def test_the_docs_yaml_goes_from_a_file_of_rows_to_a_file_of_windows(kind, tmp_path, monkeypatch):
+    from apache_beam.yaml import yaml_transform
+
+    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "yaml.md").read_text(), re.DOTALL)
+    if kind == "CountBatch":
+        text = re.sub(
+            r" +(hop|resample_to): .*\n", "", text.replace("type: TimeBatch", "type: CountBatch")
+        )
+        text = re.sub("time_window: .*", "batch_size: 128", text)
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "beam_dataflow" / "providers.yaml", tmp_path)
+    rows = [f"{20 * n},{device},{n},0,1\n" for device in "ab" for n in range(256)]
+    random.Random(0).shuffle(rows)
+    (tmp_path / "rows.csv").write_text("".join(["timestamp,device,x,y,z\n", ",a,1,1,1\n", *rows]))
+    with FN_API.pipeline() as p:
+        yaml_transform.expand_pipeline(p, text, pipeline_path=str(tmp_path / "pipeline.yaml"))
+    windows, rejected = (
+        [json.loads(line) for path in tmp_path.glob(name) for line in path.read_text().splitlines()]
+        for name in ("windows*", "rejected*")
+    )
+    starts = [0, 1280, 2560] if kind == "TimeBatch" else [0, 2560]
+    assert sorted((w["stream"], w["start_time"]) for w in windows) == [
+        (d, t) for d in "ab" for t in starts
+    ]
+    for window in windows:
+        assert window["shape"] == [128, 3]
+        assert window["data"][::3] == [window["start_time"] / 20 + n for n in range(128)]
+    assert ["'timestamp' is empty" in each["msg"] for each in rejected] == [True]
