@@ -28,7 +28,7 @@ test-kafka: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink pytest -q -m kafka
 
 test-speech: .venv-speech/.installed prism
-	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech
+	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech tests/test_docs.py
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
@@ -36,7 +36,10 @@ lint: .venv/.installed-test
 	$(BIN)/mypy -p beam_dataflow
 
 bench: .venv/.installed
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[bench]'
+	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.bounded
+	$(BIN)/python -m benchmarks.counting
 	$(BIN)/python -m benchmarks.scaling
 
 bench-flink: .venv/.installed-test

@@ -97,7 +97,7 @@ def in_blocks(rng, frames):
         tensors = each.data if isinstance(each.data, dict) else {None: each.data}
         if type(each) is df.Frame and all(type(t) is np.ndarray for t in tensors.values()):
             return repr([each.meta, *((name, t.dtype, t.shape) for name, t in tensors.items())])
-        return id(each)
+        return object()
 
     groups = []
     for each in frames:
