@@ -29,12 +29,13 @@ BY_HAND = "ReadFromParquetBatched + GroupByKey + searchsorted"
 SUMS: list[int] = []
 
 
-def write_table(path: str, rows: int) -> None:
-    """Rows come in the order of time, as a logger writes them."""
+def write_table(path: str, rows: int, jitter: int = 0) -> None:
+    """Rows come in the order of time, as a logger writes them, each up to ``jitter`` ms late."""
     numbers, rng = np.arange(rows), np.random.default_rng(0)
     names = pa.array([f"device-{number}" for number in range(DEVICES)])
+    times = numbers // DEVICES * PERIOD + rng.integers(jitter + 1, size=rows)
     columns = {
-        "timestamp": (numbers // DEVICES * PERIOD).astype("M8[ms]"),
+        "timestamp": times.astype("M8[ms]"),
         "device": names.take(numbers % DEVICES),
         **{name: rng.random(rows, np.float32) for name in COLUMNS},
     }
@@ -110,10 +111,12 @@ def main() -> None:
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
         write_table(small := f"{folder}/small.parquet", 10**6)
+        write_table(uneven := f"{folder}/uneven.parquet", 10**6, jitter=5)
         contenders = {
             BY_HAND: lambda: by_hand(small),
             "ReadTable + TimeBatch": lambda: ours(small),
             "the same with resample_to": lambda: ours(small, resample_to=WINDOW // PERIOD),
+            "the same on uneven times": lambda: ours(uneven, resample_to=WINDOW // PERIOD),
             "polars alone": lambda: with_polars(small),
         }
         runs = [[timed(run) for run in contenders.values()] for _ in range(rounds)]

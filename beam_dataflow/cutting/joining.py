@@ -104,10 +104,10 @@ def _pad(joined: _Joined, layout: Layout, real: np.ndarray, settings: Settings) 
 
 
 def _resample(joined: _Joined, layout: Layout, window: int, settings: Settings) -> None:
-    starts, ends = np.subtract(joined.starts, window), np.subtract(joined.ends, window)
+    starts, ends = (np.array(times, np.int64) - window for times in (joined.starts, joined.ends))
     axis, how = max(layout.axis, 0), settings.interpolation
     picks = [pick(starts, ends, lengths, settings) for lengths in joined.lengths]
-    real = functools.reduce(np.logical_and, [each.is_real for each in picks])
+    real = functools.reduce(np.logical_and, [each.is_real for each in picks]).copy()
     joined.arrays = [
         resampled(a, axis, each, how) for a, each in zip(joined.arrays, picks, strict=True)
     ]

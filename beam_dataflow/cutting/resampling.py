@@ -1,5 +1,6 @@
 """``resample_to``: a batch's items, at evenly spaced times. Nothing is filtered."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ class Picks(NamedTuple):
     weight: np.ndarray
     #: Whether the slot has an item close enough to take its value from.
     is_real: np.ndarray
+    #: Whether any slot lies between two items.
+    blends: bool
 
     def nearest(self) -> np.ndarray:
         return np.where(self.weight > 0.5, self.later, self.earlier)
@@ -23,8 +26,15 @@ class Picks(NamedTuple):
 
 def pick(starts: np.ndarray, ends: np.ndarray, counts: np.ndarray, settings: Settings) -> Picks:
     """Takes each frame's times, in microseconds from its window's start, and its item count."""
-    assert settings.resample_to is not None
-    spacing = settings.time_window * MS / settings.resample_to
+    frames = starts.tobytes() + ends.tobytes() + counts.tobytes()
+    return _pick(frames, settings.time_window, settings.resample_to)
+
+
+@functools.lru_cache(maxsize=4)
+def _pick(frames: bytes, time_window: int, slot_count: int) -> Picks:
+    """With an even clock, window after window has the same picks."""
+    starts, ends, counts = np.frombuffer(frames, np.int64).reshape(3, -1)
+    spacing = time_window * MS / slot_count
     times, order = starts.astype(float), None
     if counts.max() > 1:
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -35,7 +45,7 @@ def pick(starts: np.ndarray, ends: np.ndarray, counts: np.ndarray, settings: Set
         times = times[order]
     times, step = _spread(times, spacing)
 
-    slots = np.arange(settings.resample_to) * spacing
+    slots = np.arange(slot_count) * spacing
     after = times.searchsorted(slots + SLACK / 2, "right")
     earlier, later = np.maximum(after - 1, 0), np.minimum(after, len(times) - 1)
     since, until = slots - times[earlier], times[later] - slots
@@ -44,7 +54,7 @@ def pick(starts: np.ndarray, ends: np.ndarray, counts: np.ndarray, settings: Set
     is_real = np.minimum(abs(since), abs(until)) <= max(step, spacing) + SLACK / 2
     if order is not None:
         earlier, later = order[earlier], order[later]
-    return Picks(earlier, later, weight, is_real)
+    return Picks(earlier, later, weight, is_real, bool(weight.any()))
 
 
 def _spread(times: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
@@ -64,7 +74,7 @@ def _spread(times: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
 
 def resampled(array: np.ndarray, axis: int, picks: Picks, interpolation: str) -> np.ndarray:
     """The array's value at each slot, real or not, in its own dtype."""
-    if interpolation == "previous":
+    if interpolation == "previous" or not picks.blends:
         return array.take(picks.earlier, axis)
     if interpolation == "nearest" or array.dtype.kind not in "fc":
         return array.take(picks.nearest(), axis)

@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -64,7 +65,9 @@ def pieces_of(file: BinaryIO, choice: Choice | None, part: range | None = None) 
     try:
         text = io.TextIOWrapper(plain, "utf-8-sig", newline="")
         head = list(itertools.islice(text, _TITLE_LINES))
-        is_json = "".join(head).lstrip().startswith("{")
+        if re.match(r"\s*\[\s*\{", "".join(head)):
+            raise TableError("It is one JSON array. Save it as JSON Lines, an object on each line.")
+        is_json = any(re.match(r'\s*\{\s*"', line) for line in head)
         lines = itertools.chain(head, text)
         for piece in _json_lines(lines) if is_json else _delimited(head, lines, choice):
             piece.share, done = (file.tell() - done) / size, file.tell()

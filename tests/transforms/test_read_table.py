@@ -110,6 +110,7 @@ def test_a_file_as_people_save_it_gives_what_the_clean_one_gives(form):
         (changed("y\n", "x\n"), {}, "more than one column 'x'"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
         ("", {}, "empty"),
+        ('[\n  {"time": 1, "x": 2}\n]', {}, "one JSON array"),
     ],
 )
 def test_a_table_that_is_not_clear_is_refused_at_once(text, options, cause):
