@@ -127,7 +127,10 @@ class _Wait(beam.DoFn):
         return self._release(waiting, status)
 
     @on_timer(END)
-    def ended(self, waiting: Any = WAITING, status: Any = STATUS) -> Iterable[Any]:
+    def ended(
+        self, waiting: Any = WAITING, status: Any = STATUS, due: Any = beam.DoFn.TimerParam(DUE)
+    ) -> Iterable[Any]:
+        due.clear()  # Once the input has ended Flink never fires it, and waits for it for ever.
         return self._release(waiting, status)
 
     def _release(self, waiting: Any, status: Any) -> Iterable[Any]:
