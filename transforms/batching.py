@@ -8,7 +8,7 @@ import apache_beam as beam
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
-from beam_dataflow.transforms.runners import guard_state, is_streaming
+from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
 from beam_dataflow.transforms.steps.packing import pack
@@ -62,6 +62,7 @@ class Batching(RejectingTransform):
         if streaming:
             guard_state([frames])
             self._warn_of_late_frames([frames])
+            runs = in_own_stage(runs)
             cut = WindowedParDo((CutShard if settings.num_shards else CutStream)(*arguments))
         else:
             runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))

@@ -12,7 +12,7 @@ from beam_dataflow.times import is_int
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
 from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
-from beam_dataflow.transforms.runners import guard_state, is_streaming
+from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.node_cells import INDEX
 from beam_dataflow.transforms.steps.bounded import group_early
@@ -140,7 +140,9 @@ class FlowNode(RejectingTransform):
         elif any(map(is_streaming, sources)):
             guard_state(sources)
             self._warn_of_late_frames(sources)
-            before = self._runs(sources, wiring.inputs, keys, rejected, streaming=True)
+            before = in_own_stage(
+                self._runs(sources, wiring.inputs, keys, rejected, streaming=True)
+            )
             step = WindowedParDo(
                 (PairShard if shared_shards(wiring.inputs) else PairStream)(*arguments)
             )

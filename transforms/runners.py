@@ -50,6 +50,13 @@ def keeps_watermarks(pipeline: beam.Pipeline) -> bool:
     return engines_of(pipeline.runner) != Engine.FN_API
 
 
+def in_own_stage(pcoll: beam.PCollection) -> beam.PCollection:
+    """FnApiRunner fuses stateful steps, and then gives the timers of all to one of them."""
+    if pcoll.is_bounded and Engine.FN_API in engines_of(pcoll.pipeline.runner):
+        return pcoll | "OwnStage" >> beam.transforms.util.ReshufflePerKey()
+    return pcoll
+
+
 def guard_state(inputs: Sequence[beam.PCollection]) -> None:
     """Heads off, or warns of, the known ways in which a runner breaks a stateful step."""
     pipeline = inputs[0].pipeline

@@ -264,6 +264,18 @@ def test_blocks_and_frames_mix(mode, settings, sink):
     )
 
 
+def test_streamed_transforms_side_by_side_and_in_a_row_all_give_their_batches_on_fn_api(sink):
+    frames = [frame(time, time + 5) for time in (5, 0, 15, 10)]
+    with FN_API.pipeline(streaming=True) as p:
+        source = p | beam.Create(frames)
+        first, second = (source | name >> df.TimeBatch(10, 0) for name in "ab")
+        third = second | "Again" >> df.TimeBatch(-1, 0)
+        for number, batches in enumerate((first, second, third)):
+            batches | f"Write{number}" >> sink.write()
+    windows = df.time_batch(frames, 10, 0)
+    equal_to_batches([*windows, *windows, *df.time_batch(windows, -1, 0)])(sink.elements())
+
+
 def test_the_streaming_flag_with_several_local_workers_gives_each_batch_once(sink):
     with FN_API_PROCESSES.pipeline(streaming=True) as p:
         p | beam.Create(FRAMES) | df.TimeBatch(10) | sink.write()
