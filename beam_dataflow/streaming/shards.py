@@ -51,15 +51,15 @@ class Shard:
                 self.tail_bytes += tail.layout.nbytes + ROW_BYTES
                 continue
             stream = self._streams.get(key) or self.add(key)
-            self._catch_up(key)
+            yield from self._catch_up(key)
             yield key, self._give(key, rows, input)
             if stream.timer is not None and (tail := stream.tail_after(rows[-1], input)):
                 tails[key] = tail
 
-    def catch_up(self) -> None:
+    def catch_up(self) -> Releases:
         """Gives every stream its tails, so that their own state is complete."""
         for key in list(self._streams):
-            self._catch_up(key)
+            yield from self._catch_up(key)
 
     def is_due(self, now: int) -> bool:
         while self._times and self._times[0] not in self.timers:
@@ -72,17 +72,18 @@ class Shard:
         while self.is_due(now):
             due += sorted(self.timers[heapq.heappop(self._times)])
         for key in dict.fromkeys(due):
-            self._catch_up(key)
+            yield from self._catch_up(key)
             stream = self._streams[key]
             before = stream.timer
             yield key, stream.wake(now)
             self._move(key, before, stream.timer)
 
-    def _catch_up(self, key: bytes) -> None:
+    def _catch_up(self, key: bytes) -> Releases:
+        """A tail releases no batch, but storing it may find copies among the earlier rows."""
         for input, tails in self._tails.items():
             if (tail := tails.pop(key, None)) and (rows := tail.rows()):
                 self.tail_bytes -= len(rows) * (tail.layout.nbytes + ROW_BYTES)
-                self._give(key, rows, input)
+                yield key, self._give(key, rows, input)
 
     def _give(self, key: bytes, rows: list[Row], input: int) -> Any:
         stream = self._streams[key]

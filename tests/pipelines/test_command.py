@@ -119,7 +119,7 @@ def test_rejected_frames_are_all_listed_and_named_once(capsys):
 
 
 def test_a_pipeline_that_fails_is_one_line_and_leaves_no_manifest(monkeypatch, capsys):
-    def full_disk(element, folder):
+    def full_disk(*_):
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:

@@ -99,20 +99,21 @@ class LoggedShard:
 
     def receive(self, parcel: bytes, input: int, log: Bag) -> Releases:
         yield from self.shard.receive(decode_parcel(parcel), input)
-        self._record(_PARCEL, input, parcel, log)
+        yield from self._record(_PARCEL, input, parcel, log)
 
     def wake(self, now: int, log: Bag) -> Releases:
         yield from self.shard.wake(now)
-        self._record(_TIMER, 0, _TIME.pack(now), log)
+        yield from self._record(_TIMER, 0, _TIME.pack(now), log)
 
     def snapshot(self, log: Bag) -> None:
-        self.shard.catch_up()
+        deque(self.shard.catch_up(), maxlen=0)
         self._serial = self._log_bytes = self._unmetered = 0
         refill(log, [self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()])
         self._unmetered = max(0, self._log_bytes - self.size)
 
-    def _record(self, kind: int, input: int, event: bytes, log: Bag) -> None:
+    def _record(self, kind: int, input: int, event: bytes, log: Bag) -> Releases:
         if self.is_empty or self._log_bytes + len(event) > GROWTH * self.size + SLACK_BYTES:
+            yield from self.shard.catch_up()
             self.snapshot(log)
         else:
             log.add(self._entry(kind, input, event))

@@ -4,11 +4,12 @@ The engine is ``tests.worker``.
 """
 
 import contextlib
+import random
 from collections import Counter
 from unittest import mock
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import beam_dataflow as df
@@ -93,6 +94,7 @@ def test_batches_rejections_and_counters_are_those_without_shards(rng):
 
 @settings(max_examples=40)
 @given(randoms)
+@example(random.Random(300))
 def test_so_are_a_nodes(rng):
     first = {"time_window": rng.choice([-1, 4, 10]), "align": rng.choice(["clock", "stream"])}
     sent = [
