@@ -3,29 +3,62 @@
 import re
 import shutil
 
+import apache_beam as beam
+import numpy as np
 import pytest
 
-from tests.engines import ROOT
+import beam_dataflow as df
+from beam_dataflow.testing import equal_to_batches
+from tests.engines import FN_API, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- not run -->\n)?```python\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- ([\w ]+) -->\n)?```python\n(.*?)```", re.DOTALL)
 
 
 def each_of(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-@each_of([page for page in PAGES if BLOCK.search(page.read_text())])
-def test_the_examples_run_on_direct_runner_or_the_engine_that_they_name(
-    page, tmp_path, monkeypatch, no_network
-):
+@pytest.fixture
+def run(tmp_path, monkeypatch, no_network):
+    """Runs a page's plain examples and those with a mark. Returns the names that they made."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example"}
-    for not_run, code in BLOCK.findall(page.read_text()):
-        compiled = compile(code, page.name, "exec")
-        if not not_run:
-            exec(compiled, names)
+
+    def run_page(page, *marks):
+        names = {"__name__": "example"}
+        for mark, code in BLOCK.findall(page.read_text()):
+            compiled = compile(code, page.name, "exec")
+            if mark in ("", *marks):
+                exec(compiled, names)
+        return names
+
+    return run_page
+
+
+@each_of([page for page in PAGES if BLOCK.search(page.read_text())])
+def test_the_examples_run_on_direct_runner_or_the_engine_that_they_name(page, run):
+    run(page)
+
+
+@pytest.mark.speech
+def test_a_data_loader_and_datasets_read_the_commands_result(run, monkeypatch):
+    monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    assert run(ROOT / "docs" / "command.md", "needs torch")["mask"].all()
+
+
+@pytest.mark.speech
+def test_collating_gives_each_segment_what_it_would_get_alone(run, sink):
+    names = run(ROOT / "docs" / "run-model.md", "needs torch")
+    model, expected = names["Classifier"](), df.time_batch(names["frames"], -1)
+    assert [len(segment.data) for segment in expected] == [3, 7, 2, 8]
+    with FN_API.pipeline() as p:
+        results = p | beam.Create(names["frames"][::-1]) | df.TimeBatch(-1)
+        results | df.RunModel(model, batch_size=4, collate=True) | sink.write()
+    model.setup()
+    for segment in expected:
+        [segment.data] = model(segment.data[None], np.ones((1, len(segment.data)), bool))
+    equal_to_batches(expected, atol=1e-5)(sink.elements())
 
 
 @each_of(PAGES)

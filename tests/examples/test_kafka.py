@@ -19,7 +19,9 @@ import beam_dataflow as df
 from tests.engines import ROOT, beam_jar, free_port, server, wait_for
 
 pytestmark = pytest.mark.kafka
-CALLS, SECONDS, BACKLOG = 50, 60, 2
+CALLS, SECONDS, BACKLOG = 50, 80, 2
+#: The JVMs take so many seconds to warm up.
+WARM = 25
 #: Runs the example without the fields that older connectors refuse. It leaves them unset.
 RUN_THE_EXAMPLE = """
 import logging, runpy, sys, typing
@@ -61,10 +63,9 @@ def broker(tmp_path):
 @pytest.fixture
 def expansion_service(tmp_path):
     port, jar = free_port(), beam_jar("EXPANSION_SERVICE_JAR")
-    opened = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util", "nio")]
-    command = ["java", "-Xmx1g", *opened, "-jar", jar, str(port), f"--filesToStage={jar}"]
-    command += ["--experiments=use_deprecated_read", "--alsoStartLoopbackWorker"]
-    command += ["--defaultEnvironmentType=EXTERNAL", f"--defaultEnvironmentConfig=localhost:{port}"]
+    command = ["java", "-Xmx1g", "-jar", jar, str(port), f"--filesToStage={jar}"]
+    # The connector's steps run inside Flink. A loopback worker here would not survive a restore.
+    command += ["--experiments=use_deprecated_read", "--defaultEnvironmentType=EMBEDDED"]
     with server(command, port, tmp_path / "expansion.log"):
         yield f"localhost:{port}"
 
@@ -116,7 +117,7 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     assert not producer.flush(30)
     flags = [f"--brokers={broker}", f"--expansion-service={expansion_service}", f"--output={out}"]
     flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
-    flags += ["--checkpointing_interval=5000", "--finish_bundle_before_checkpointing"]
+    flags += ["--checkpointing_interval=10000", "--finish_bundle_before_checkpointing"]
     flags += ["--max_bundle_time_mills=50", "--auto_watermark_interval=100"]
     flags += ["--number_of_execution_retries=3", "--execution_retry_delay=100"]
     log = tmp_path / "example.log"
@@ -126,16 +127,18 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
         job = flink.running_job()
         wait_for(lambda: len(written()) == BACKLOG, "the backlog")
         playing = pool.submit(play, send, CALLS, SECONDS)
-        wait_for(lambda: len(written()) > CALLS * SECONDS / 2, "live batches")
+        wait_for(lambda: len(written()) > CALLS * 2 * WARM, "live batches")
         completed = checkpoints()["completed"]
         wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
-        time.sleep(2.5)
+        saved = len(written())
+        wait_for(lambda: len(written()) > saved + CALLS, "batches that no checkpoint holds")
         before = written()
         first_copies = {path: path.read_bytes() for path in before if path.stat().st_size}
         assert not playing.done(), "the calls ended before the fault"
         psutil.Process(process.pid).children()[0].kill()
         wait_for(lambda: checkpoints()["restored"], "the restore")
         began = playing.result()
+        assert not producer.flush(30)
         wait_for(lambda: len(written()) >= CALLS * SECONDS + BACKLOG, "the last batches")
         time.sleep(1)
         flink.rest(job, method="PATCH")
@@ -155,6 +158,6 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     assert "The bytes are not a frame" in letter["error"]
 
     ends = {path: expected[path].end_time / 1000 for path in before}
-    delays = [before[path] - began - end for path, end in ends.items() if end > 3]
+    delays = [before[path] - began - end for path, end in ends.items() if end > WARM]
     with capsys.disabled():
         print("\nDelay: median {:.2f} s, 99% {:.2f} s".format(*np.percentile(delays, [50, 99])))
