@@ -1,1 +1,3 @@
 """Runnable pipelines and the ``beam-dataflow`` command."""
+
+import beam_dataflow.transforms  # noqa: F401 (it imports Beam quietly)

@@ -1,6 +1,8 @@
 """Imports run one way between the folders, and the rules know nothing of Beam."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 
@@ -69,3 +71,9 @@ def test_a_room_imports_only_those_before_it(room):
     assert inside
     for name in inside:
         assert not [each for each in imported_by(MODULES[name]) if room_of(each) > number], name
+
+
+def test_importing_is_silent_without_beams_gcp_extra():
+    code = "import sys; sys.modules['apitools'] = None; import beam_dataflow"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -75,7 +75,7 @@ def test_resuming_from_plain_arrays_after_every_block_gives_the_same_frames(ster
         fresh = list(track.frames(until=track.next_due))
         assert all(frame.start_time >= promised for frame in fresh)
         frames += fresh
-        if track.outcome:
+        if track.ending:
             break
         np.savez(saved := io.BytesIO(), **track.save())
         track.close()
