@@ -93,7 +93,7 @@ class _Batch(contextlib.nullcontext):
 
 
 class _Blob:
-    size = chunk_size = generation = None
+    size = chunk_size = generation = content_encoding = None
     updated = datetime.datetime(2024, 1, 1)
 
     def __init__(self, bucket, name):

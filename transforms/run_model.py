@@ -13,7 +13,7 @@ from apache_beam.typehints.typehints import Tuple, TupleConstraint
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import checked
 from beam_dataflow.transforms.model.filling import FillCalls
-from beam_dataflow.transforms.model.handlers import FunctionHandler, Guarded
+from beam_dataflow.transforms.model.handlers import FunctionHandler, Guarded, Labelled
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
 from beam_dataflow.transforms.steps.rejecting import (
     RejectingTransform,
@@ -84,7 +84,7 @@ class RunModel(RejectingTransform):
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)
-        handler = KeyedModelHandler(Guarded(self._handler, keeps, bool(self._batch_size)))
+        handler = Labelled(Guarded(self._handler, keeps), is_filled=bool(self._batch_size))
         results = examples | "RunInference" >> RunInference(handler, **self._options)
         unlabel = WindowedParDo(UnlabelFn(self._handler, keeps), batches.windowing)
         if not keeps:

@@ -13,6 +13,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
+from apache_beam.transforms.window import IntervalWindow
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -70,16 +71,23 @@ class _InBundle(beam.DoFn):
 
 
 def _entry(example: Any) -> tuple[bytes, bytes]:
-    """Format 1: u8 version, u8 whether it counts, and a pickle of the label and the example."""
-    label, data = example
+    """Format 1: u8 version, u8 whether it counts, and a pickle of the label and the example.
+
+    Times are plain microseconds in it, since Beam's own pickles of them differ between releases.
+    """
+    (key, batch, stamp, window), data = example
+    if type(window) is IntervalWindow:
+        window = window.start.micros, window.end.micros
     prefix = bytes((CALL.version, not isinstance(data, Nothing)))
-    return _PROCESS, prefix + pickle.dumps((tuple(label), data), 5)
+    return _PROCESS, prefix + pickle.dumps((key, batch, stamp.micros, window, data), 5)
 
 
 def _example(entry: bytes) -> Example:
     CALL.check(entry[0])
-    fields, data = pickle.loads(entry[2:])
-    return Label(*fields), data
+    key, batch, micros, window, data = pickle.loads(entry[2:])
+    if type(window) is tuple:
+        window = IntervalWindow(*(Timestamp(micros=each) for each in window))
+    return Label(key, batch, Timestamp(micros=micros), window), data
 
 
 class _Wait(beam.DoFn):

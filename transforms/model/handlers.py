@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from apache_beam.ml.inference.base import (
-    ModelHandler,
-)
+from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 
 from beam_dataflow.cutting.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
@@ -49,11 +47,28 @@ class FunctionHandler(ModelHandler):
         return sum(getattr(each[0] if self._collate else each, "nbytes", 0) for each in batch)
 
 
+class Labelled(KeyedModelHandler):
+    """Beam 2.69 does not ask the inner handler whether to batch, and can make an empty call."""
+
+    def __init__(self, handler: "Guarded", is_filled: bool) -> None:
+        super().__init__(handler)
+        self._is_filled = is_filled
+
+    def should_skip_batching(self) -> bool:
+        return self._is_filled
+
+    def get_num_bytes(self, batch: Sequence[Any]) -> int:
+        return super().get_num_bytes(batch) if batch else 0
+
+    def run_inference(self, batch: Sequence[Any], model: Any, inference_args: Any = None) -> Any:
+        return super().run_inference(batch, model, inference_args) if batch else []
+
+
 class Guarded:
     """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
 
-    def __init__(self, handler: ModelHandler, keeps_rejected: bool, is_filled: bool) -> None:
-        self._handler, self._keeps_rejected, self._is_filled = handler, keeps_rejected, is_filled
+    def __init__(self, handler: ModelHandler, keeps_rejected: bool) -> None:
+        self._handler, self._keeps_rejected = handler, keeps_rejected
 
     def __getattr__(self, name: str) -> Any:
         if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
@@ -65,9 +80,6 @@ class Guarded:
 
     def get_postprocess_fns(self) -> list[Any]:
         return []
-
-    def should_skip_batching(self) -> bool:
-        return self._is_filled
 
     def batch_elements_kwargs(self) -> Mapping[str, Any]:
         if self._handler.should_skip_batching():
