@@ -51,7 +51,7 @@ def delays(flink: engines.Flink, job: jobs.Job, build: Build) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calls", nargs="*", type=int, default=[100, 300, 500, 700])
+    parser.add_argument("calls", nargs="*", type=int, default=[100, 200, 300])
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     live.quiet()

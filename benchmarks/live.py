@@ -31,8 +31,9 @@ JOBS = {
     "audio": (jobs.AUDIO, 25),
     "segments": (jobs.SEGMENTS, 25),
     "calls": (jobs.CALLS, 1),
+    # It is short, since the rival takes about a millisecond for each frame.
     "call-segments": (
-        replace(jobs.CALLS, name="1,000 calls, segments", time_window=-1, segment=150),
+        replace(jobs.CALLS, name="1,000 calls, segments", frames=50, time_window=-1, segment=25),
         1,
     ),
     "unsharded": (
