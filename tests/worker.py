@@ -9,6 +9,7 @@ from unittest import mock
 import apache_beam as beam
 import numpy as np
 from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import create
 
 from beam_dataflow.cutting.pairing import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
@@ -73,7 +74,7 @@ class Worker:
         with self._counting(self.counts):
             pack.start_bundle()
             for element, stamp in elements:
-                outputs += pack.process(element, Timestamp(micros=stamp)) or []
+                outputs += pack.process(element, create(element, stamp, ())) or []
             outputs += pack.finish_bundle()
         self.rejected += [each.value for each in outputs if _is_letter(each)]
         packed = [each.value for each in outputs if not _is_letter(each)]

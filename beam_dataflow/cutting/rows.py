@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from beam_dataflow.values import fingerprint, same_value
 
 #: ``(start, end, seq, rank)``, or a prefix of it. Places compare in the stream's order.
 Place = tuple[int, ...]
+
+#: A row as a plain tuple, which is cheaper to make.
+Fields = tuple[Any, ...]
 
 #: What a row costs beside its data.
 ROW_BYTES = 64
@@ -86,6 +89,10 @@ class Row(NamedTuple):
 new_row = tuple.__new__
 start_of, stamp_of, data_of = map(attrgetter, ("start", "stamp", "data"))
 place_of = attrgetter("start", "end", "seq", "rank")
+
+
+def as_rows(fields: Iterable[Fields]) -> list[Row]:
+    return list(map(new_row, itertools.repeat(Row), fields))
 
 
 def size_of(rows: Sequence[Row]) -> int:

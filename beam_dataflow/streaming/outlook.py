@@ -55,7 +55,7 @@ class Outlook:
             return True
         self.start = min(self.start, rows[0].start)
         since, until, nbytes, items = self.room
-        for row in rows:
+        for row in reversed(rows):  # The last is the likeliest to close the batch.
             layout = row.layout
             if row.rank or layout is None or row.start < since or row.end >= until:
                 return False

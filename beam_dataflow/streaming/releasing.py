@@ -116,7 +116,7 @@ class Stream:
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
-        self._windows = Windows(settings)
+        self._windows, self._release = Windows(settings), Release()
         self._begin(store.read_header() or Header())
 
     def _begin(self, header: Header) -> None:
@@ -135,7 +135,6 @@ class Stream:
 
     def receive(self, rows: list[Row], input: int = 0) -> Release:
         """Takes new rows, in any order. Only a node has more inputs than one."""
-        self._release = Release()
         stored = self._without_strays(rows)
         header, rows = self._header, self._in_order(self._without_late(rows))
         if rows:
@@ -149,7 +148,7 @@ class Stream:
             kept = []
         self._plan_probes(rows)
         self._write(kept)
-        return self._release
+        return self._hand_over()
 
     def tail_after(self, row: Row, input: int = 0) -> Tail | None:
         """What can follow the row just received without releasing a batch or needing a timer."""
@@ -172,18 +171,22 @@ class Stream:
 
     def wake(self, now: int) -> Release:
         """Takes note that the watermark has passed ``now``. Safe at any time, and twice."""
-        header, self._release = self._header, Release()
+        header = self._header
         if header.timer is None or now < header.timer:
-            return self._release
+            return self._hand_over()
         if not header.idle:
             kept = self._cut([], now)
             if not header.idle or now < self._next_wake():
                 self._write(kept)
-                return self._release
+                return self._hand_over()
         self._store.take_inbox()
         self._backlog.take_next()
         self._begin(Header())
-        return self._release
+        return self._hand_over()
+
+    def _hand_over(self) -> Release:
+        release, self._release = self._release, Release()
+        return release
 
     # Cutting.
 

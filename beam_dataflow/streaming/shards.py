@@ -2,14 +2,15 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
-from beam_dataflow.cutting.rows import ROW_BYTES, Row
+from beam_dataflow.cutting.rows import ROW_BYTES, Fields, Row, as_rows
 from beam_dataflow.streaming.tails import Tail
 
-#: Streams' keys, each with some of its rows.
-Parts = list[tuple[bytes, list[Row]]]
+#: Some rows of many streams: their keys, how many rows each has, and all rows in that order.
+Parcel = tuple[Sequence[bytes], Sequence[int], Iterator[Fields]]
 #: What streams release, each with its key. It is lazy, so that rows are freed as batches leave.
 Releases = Iterator[tuple[bytes, Any]]
 
@@ -44,13 +45,16 @@ class Shard:
             self._move(key, None, stream.timer)
         return stream
 
-    def receive(self, parts: Parts, input: int) -> Releases:
-        tails = self._tails[input]
-        for key, rows in parts:
-            if len(rows) == 1 and (tail := tails.get(key)) and tail.add(rows[0]):
-                self.tail_bytes += tail.layout.nbytes + ROW_BYTES
+    def receive(self, parcel: Parcel, input: int) -> Releases:
+        tails, (keys, counts, fields) = self._tails[input], parcel
+        for key, count in zip(keys, counts, strict=True):
+            part = [next(fields)] if count == 1 else list(islice(fields, count))
+            if (tail := tails.get(key)) and tail.add(part):
+                self.tail_bytes += count * (tail.layout.nbytes + ROW_BYTES)
                 continue
-            stream = self._streams.get(key) or self.add(key)
+            stream, rows = self._streams.get(key) or self.add(key), as_rows(part)
+            if tail and rows[-1].start > tail.start:
+                rows = self._rows_of(tails.pop(key)) + rows
             yield from self._catch_up(key)
             yield key, self._give(key, rows, input)
             if stream.timer is not None and (tail := stream.tail_after(rows[-1], input)):
@@ -81,9 +85,13 @@ class Shard:
     def _catch_up(self, key: bytes) -> Releases:
         """A tail releases no batch, but storing it may find copies among the earlier rows."""
         for input, tails in self._tails.items():
-            if (tail := tails.pop(key, None)) and (rows := tail.rows()):
-                self.tail_bytes -= len(rows) * (tail.layout.nbytes + ROW_BYTES)
-                yield key, self._give(key, rows, input)
+            if (tail := tails.pop(key, None)) and tail.fields:
+                yield key, self._give(key, self._rows_of(tail), input)
+
+    def _rows_of(self, tail: Tail) -> list[Row]:
+        rows = tail.rows()
+        self.tail_bytes -= len(rows) * (tail.layout.nbytes + ROW_BYTES)
+        return rows
 
     def _give(self, key: bytes, rows: list[Row], input: int) -> Any:
         stream = self._streams[key]

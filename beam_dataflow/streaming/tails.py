@@ -1,11 +1,10 @@
 """The fast path of a shard: frames that plainly continue their stream are only put on a list."""
 
 import dataclasses
-from itertools import repeat
 from typing import Any
 
 from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.cutting.rows import Row, new_row
+from beam_dataflow.cutting.rows import Fields, Row, as_rows
 
 
 @dataclasses.dataclass(slots=True)
@@ -25,21 +24,23 @@ class Tail:
     #: The rows' fields, one after another. A tuple for each would keep the garbage collector busy.
     fields: list[Any] = dataclasses.field(default_factory=list)
 
-    def add(self, row: Row) -> bool:
-        """Takes the row, if it is one that fits."""
-        start, end, _, rank, stamp, layout, _, _, _, _, _ = row
-        if rank or layout is not self.layout or not self.room or start <= self.start:
+    def add(self, rows: list[Fields]) -> bool:
+        """Takes the rows, if all of them fit."""
+        last_start, last_end, (earliest, latest) = self.start, self.end, self.stamps
+        for start, end, _, rank, stamp, layout, _, _, _, _, _ in rows:
+            if rank or layout is not self.layout or start <= last_start or end >= self.until:
+                return False
+            if not (0 <= start - last_end <= self.gap and earliest <= stamp < latest):
+                return False
+            last_start, last_end = start, end
+        if len(rows) > self.room:
             return False
-        earliest, latest = self.stamps
-        if not (
-            0 <= start - self.end <= self.gap and end < self.until and earliest <= stamp < latest
-        ):
-            return False
-        self.start, self.end = start, end
-        self.room -= 1
-        self.fields += row
+        self.start, self.end = last_start, last_end
+        self.room -= len(rows)
+        for row in rows:
+            self.fields += row
         return True
 
     def rows(self) -> list[Row]:
         fields = [iter(self.fields)] * len(Row._fields)
-        return list(map(new_row, repeat(Row), zip(*fields, strict=True)))
+        return as_rows(zip(*fields, strict=True))

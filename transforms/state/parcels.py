@@ -10,39 +10,34 @@ Format 1, little-endian::
 
 import struct
 from collections.abc import Iterator
-from itertools import accumulate, chain, pairwise
 
-from beam_dataflow.cutting.rows import size_of
-from beam_dataflow.streaming.shards import Parts
+from beam_dataflow.cutting.rows import Row, size_of
+from beam_dataflow.streaming.shards import Parcel
 from beam_dataflow.transforms.state import runs
 from beam_dataflow.transforms.state.versions import PARCEL
 
 _PREFIX = struct.Struct("<BI")
 
 
-def encode_parcels(parts: Parts) -> Iterator[bytes]:
-    """Encodes rows as parcels of a bounded size. A larger row goes alone."""
-    keys, lists = zip(*parts, strict=True)
-    rows = list(chain.from_iterable(lists))
+def encode_parcels(keys: list[bytes], counts: list[int], rows: list[Row]) -> Iterator[bytes]:
+    """Encodes a ``Parcel`` in parts of a bounded size. A larger row goes alone."""
     if len(rows) == 1 or size_of(rows) <= runs.RUN_BYTES:
-        sizes = struct.pack(f"<{2 * len(keys)}I", *map(len, keys), *map(len, lists))
+        sizes = struct.pack(f"<{2 * len(keys)}I", *map(len, keys), *counts)
         yield runs.encode_run(rows, (_PREFIX.pack(PARCEL.version, len(keys)), sizes, *keys))
         return
-    if len(parts) == 1:
-        parts = [(keys[0], rows[: len(rows) // 2]), (keys[0], rows[len(rows) // 2 :])]
-    yield from encode_parcels(parts[: len(parts) // 2])
-    yield from encode_parcels(parts[len(parts) // 2 :])
+    if len(keys) == 1:
+        keys, counts = keys * 2, [len(rows) // 2, len(rows) - len(rows) // 2]
+    half = len(keys) // 2
+    yield from encode_parcels(keys[:half], counts[:half], rows[: sum(counts[:half])])
+    yield from encode_parcels(keys[half:], counts[half:], rows[sum(counts[:half]) :])
 
 
-def decode_parcel(parcel: bytes) -> Parts:
+def decode_parcel(parcel: bytes) -> Parcel:
     PARCEL.check(parcel[0])
     _, count = _PREFIX.unpack_from(parcel)
     sizes = struct.unpack_from(f"<{2 * count}I", parcel, _PREFIX.size)
-    edges = list(accumulate(sizes[:count], initial=_PREFIX.size + 8 * count))
+    keys, at = [], _PREFIX.size + 8 * count
+    for size in sizes[:count]:
+        keys.append(parcel[at : (at := at + size)])
     # A view would keep the whole parcel in memory for as long as one stream keeps one row.
-    rows = runs.decode_run(parcel, edges[-1], as_views=False)
-    if count == 1:
-        return [(parcel[edges[0] : edges[1]], rows)]
-    keys = [parcel[start:end] for start, end in pairwise(edges)]
-    lists = [rows[start:end] for start, end in pairwise(accumulate(sizes[count:], initial=0))]
-    return list(zip(keys, lists, strict=True))
+    return keys, sizes[count:], runs.decode_fields(parcel, at, as_views=False)

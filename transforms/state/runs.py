@@ -24,13 +24,13 @@ from apache_beam.coders import coders
 
 from beam_dataflow.cutting.columns import FEWEST, Columns
 from beam_dataflow.cutting.layouts import Layout, layout_of
-from beam_dataflow.cutting.rows import ROW_BYTES, Origin, Row, new_row, size_of
+from beam_dataflow.cutting.rows import ROW_BYTES, Fields, Origin, Row, as_rows, size_of
 from beam_dataflow.transforms.state.versions import RUN
 
 #: Runs are cut to about this size, far below what any runner takes in one element.
 RUN_BYTES = 4 * 2**20
 
-_PREFIX = struct.Struct("<BII")
+_PREFIX, _NUMBERS = struct.Struct("<BII"), struct.Struct("<5q")
 #: In place of a layout: a marker, and the flags of a rejected frame.
 _MARKER, _REMAINS = -1, -2
 #: Below this size a copy is cheaper than a view.
@@ -56,7 +56,11 @@ def encode_runs(rows: Sequence[Row]) -> Iterator[bytes]:
 
 def encode_run(rows: Sequence[Row], before: Sequence[bytes] = ()) -> bytes:
     """``before`` is put in front, which saves the caller a copy."""
-    count = len(rows)
+    count, row = len(rows), rows[0]
+    if count == 1 and row.layout and row.meta is row.origin is row.mask is None:
+        table = _bare_table(row.layout)  # Where bundles are tiny, most runs are such.
+        prefix = _PREFIX.pack(RUN.version, 1, len(table))
+        return b"".join((*before, prefix, table, _NUMBERS.pack(*row[:5]), row.data))
     *numeric, layouts, datas, metas, origins, rejected, masks = zip(*rows, strict=True)
     is_uniform = layouts[0] is not None and layouts.count(layouts[0]) == count
     if is_uniform and _all_none(metas + origins + masks):
@@ -74,13 +78,17 @@ def encode_run(rows: Sequence[Row], before: Sequence[bytes] = ()) -> bytes:
     return b"".join((*before, _PREFIX.pack(RUN.version, count, len(table)), table, columns, *datas))
 
 
-def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
+def decode_run(run: bytes, offset: int = 0) -> list[Row]:
+    return as_rows(decode_fields(run, offset, as_views=True))
+
+
+def decode_fields(run: bytes, offset: int, as_views: bool) -> Iterator[Fields]:
     count, table, offset = _open(run, offset)
     values = struct.unpack_from(f"<{5 * count}q", run, offset)
     offset += 40 * count
     if count == 1 and table.is_plain:
         meta = table.metas and table.metas[0]
-        return [new_row(Row, (*values, table.known[0], run[offset:], meta, None, False, None))]
+        return iter([(*values, table.known[0], run[offset:], meta, None, False, None)])
     source = memoryview(run) if as_views and len(run) >= count * _VIEW_BYTES else run
     known, numbers, metas, origins, masks = table
 
@@ -92,7 +100,7 @@ def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
         layouts = [known[number] if number >= 0 else None for number in numbers]
         edges = accumulate([layout.nbytes if layout else 0 for layout in layouts], initial=offset)
         datas = [source[start:end] for start, end in pairwise(edges)]
-    fields = zip(
+    return zip(
         *[values[at : at + count] for at in range(0, 5 * count, count)],
         layouts,
         datas,
@@ -101,7 +109,6 @@ def decode_run(run: bytes, offset: int = 0, as_views: bool = True) -> list[Row]:
         [number == _REMAINS for number in numbers] if numbers else repeat(False),
         [_decode_mask(mask) for mask in masks] if masks else repeat(None),
     )
-    return list(map(new_row, repeat(Row), fields))
 
 
 def encode_columns(columns: Columns) -> Iterator[bytes]:

@@ -13,8 +13,7 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.utils.timestamp import Timestamp
-from apache_beam.utils.windowed_value import WindowedValue
+from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checking import Checker
@@ -24,14 +23,13 @@ from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.shards import Parts
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK, span_text, to_millis
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import encode_parcels
 from beam_dataflow.transforms.state.runs import encode_columns, encode_runs, primitives
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
-from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window, timestamp_at
+from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
@@ -45,7 +43,6 @@ _IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes))
 _OWN_NAMES = (str, int)
 #: What a held row takes in memory beside its data.
 _ROW_OVERHEAD = 256
-_BEGINNING = Timestamp(micros=BEGINNING_OF_TIME)
 _MANY_STREAMS = 20
 _AN_HOUR = 3_600_000 * MS
 
@@ -191,16 +188,15 @@ class _PackBounded(_Pack):
         # Prism keeps watermarks on bounded input too. This stamp holds the watermark back until
         # the batches are in their windows.
         key = self._key_of(name) + SPAN.pack(span)
-        return [WindowedValue((key, run), _BEGINNING, GLOBAL) for run in runs]
+        return [create((key, run), BEGINNING_OF_TIME, GLOBAL) for run in runs]
 
 
 class _PackStreaming(_Pack):
     """Keeps each frame's Beam timestamp, and stamps a run with the earliest in it."""
 
-    def process(
-        self, element: Any, timestamp: Timestamp = beam.DoFn.TimestampParam
-    ) -> Iterable[Any] | None:
-        return self._add(element, timestamp.micros)
+    def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
+        # Asking for the timestamp would have Beam build a slow object for each frame.
+        return self._add(element, whole.timestamp_micros)
 
     def _send(self, held: Held) -> Iterator[WindowedValue]:
         if len(held) >= _MANY_STREAMS and sum(map(len, held.values())) <= 2 * len(held):
@@ -212,9 +208,9 @@ class _PackStreaming(_Pack):
         for name, rows in held.items():
             key, stamp = self._key_of(name), self._stamp_for(rows)
             for run in encode_runs(rows):
-                yield WindowedValue((key, run), stamp, GLOBAL)
+                yield create((key, run), stamp, GLOBAL)
 
-    def _stamp_for(self, rows: list[Row]) -> Timestamp:
+    def _stamp_for(self, rows: list[Row]) -> int:
         earliest = min(map(stamp_of, rows))
         if self._by_clock and max(map(start_of, rows)) - earliest > _AN_HOUR:
             for row in rows:
@@ -225,7 +221,7 @@ class _PackStreaming(_Pack):
                         "wait for the watermark. Are its times in another unit than milliseconds?",
                         *(span_text(row.start, row.end), to_millis(row.stamp)),
                     )
-        return timestamp_at(earliest)
+        return earliest
 
 
 class _PackParcels(_PackStreaming):
@@ -244,16 +240,17 @@ class _PackParcels(_PackStreaming):
         return shard_key(key, self._shards), key
 
     def _send(self, held: Held) -> Iterator[WindowedValue]:
-        shards: dict[bytes, Parts] = defaultdict(list)
-        for name, rows in held.items():
+        shards: dict[bytes, tuple[list[bytes], list[int], list[Row]]] = {}
+        for name, own in held.items():
             shard, key = self._address(name)
-            shards[shard].append((key, rows))
-        for shard, parts in shards.items():
-            stamp = self._stamp_for(
-                [row for _, rows in parts for row in rows] if parts[1:] else parts[0][1]
-            )
-            for parcel in encode_parcels(parts):
-                yield WindowedValue((shard, parcel), stamp, GLOBAL)
+            keys, counts, rows = shards.get(shard) or shards.setdefault(shard, ([], [], []))
+            keys.append(key)
+            counts.append(len(own))
+            rows += own
+        for shard, (keys, counts, rows) in shards.items():
+            stamp = self._stamp_for(rows)
+            for parcel in encode_parcels(keys, counts, rows):
+                yield create((shard, parcel), stamp, GLOBAL)
 
 
 def _copy_of(value: Any) -> Any:

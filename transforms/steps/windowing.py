@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.transforms import window
 from apache_beam.transforms.core import Windowing
 from apache_beam.utils.timestamp import Duration, Timestamp
-from apache_beam.utils.windowed_value import WindowedValue
+from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS
@@ -20,7 +20,7 @@ def stamped(value: Any, micros: int) -> WindowedValue:
     if micros < 0:
         # Between steps Beam rounds to the millisecond, towards 0: up here, and out of the window.
         micros -= micros % MS
-    return WindowedValue(value, timestamp_at(micros), GLOBAL)
+    return create(value, micros, GLOBAL)
 
 
 def in_global_window(pcoll: beam.PCollection, label: str) -> beam.PCollection:
@@ -62,8 +62,9 @@ class _IntoWindow(beam.DoFn):
     def __init__(self, length: int) -> None:
         self._length = length
 
-    def process(self, element: Any, timestamp: Timestamp = beam.DoFn.TimestampParam) -> Any:
-        return [WindowedValue(element, timestamp, _window_up_to(timestamp.micros, self._length))]
+    def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
+        stamp = whole.timestamp_micros
+        return [create(element, stamp, _window_up_to(stamp, self._length))]
 
 
 # Beam's time objects are slow to build, and all streams share the same few windows.

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.rows import Row
 from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
@@ -205,9 +206,14 @@ def test_frames_batches_and_runs_come_back_equal(rng):
     if rows := rows_of(frames, Settings(**settings)):
         with mock.patch.object(runs, "RUN_BYTES", 500):
             decoded = [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)]
-            parcels = list(encode_parcels([(b"a", rows), (b"b", rows[:1])]))
+            parcels = list(encode_parcels([b"a", b"b"], [len(rows), 1], rows + rows[:1]))
         assert same_value(decoded, rows)
-        parts = [(key, row) for each in parcels for key, own in decode_parcel(each) for row in own]
+        parts = [
+            (key, Row(*next(fields)))
+            for keys, counts, fields in map(decode_parcel, parcels)
+            for key, count in zip(keys, counts, strict=True)
+            for _ in range(count)
+        ]
         assert same_value(parts, [*((b"a", row) for row in rows), (b"b", rows[0])])
 
 
