@@ -38,6 +38,7 @@ lint: .venv/.installed-test
 bench: .venv/.installed
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[bench]'
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.media
 	$(BIN)/python -m benchmarks.bounded
 	$(BIN)/python -m benchmarks.counting
 	$(BIN)/python -m benchmarks.scaling

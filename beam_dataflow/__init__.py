@@ -10,6 +10,7 @@ from beam_dataflow.errors import (
     OverlapError,
     TableError,
     UnpairedError,
+    VideoError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
 from beam_dataflow.pipelines.output.batch_files import load_batches
@@ -20,6 +21,7 @@ from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.read_table import ReadTable
+from beam_dataflow.transforms.read_video import ReadVideo
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.transforms.to_frames import ToFrames
@@ -45,12 +47,14 @@ __all__ = [
     "PlayAudio",
     "ReadAudio",
     "ReadTable",
+    "ReadVideo",
     "RunModel",
     "TableError",
     "TimeBatch",
     "ToFrames",
     "ToRows",
     "UnpairedError",
+    "VideoError",
     "count_batch",
     "frames_from_array",
     "load_batches",

@@ -29,5 +29,9 @@ class AudioError(ValueError):
     """An audio file cannot be read. The message names the file and the cause."""
 
 
+class VideoError(ValueError):
+    """A video file cannot be read. The message names the file and the cause."""
+
+
 class TableError(ValueError):
     """A table, or one of its rows, cannot be read. The message names the place and the remedy."""

@@ -1,18 +1,16 @@
 """``TimeBatch`` and ``CountBatch`` as plain functions: the same cutter, with no pipeline."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from beam_dataflow.cutting.advice import Advisor
-from beam_dataflow.cutting.checking import Checked, Checker
+from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.columns import Columns
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
-from beam_dataflow.cutting.outcomes import Outcome
 from beam_dataflow.cutting.rows import Row
-from beam_dataflow.elements import BARE, identity, key_and_frame, keyed
+from beam_dataflow.elements import identity, key_and_frame, keyed
 from beam_dataflow.errors import FrameError, InvalidFrameError
-from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 
 OnError = Callable[[Any, FrameError], object]
@@ -82,43 +80,20 @@ def _cut_streams(frames: Iterable[Any], settings: Settings, on_error: OnError) -
             on_error(element, error)
             continue
         _, rows, columns = streams.setdefault(identity(key), (key, [], []))
-        checked = _checked(checker, key, frame, on_error)
+        checked = checker.check_any(key, frame)
         rows += checked.rows
         columns += checked.columns
+        for rejected, fault in checked.invalid:
+            on_error(keyed(key, rejected), fault)
 
     results = []
     for key, rows, columns in streams.values():
         outcome = Cutter(settings).cut_all(rows, columns)
-        results += [keyed(key, b) for b in _batches(outcome, key, settings, on_error, advisor)]
+        for rejection in outcome.rejections:
+            on_error(keyed(key, rejection.row.to_frame()), rejection.error(key))
+        advisor.review(key, outcome.counts, settings)
+        results += [keyed(key, join(cut, settings)) for cut in outcome.cuts]
     return results
-
-
-def cut_in_order(
-    frames: Iterable[Frame], settings: Settings, *, key: Any = BARE, on_error: OnError | None = None
-) -> Iterator[Batch]:
-    """Cuts one stream whose frames come in order and once each. It holds only the open batch."""
-    on_error = on_error or _raise
-    checker, cutter, advisor = Checker(settings), Cutter(settings), Advisor()
-    for frame in frames:
-        outcome = cutter.feed(_checked(checker, key, frame, on_error).rows)
-        yield from _batches(outcome, key, settings, on_error, advisor)
-    yield from _batches(cutter.close().outcome, key, settings, on_error, advisor)
-
-
-def _checked(checker: Checker, key: Any, frame: Any, on_error: OnError) -> Checked:
-    checked = checker.check_any(key, frame)
-    for rejected, error in checked.invalid:
-        on_error(keyed(key, rejected), error)
-    return checked
-
-
-def _batches(
-    outcome: Outcome, key: Any, settings: Settings, on_error: OnError, advisor: Advisor
-) -> list[Batch]:
-    for rejection in outcome.rejections:
-        on_error(keyed(key, rejection.row.to_frame()), rejection.error(key))
-    advisor.review(key, outcome.counts, settings)
-    return [join(cut, settings) for cut in outcome.cuts]
 
 
 def _raise(element: Any, error: FrameError) -> None:

@@ -1,4 +1,4 @@
-"""``beam-dataflow batch``: audio files or tables in, batches out."""
+"""``beam-dataflow batch``: audio, video or tables in, batches out."""
 
 import argparse
 import functools
@@ -9,10 +9,11 @@ import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.media.framers import FixedFramer
 from beam_dataflow.pipelines.cli.arguments import add_shared_arguments, in_flags
+from beam_dataflow.pipelines.cli.cut_files import batching
 from beam_dataflow.pipelines.cli.cutting_flags import add_cutting_arguments, settings_of
 from beam_dataflow.pipelines.cli.job import Job
+from beam_dataflow.pipelines.cli.media_flags import AUDIO_OPTIONS, add_media_arguments, kind_of
 from beam_dataflow.pipelines.cli.table_flags import add_table_arguments, choice_of
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.batch_files import (
@@ -24,9 +25,11 @@ from beam_dataflow.pipelines.output.batch_files import (
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.transforms.io.files import AUDIO
 from beam_dataflow.transforms.io.stores import failing_as_os_error
+from beam_dataflow.transforms.read_video import ReadVideo
 
-SUMMARY = "Cut audio files or tables into batches, and write them with a manifest."
+SUMMARY = "Cut audio, video or tables into batches, and write them with a manifest."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="npy",
         help="a .npy file for each batch (default), or a row for each in a few Parquet files",
     )
+    add_media_arguments(parser)
     add_table_arguments(parser)
     add_cutting_arguments(parser)
 
 
 def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
-    choice, settings = choice_of(args), settings_of(args)
-    job = Job(args, beam_flags, of_tables=choice is not None)
+    kind, choice, settings = kind_of(args), choice_of(args), settings_of(args)
+    job = Job(args, beam_flags, kind)
     if args.plot is not None:
         _check_plot(args.plot, args.overwrite)
     if choice:
@@ -52,19 +56,23 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
             batches = job.table_batches(choice, settings)
         except TableError as error:
             raise CommandError(in_flags(str(error))) from error
+    elif args.video:
+        video = ReadVideo(job.found, fps=args.fps, size=args.size)
+        batches = job.batches(video, batching(settings))
     else:
-        fill = settings.pad_value if settings.batch_dim == STACK else None
-        duration = args.frame_duration or 20
-        batches = job.batches(
-            functools.partial(FixedFramer, frame_duration=duration, fill=fill), settings
+        audio = job.audio(
+            **{name: getattr(args, name) for name in AUDIO_OPTIONS if getattr(args, name)}
         )
+        if settings.batch_dim == STACK:
+            audio._fill_last_frames(settings.pad_value)
+        batches = job.batches(audio, batching(settings))
     as_npy = args.format == "npy"
     job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder, as_npy))
-    with job.run(version=1 if as_npy and not choice else 2):
+    with job.run(version=3 if args.channels == "split" else 1 if as_npy and kind is AUDIO else 2):
         store: Any = iter if as_npy else functools.partial(write_parquet, job.folder)
         status = job.finish(MANIFEST, "batch", "batches", store)
         if args.plot is not None:
-            _plot(job.folder, settings, args.plot, sound=not choice)
+            _plot(job.folder, settings, args.plot, sound=kind is AUDIO)
     return status
 
 

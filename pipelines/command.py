@@ -42,7 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    top = Parser(prog=PROGRAM, description="Cut audio and tables into batches, on Apache Beam.")
+    top = Parser(
+        prog=PROGRAM, description="Cut audio, video and tables into batches, on Apache Beam."
+    )
     version = importlib.metadata.version("beam-dataflow")
     top.add_argument("--version", action="version", version=f"{PROGRAM} {version}")
     subparsers = top.add_subparsers(dest="command", metavar="COMMAND", required=True)

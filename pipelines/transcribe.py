@@ -1,35 +1,36 @@
 """``beam-dataflow transcribe``: audio files in, a transcript and subtitles out.
 
-read → mono, 16 kHz → voice detection sets SEG → TimeBatch → RunInference → text
+ReadAudio at 16 kHz, where voice detection sets SEG → TimeBatch → RunModel → text
 """
 
 import argparse
-import functools
 import importlib.util
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
 
 from beam_dataflow.frames import Batch, Frame
+from beam_dataflow.media.voice import RATE
 from beam_dataflow.pipelines.cli.arguments import add_shared_arguments
 from beam_dataflow.pipelines.cli.captions import showing_captions
 from beam_dataflow.pipelines.cli.job import Job
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.pipelines.output.journal import Record
+from beam_dataflow.pipelines.output.journal import Record, stream_fields
 from beam_dataflow.pipelines.output.subtitles import write_subtitles
-from beam_dataflow.settings import SEGMENTS, Settings
+from beam_dataflow.settings import SEGMENTS
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.speech.recognition import LONGEST, SpeechModel
-from beam_dataflow.transforms.speech.speech_framer import SpeechFramer
+from beam_dataflow.transforms.time_batch import TimeBatch
 
 SUMMARY = "Turn the speech in audio files into a transcript and subtitles, with Whisper."
 TRANSCRIPT = "transcript.jsonl"
 
 _DEFAULT_MODEL = "openai/whisper-base"
-_EXTRA = ("onnxruntime", "silero_vad", "soxr", "torch", "transformers")
+_EXTRA = ("onnxruntime", "silero_vad", "torch", "transformers")
 _CLIPS_PER_CALL = 8
 #: How many milliseconds a live utterance waits for others to share its call.
 _MAX_WAIT = 300
@@ -37,6 +38,8 @@ _MAX_WAIT = 300
 _SHORTEST = 100
 #: Three steps of a 16-bit sample: digital silence, with or without dither.
 _SILENT = 1e-4
+#: The meta of a frame without speech. A restored job may still hold frames with the second form.
+_PAUSE = ({"sample_rate": RATE, "is_speech": False}, False)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--language", type=str.lower, metavar="CODE", help="such as en (default: detect it)")
     add(
+        "--channels",
+        choices=("mono", "split"),
+        default="mono",
+        help="mix the channels (default), or give each its own lines, as for a two-sided call",
+    )
+    add(
         "--time-window",
         type=int,
         default=SEGMENTS,
@@ -59,51 +68,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
-    settings = cutting(args.time_window)
+    cut, by_utterance = cutting(args.time_window), args.time_window == SEGMENTS
     _check_extra()
     job = Job(args, beam_flags)
-    model = _checked_model(args.model, args.language, may_be_silent=not settings.by_segment)
+    model = _checked_model(args.model, args.language, may_be_silent=not by_utterance)
 
-    make_framer = functools.partial(SpeechFramer, detect_voice=settings.by_segment)
+    source = job.audio(sample_rate=RATE, channels=args.channels, detect_voice=by_utterance)
     job.record(
-        job.batches(make_framer, settings)
+        job.batches(source, cut)
         | "SkipSilence" >> beam.Filter(may_have_speech)
         | "Recognize" >> RunModel(model, batch_size=_CLIPS_PER_CALL, max_wait=_MAX_WAIT)
         | "ToLines" >> beam.FlatMapTuple(_lines)
     )
-    with job.run(*[showing_captions(job.folder)] if args.live else []):
+    with job.run(
+        *[showing_captions(job.folder)] if args.live else [],
+        version=3 if args.channels == "split" else 1,
+    ):
         for path in job.paths:
             write_subtitles(job.folder, path, job.records(path))
         return job.finish(TRANSCRIPT, "line of text", "lines of text")
 
 
-def cutting(time_window: int) -> Settings:
-    """The parameters of ``TimeBatch`` for a ``--time-window``."""
+def cutting(time_window: int) -> TimeBatch:
+    """The transform for a ``--time-window``."""
     if time_window == SEGMENTS:
-        return Settings(SEGMENTS, 0, max_duration=LONGEST)
+        return TimeBatch(SEGMENTS, 0, max_duration=LONGEST)
     if not _SHORTEST <= time_window <= LONGEST:
         raise CommandError(
             f"--time-window must be from {_SHORTEST} to {LONGEST} ms, which is the most that "
             f"Whisper hears at once, not {time_window}. Leave it out for whole utterances."
         )
     # A file starts at 0 and has no gaps, so these are the clock's windows too.
-    return Settings(time_window, 0, align="stream", straddle="split")
+    return TimeBatch(time_window, 0, align="stream", straddle="split")
 
 
-def may_have_speech(element: tuple[str, Batch]) -> bool:
+def may_have_speech(element: tuple[Any, Batch]) -> bool:
     """Whisper makes up words for whatever it is given, so it is not given what has none."""
     _, batch = element
     if batch.is_marker or batch.end_time - batch.start_time < _SHORTEST:
         return False
     # The cut at 30 s can leave just the pause that ends an utterance.
-    only_pause = all(is_speech is False for is_speech in batch.metas)
-    return not only_pause and bool(np.ptp(batch.data) > 2 * _SILENT)
+    only_pause = all(meta in _PAUSE for meta in batch.metas)
+    return not only_pause and bool(np.ptp(np.nan_to_num(batch.data)) > 2 * _SILENT)
 
 
-def _lines(stream: str, result: Frame) -> Iterator[Record]:
+def _lines(key: Any, result: Frame) -> Iterator[Record]:
     if any(map(str.isalnum, result.data)):
         times = {"start_time": result.start_time, "end_time": result.end_time}
-        yield {"stream": stream, **times, "text": result.data}
+        yield {**stream_fields(key), **times, "text": result.data}
 
 
 def _check_extra() -> None:

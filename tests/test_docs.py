@@ -9,6 +9,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
+from beam_dataflow.transforms.speech.recognition import SpeechModel
 from tests.engines import FN_API, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,6 +46,18 @@ def test_the_examples_run_on_direct_runner_or_the_engine_that_they_name(page, ru
 def test_a_data_loader_and_datasets_read_the_commands_result(run, monkeypatch):
     monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     assert run(ROOT / "docs" / "command.md", "needs torch")["mask"].all()
+
+
+@pytest.fixture(scope="module")
+def downloaded_whisper():
+    SpeechModel("openai/whisper-tiny", None, may_be_silent=False).load_model()
+
+
+@pytest.mark.speech
+def test_a_users_own_pipeline_transcribes(downloaded_whisper, run, capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    run(ROOT / "docs" / "speech.md", "needs torch")
+    assert "leisure to consider" in capsys.readouterr().out
 
 
 @pytest.mark.speech

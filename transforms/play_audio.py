@@ -4,13 +4,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.media.framers import FramerFactory
-from beam_dataflow.times import is_int
-from beam_dataflow.transforms.io.files import Inputs
+from beam_dataflow.transforms.io.files import Found, Inputs
 from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.io.source import (
     AudioSource,
     checked_duration,
+    checked_int,
     checked_number,
 )
 from beam_dataflow.transforms.runners import Engine, engines_of
@@ -30,41 +29,40 @@ class PlayAudio(AudioSource):
     Args:
         inputs: A file, folder or glob on one of Beam's file systems, or several.
         speed: A multiple of real time. ``math.inf`` plays as fast as the pipeline can go.
-        frame_duration: Milliseconds, rounded to whole samples.
         watermark_lag: Holds the watermark this many milliseconds further back, as a message
             queue would.
         players: How many workers may share the files. It must be 1 on Prism, whose watermark is
             not true with more, and on DirectRunner, which may pick Prism.
+        frame_duration, sample_rate, channels, detect_voice: As for ``ReadAudio``.
     """
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Inputs | Found,
         *,
         speed: float = 1,
         frame_duration: float = 20,
         watermark_lag: float = 0,
         players: int = 1,
+        sample_rate: int | None = None,
+        channels: str = "keep",
+        detect_voice: bool = False,
     ) -> None:
-        super().__init__(inputs, frame_duration)
-        if not is_int(players):
-            raise TypeError(f"players must be an int, not {type(players).__name__} {players!r}.")
+        super().__init__(inputs, frame_duration, sample_rate, channels, detect_voice)
         self._playing: dict[str, Any] = {
             "speed": checked_number("speed", speed),
             "watermark_lag": checked_duration("watermark_lag", watermark_lag, zero=True),
-            "players": int(checked_number("players", players)),
+            "players": checked_int("players", players),
         }
 
     def display_data(self) -> dict[str, Any]:
         return super().display_data() | self._playing | {"speed": f"{self._playing['speed']:g}x"}
 
-    def _read(
-        self, begin: beam.pvalue.PBegin, paths: list[str], make_framer: FramerFactory
-    ) -> tuple[beam.PCollection, beam.PCollection]:
+    def _read(self, begin: beam.pvalue.PBegin, paths: list[str]) -> tuple[Any, Any]:
         engines = engines_of(begin.pipeline.runner)
         if self._playing["players"] > 1 and Engine.PRISM in engines and Engine.FLINK not in engines:
             raise ValueError(
                 f"players must be 1 on Prism and DirectRunner, not {self._playing['players']}: "
                 "with more, Prism's watermark runs ahead and frames are dropped as late."
             )
-        return begin | "Live" >> Play(paths, make_framer, **self._playing)
+        return begin | "Live" >> Play(paths, self._open_track, self._element_type, **self._playing)

@@ -5,7 +5,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.transforms.io.files import Inputs, as_patterns, find_tables, no_tables_found
+from beam_dataflow.transforms.io.files import TABLES, Inputs, as_patterns, find
 from beam_dataflow.transforms.io.table_files import read_tables, tried_on
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 
@@ -57,9 +57,9 @@ class ReadTable(RejectingTransform):
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if not isinstance(begin, beam.pvalue.PBegin):
             raise TypeError("ReadTable is a source. For rows that are in a pipeline, use ToFrames.")
-        paths, barren = find_tables(self._patterns)
-        if barren:
-            raise FileNotFoundError(no_tables_found(barren))
-        choice = tried_on(paths, self._choice)
-        blocks, _, rejected = read_tables(begin, paths, choice, self._keeps_rejected)
+        found = find(self._patterns, TABLES)
+        if found.barren:
+            raise FileNotFoundError(TABLES.none_in(found.barren))
+        choice = tried_on(found.paths, self._choice)
+        blocks, _, rejected = read_tables(begin, found.paths, choice, self._keeps_rejected)
         return self._finish([blocks, rejected], blocks, [rejected])

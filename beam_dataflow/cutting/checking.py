@@ -54,9 +54,14 @@ class _Fault(Exception):
 
 
 class Checker:
-    """Turns frames into rows that own their bytes, and counts what it sees."""
+    """Turns frames into rows, and counts what it sees.
 
-    def __init__(self, settings: Settings) -> None:
+    Producers refill their buffers, so it copies the bytes. ``copies=False`` spares it that where
+    the arrays are contiguous, and will not change.
+    """
+
+    def __init__(self, settings: Settings, copies: bool = True) -> None:
+        self._bytes_of: Any = ndarray.tobytes if copies else lambda array: array.data.cast("B")
         self.counts = Counts()
         self._settings = settings
         self._windows = Windows(settings)
@@ -94,7 +99,7 @@ class Checker:
             return None
         self.counts[FRAMES_IN] += 1
         rank = RANK_OF_FLAGS[flags]
-        fields = start, end, seq, rank, stamp, layout, data.tobytes(), meta, None, False, None
+        fields = start, end, seq, rank, stamp, layout, self._bytes_of(data), meta, None, False, None
         return new_row(Row, fields)
 
     def _plain_layout(self, array: np.ndarray) -> Layout | None:
@@ -173,8 +178,9 @@ class Checker:
         numbers = np.zeros((5, count), np.int64)
         numbers[0], numbers[1], numbers[2], numbers[4] = starts, ends, seqs, stamp
         numbers[3, -1] = RANK_OF_FLAGS[block.flags]
-        # Producers refill their buffers, so the bytes are taken now.
-        parts = [np.frombuffer(array.tobytes(), np.uint8).reshape(count, -1) for array in arrays]
+        parts = [
+            np.frombuffer(self._bytes_of(array), np.uint8).reshape(count, -1) for array in arrays
+        ]
         data = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
         return Columns(numbers, layout, data, [block.meta] * count)
 
@@ -207,7 +213,6 @@ class Checker:
                 f"is longer than max_duration ({self._settings.max_duration} ms). "
                 "Send shorter frames, or raise max_duration."
             )
-        # Producers refill their buffers, so the bytes are taken now.
         data = b"".join([array.tobytes() for array in arrays])
         mask = item_masks(_mask_of(frame), layout)
         return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta, mask=mask)

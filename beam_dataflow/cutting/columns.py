@@ -129,7 +129,7 @@ Rows = Any
 def extended(rows: Rows, more: Rows) -> Rows:
     """Both in one. A list is changed in place, and stretches that meet stay a stretch."""
     if type(more) is Stretch:
-        if type(rows) is Stretch and rows.stop == more.first:
+        if type(rows) is Stretch and rows.source is more.source and rows.stop == more.first:
             return Stretch(more.source, rows.first, more.stop)
         if not rows:
             return more

@@ -19,6 +19,8 @@ from beam_dataflow.frames import Batch
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import MS, to_millis
 
+#: numpy joins frames of so many bytes faster, since it asks the system for huge pages.
+_LARGE_FRAME = 2**16
 _counts_of = attrgetter("counts")
 
 
@@ -133,7 +135,12 @@ def _joined(layouts: Sequence[Layout], datas: Sequence[Any], totals: list[int]) 
     layout = layouts[0]
     shapes = list(map(layout.batch_shape, layout.shapes, totals))
     if layout.names is None and layout.axis <= 0 and not is_text(layout.dtypes[0]):
-        return [np.ndarray(shapes[0], layout.dtypes[0], bytearray().join(datas))]
+        joined: Any
+        if len(datas[0]) < _LARGE_FRAME:
+            joined = bytearray().join(datas)
+        else:
+            joined = np.concatenate([np.frombuffer(data, np.uint8) for data in datas])
+        return [np.ndarray(shapes[0], layout.dtypes[0], joined)]
     arrays = []
     tensors = zip(*map(Layout.arrays, layouts, datas), strict=True)
     for parts, shape, dtype in zip(tensors, shapes, layout.dtypes, strict=True):

@@ -1,70 +1,84 @@
-"""Decodes one audio file, block by block."""
+"""Reads the sound of one file, block by block, at the rate that is asked for."""
 
 import contextlib
-import io
-import re
-from typing import Any, BinaryIO, Self
+from collections.abc import Iterator
+from typing import BinaryIO, Protocol, Self
 
 import numpy as np
 
-from beam_dataflow.errors import AudioError
-from beam_dataflow.media.headers import Repair, inspect_header, read_at
+from beam_dataflow.media.coded import CodedSound
+from beam_dataflow.media.containers import Container
+from beam_dataflow.media.plain import PlainSound
+from beam_dataflow.media.storage import NoTrack, Storage, Undecodable
 
-_VALUES_PER_DECODE = 2**15
-#: In other codings, a seek can give other samples than a reading from the start, or skip damage.
-_UNCODED = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
-#: What libsndfile gives as the length of a file that does not state one.
-_NO_LENGTH = 2**63 - 1
-#: How libsndfile's log shows a truncated AIFF, AU, CAF, Wave64 or Ogg file.
-_TRUNCATED = re.compile(
-    r"(?:SSND|Data Size|data|riff) *: (\d+) \(should be (\d+)\)|lacks an end-of-stream"
-)
-#: Tags and an MP3's last frames may stay unread.
-_TRAILER_BYTES = 4096
+#: How MP3, FLAC and Ogg begin. libsndfile would take them too, but loses parts of some.
+_COMPRESSED = (b"ID3", b"\xff", b"fLaC", b"OggS")
+_SKIP_SAMPLES = 2**16
+
+
+class Sound(Protocol):
+    """A decoder's view of a file."""
+
+    sample_rate: int
+    channels: int
+    #: By the header, or a guess.
+    seconds: float | None
+    #: What is wrong with the contents. It is complete once ``blocks`` has ended.
+    warnings: list[str]
+
+    def seek(self, sample: int) -> int:
+        """Goes to this sample or an earlier one, and says which."""
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Gives float32 ``(samples, channels)``."""
+
+    def close(self) -> None: ...
 
 
 class AudioReader:
     """Reads float32 samples in order: ``(samples,)`` for mono, else ``(samples, channels)``.
 
-    A file that breaks off is read as far as it goes. Look at ``warning`` and ``error`` once
+    A file that breaks off is read as far as it goes. Look at ``warnings`` and ``storage`` once
     ``at_end`` is true.
 
     Args:
         file: A seekable binary file. The reader closes it.
-        name: What messages call the file.
-        start: The first sample to read. The samples equal those of a reading from 0, so a
-            compressed file is decoded up to there.
+        name: Its extension counts only if the contents do not tell the format.
+        start: The first sample to read. The samples equal those of a reading from 0, so a file
+            that is compressed or resampled is decoded up to there.
+        sample_rate: The rate to convert to, or None for the file's own.
+        mono: Whether to average the channels.
 
     Attributes:
-        length: The number of samples that the header announces, or None.
         position: The index of the next sample.
-        warning: What is wrong with the file's contents, or None.
-        error: Set if the storage failed in mid-file.
 
     Raises:
-        AudioError: The file is not audio that libsndfile knows.
+        Undecodable: The file has no sound that the decoders know. The storage raises its own.
     """
 
-    def __init__(self, file: BinaryIO, name: str, start: int = 0) -> None:
-        self._file = file
-        self._name = name
-        self.error: AudioError | None = None
-        try:
-            self._repair = inspect_header(file)
-            self._open()
-        except Exception as error:  # An object store opens lazily, and has errors of its own.
-            file.close()
-            raise unreadable(name, error) from error
-        self.sample_rate: int = self._sound.samplerate
-        self.channels: int = self._sound.channels
-        known = self._repair.length_known and self._sound.frames != _NO_LENGTH
-        self.length: int | None = self._sound.frames if known else None
-        self.warning = self._repair.warning
-        self.position = 0
-        self._ready = self._blank(0)
-        self._decoded = 0
-        self._exhausted = False
-        self._skip_to(start)
+    def __init__(
+        self,
+        file: BinaryIO,
+        name: str,
+        start: int = 0,
+        sample_rate: int | None = None,
+        mono: bool = False,
+    ) -> None:
+        with contextlib.ExitStack() as closing:
+            closing.callback(file.close)
+            self.storage = Storage(file)
+            with self.storage.checked():
+                self._sound = sound = _sound_of(self.storage, name)
+                closing.callback(sound.close)
+            self.sample_rate = sample_rate or sound.sample_rate
+            self.channels = 1 if mono else sound.channels
+            self.seconds, self.warnings = sound.seconds, sound.warnings
+            self.position = sound.seek(start) if self.sample_rate == sound.sample_rate else 0
+            self._blocks = self._converted()
+            self._ready = np.empty((0, self.channels), np.float32)
+            while self.position < start and not self.at_end:
+                self.read(min(start - self.position, _SKIP_SAMPLES))
+            self.close = closing.pop_all().close
 
     @property
     def at_end(self) -> bool:
@@ -75,13 +89,9 @@ class AudioReader:
     def read(self, count: int) -> np.ndarray:
         """Returns a new array with the next ``count`` samples, or fewer at the end."""
         self._fill(count)
-        block, self._ready = self._ready[:count].copy(), self._ready[count:]
+        block, self._ready = self._ready[:count], self._ready[count:]
         self.position += len(block)
-        return block
-
-    def close(self) -> None:
-        self._sound.close()
-        self._file.close()
+        return (block[:, 0] if self.channels == 1 else block).copy()
 
     def __enter__(self) -> Self:
         return self
@@ -89,137 +99,48 @@ class AudioReader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self) -> None:
-        import soundfile
-
-        self._view = _RepairedFile(self._file, self._repair)
-        try:
-            self._sound = soundfile.SoundFile(self._view)
-        finally:
-            if self._view.failure:
-                raise self._view.failure
-        # soundfile seeks after every read if it can, which garbles MP3 and fails on piped FLAC.
-        self._sound.seekable = lambda: False
-
-    def _skip_to(self, start: int) -> None:
-        if start and self._sound.format != "FLAC" and self._sound.subtype.startswith(_UNCODED):
-            self.position = self._decoded = self._sound.seek(min(start, self._sound.frames))
-        while self.position < start and not self.at_end:
-            self.read(min(start - self.position, _VALUES_PER_DECODE))
-
-    def _blank(self, count: int) -> np.ndarray:
-        return np.empty((count,) if self.channels == 1 else (count, self.channels), np.float32)
-
     def _fill(self, count: int) -> None:
         blocks, held = [self._ready], len(self._ready)
-        while held < count and not self._exhausted:
-            blocks.append(self._decode())
-            held += len(blocks[-1])
+        while held < count and (block := next(self._blocks, None)) is not None:
+            blocks.append(block)
+            held += len(block)
         if len(blocks) > 1:
             self._ready = np.concatenate(blocks)
 
-    def _decode(self) -> np.ndarray:
-        block = self._blank(max(1, _VALUES_PER_DECODE // self.channels))
-        fault = None
-        try:
-            count = len(self._sound.read(out=block))
-            self._exhausted = not count
-        except RuntimeError as error:
-            fault = _cause(error)
-            count, self._exhausted = 0, True
-            with contextlib.suppress(RuntimeError):
-                count = max(0, self._sound.tell() - self._decoded)
-        self._decoded += count
-        if isinstance(self._view.failure, Exception):
-            self.error = unreadable(self._name, self._view.failure)
-            self._exhausted = True
-        elif self._view.failure:
-            raise self._view.failure
-        elif self._exhausted:
-            self.warning = self.warning or self._diagnosis(fault)
-        return block[:count]
-
-    def _diagnosis(self, fault: str | None) -> str | None:
-        reached = f"{self._decoded / self.sample_rate:,.2f} s"
-        if self.length is not None and self._decoded < self.length:
-            whole = f"{self.length / self.sample_rate:,.2f} s"
-            return f"it is truncated or damaged: {reached} of {whole} could be decoded"
-        if fault and self._decoded != self.length:
-            return f"it is truncated or damaged ({fault}): {reached} could be decoded"
-        # A WAV's sizes were judged by inspect_header, which knows the marks that pipes leave.
-        if self._sound.format not in ("WAV", "WAVEX", "RF64"):
-            for found in _TRUNCATED.finditer(self._sound.extra_info):
-                if not found[1] or int(found[1]) > int(found[2]):
-                    return f"it is truncated after {reached}"
-        if self._sound.format in ("MP3", "OGG") and (unread := self._unread_bytes()):
-            return (
-                f"decoding ended after {reached}, {unread:,} bytes before its end "
-                "(if it was joined from several files, give those, or convert it with ffmpeg)"
-            )
-        return None if self._decoded else "it holds no samples"
-
-    def _unread_bytes(self) -> int:
-        self._file.seek(0, io.SEEK_END)
-        size = self._file.tell()
-        unread = size - self._view.tell()
-        if unread <= _TRAILER_BYTES or b"APETAGEX" in read_at(self._file, size - 256, 256):
-            return 0
-        return unread
-
-
-def unreadable(name: str, error: BaseException) -> AudioError:
-    """Words the failure to open or read a file."""
-    remedy = (
-        "Convert it to WAV, FLAC, Ogg or MP3, or leave it out."
-        if hasattr(error, "error_string")
-        else "Check the path and its permissions."
-    )
-    return AudioError(f"cannot read {name}: {_cause(error)}. {remedy}")
-
-
-def _cause(error: BaseException) -> str:
-    text = getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)
-    if "possibly a pipe" in text:  # libsndfile's words for any MP3 that it cannot start on.
-        text = "Format not recognised"
-    return text.removeprefix("Error : ").rstrip(".")
-
-
-class _RepairedFile:
-    """The file as the decoder sees it.
-
-    An exception cannot cross libsndfile, which would take it for the end of the file. So it is
-    kept in ``failure``.
-    """
-
-    def __init__(self, file: BinaryIO, repair: Repair) -> None:
-        self._file = file
-        self._repair = repair
-        self._position = 0
-        self.failure: BaseException | None = None
-        file.seek(0, io.SEEK_END)
-        self._size = file.tell()
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._repair.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start = self._position
-        if start > self._size:  # The MP3 decoder looks for a tag at the claimed end.
-            data = bytes(max(0, min(len(buffer), self._repair.size - start)))
+    def _converted(self) -> Iterator[np.ndarray]:
+        blocks, rate = self._sound.blocks(), self._sound.sample_rate
+        if self.channels < self._sound.channels:
+            blocks = (block.mean(axis=1, keepdims=True) for block in blocks)
+        if rate == self.sample_rate:
+            yield from blocks
         else:
-            try:
-                data = read_at(self._file, start, len(buffer))
-            except BaseException as failure:
-                self.failure = failure
-                return 0
-        buffer[0 : len(data)] = data
-        self._position += len(data)
-        for offset, patch in self._repair.patches.items():
-            low, high = max(offset, start), min(offset + len(patch), self._position)
-            if low < high:
-                buffer[low - start : high - start] = patch[low - offset : high - offset]
-        return len(data)
+            import soxr
+
+            stream = soxr.ResampleStream(rate, self.sample_rate, self.channels, "float32")
+            yield from map(stream.resample_chunk, blocks)
+            yield stream.resample_chunk(self._ready[:0], last=True)
+
+
+def _sound_of(storage: Storage, name: str) -> Sound:
+    plain = None
+    if not storage.at(0, 4).startswith(_COMPRESSED):
+        with contextlib.suppress(RuntimeError):
+            plain = PlainSound(storage)
+    if plain and not plain.is_for_ffmpeg:
+        return plain
+    options = {"ignore_length": "1"} if plain and plain.lacks_length else {}
+    try:
+        sound = CodedSound(Container(storage, None, **options))
+    except Undecodable as error:
+        if plain:
+            return PlainSound(storage)
+        # These need no header, so their first frame may lie further in than FFmpeg looks.
+        format = name.lower().rpartition(".")[2]
+        if isinstance(error, NoTrack) or format not in ("aac", "flac", "mp3"):
+            raise
+        return CodedSound(Container(storage, format))
+    finally:
+        if plain:
+            plain.close()
+    sound.warnings += plain.warnings if plain else []
+    return sound

@@ -1,25 +1,26 @@
 """Turns a file's samples into frames."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import FlowFlag, Frame
 
 State = Mapping[str, np.ndarray]
 
 
 class Framer(Protocol):
-    """Makes the frames of one file. It sees the samples in order, so it may keep state."""
+    """Makes the frames of one stream. It sees the samples in order, so it may keep state."""
 
-    #: The number of samples that ``feed`` takes at a time.
-    block_size: int
+    #: The samples in a frame.
+    frame_size: int
 
-    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterable[Frame]:
-        """Takes the block that begins at sample ``position``, and gives the frames now complete.
+    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterable[Frame | FrameBlock]:
+        """Takes whole frames' samples from ``position`` on, and gives the frames now complete.
 
-        The last block may be short or empty. With it the framer gives all that it holds, and EOS.
+        The last samples may be any number. With them the framer gives all that it holds, and EOS.
         """
 
     def earliest(self, position: int) -> float:
@@ -29,9 +30,9 @@ class Framer(Protocol):
         """What a new framer needs in order to go on from here. It changes nothing."""
 
 
-#: Takes a file's path, its sample rate, the next sample's index and the state saved there (empty
-#: at sample 0). It must be picklable; the framer need not be.
-FramerFactory = Callable[[str, int, int, State], Framer]
+#: Takes the sample rate, the next sample's index and the state saved there (empty at sample 0).
+#: It must be picklable; the framer need not be.
+FramerFactory = Callable[[int, int, State], Framer]
 
 
 class FixedFramer:
@@ -43,7 +44,6 @@ class FixedFramer:
 
     def __init__(
         self,
-        path: str,
         sample_rate: int,
         position: int,
         state: State,
@@ -51,22 +51,38 @@ class FixedFramer:
         frame_duration: float,
         fill: float | None = None,
     ) -> None:
-        self.block_size = max(1, round(sample_rate * frame_duration / 1000))
+        check_resumed(state, has_voice=False)
+        self.frame_size = max(1, round(sample_rate * frame_duration / 1000))
         self._rate = sample_rate
         self._fill = fill
 
-    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterable[Frame]:
+    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterator[Frame | FrameBlock]:
+        """All frames but the latest come as a block."""
+        size, meta = self.frame_size, {"sample_rate": self._rate}
+        if (count := (len(samples) - 1) // size) > 0:
+            times = (position + size * np.arange(count + 1)) * 1000 / self._rate
+            data = samples[: count * size].reshape(count, size, *samples.shape[1:])
+            yield FrameBlock(data, times[:-1], times[1:], meta=meta)
+            samples, position = samples[count * size :], position + count * size
         start, end = self.earliest(position), self.earliest(position + len(samples))
         if not len(samples):
-            return [Frame(None, end, flags=FlowFlag.EOS)]
+            yield Frame(None, end, flags=FlowFlag.EOS)
+            return
         if last and self._fill is not None:
-            widths = [(0, self.block_size - len(samples))] + [(0, 0)] * (samples.ndim - 1)
+            widths = [(0, size - len(samples))] + [(0, 0)] * (samples.ndim - 1)
             samples = np.pad(samples, widths, constant_values=self._fill)
-        flags = FlowFlag.EOS if last else 0
-        return [Frame(samples, start, end, flags=flags, meta={"sample_rate": self._rate})]
+        yield Frame(samples, start, end, flags=FlowFlag.EOS if last else 0, meta=meta)
 
     def earliest(self, position: int) -> float:
         return position * 1000 / self._rate
 
     def save(self) -> State:
         return {}
+
+
+def check_resumed(state: State, *, has_voice: bool) -> None:
+    if ("voice_memory" in state) != has_voice:
+        raise ValueError(
+            "A job cannot turn voice detection on or off when it resumes. Give detect_voice, or "
+            "--time-window, as it was given when the checkpoint was made."
+        )

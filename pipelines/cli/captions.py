@@ -42,9 +42,10 @@ class _Captions:
         self._pages |= pages
         lines = [json.loads(line) for text in texts for line in text.splitlines()]
         for line in sorted(lines, key=lambda line: (line["start_time"], line["stream"])):
-            if (identity := (line["stream"], line["start_time"])) not in self._shown:
+            name = line["stream"] + (f" channel {line['channel']}" if "channel" in line else "")
+            if (identity := (name, line["start_time"])) not in self._shown:
                 self._shown.add(identity)
-                _print(f"{clock_time(line['start_time'])}\t{line['stream']}\t{line['text']}")
+                _print(f"{clock_time(line['start_time'])}\t{name}\t{line['text']}")
 
 
 def _print(line: str) -> None:

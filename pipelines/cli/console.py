@@ -48,7 +48,7 @@ def in_background(follow: Callable[[threading.Event], None]) -> Iterator[None]:
 
 
 def silence_libraries() -> None:
-    """For the rest of the process, drops what the MP3 decoder, gRPC and child processes write."""
+    """For the rest of the process, drops what decoders, gRPC and child processes write."""
     global _screen
     sys.stderr.flush()
     _screen = sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")

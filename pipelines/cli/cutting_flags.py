@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from beam_dataflow.pipelines.cli.arguments import in_flags, number
+from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, STACK, Settings
-from beam_dataflow.transforms.io.source import AN_HOUR
 
 _PARAMETERS = {*OF_TIME_BATCH, *OF_COUNT_BATCH}
 
@@ -18,7 +17,12 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cutting").add_argument
     millis = functools.partial(add, type=int, metavar="MS")
     millis("--time-window", help="length of a window, or -1 for whole streams")
-    add("--batch-size", type=int, metavar="N", help="in place of a window: N samples or rows")
+    add(
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="in place of a window: N samples, rows or pictures",
+    )
     add("--slide-stride", type=int, metavar="N", help="start such a batch after every N")
     add("--padding", action="store_true", default=None, help="fill such a batch up if it is short")
     millis("--timeout", help="close such a batch before a row this much later than its first")
@@ -34,12 +38,6 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
         "--straddle",
         choices=("split", "keep"),
         help="for a frame that crosses a window's end (default: split, where that is possible)",
-    )
-    add(
-        "--frame-duration",
-        type=number(float, most=AN_HOUR),
-        metavar="MS",
-        help="length of the frames that files are read in (default: 20)",
     )
     millis("--hop", help="start a window this often, so that windows overlap")
     add("--pad-to", type=int, metavar="N", help="give every batch exactly N samples or frames")
@@ -63,7 +61,10 @@ def settings_of(args: argparse.Namespace) -> Settings:
     if wrong := given.keys() - set(OF_COUNT_BATCH if by_count else OF_TIME_BATCH):
         needed = "time_window" if by_count else "batch_size"
         raise CommandError(in_flags(f"{min(wrong)} needs {needed}.", _PARAMETERS))
-    stacks = given.setdefault("batch_dim", 0 if args.time_column is None else STACK) == STACK
+    stacks = (
+        given.setdefault("batch_dim", 0 if args.time_column is None and not args.video else STACK)
+        == STACK
+    )
     if not by_count:
         given.setdefault("straddle", "keep" if stacks or args.max_overlap else "split")
     try:

@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
-import dataclasses
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,7 +12,6 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState
 
-from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
 from beam_dataflow.pipelines.cli.console import counted, say, silence_workers
@@ -25,15 +24,15 @@ from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal,
 from beam_dataflow.pipelines.output.ownership import REJECTED, Ownership
 from beam_dataflow.settings import Settings
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.transforms.io.files import (
-    find_audio,
-    find_tables,
-    is_table,
-    no_tables_found,
-    nothing_found,
-)
+from beam_dataflow.transforms.batching import Batching
+from beam_dataflow.transforms.io.files import AUDIO, TABLES, Kind, find
+from beam_dataflow.transforms.io.source import AudioSource, MediaSource
 from beam_dataflow.transforms.io.table_files import columns_of, tried_on
 from beam_dataflow.transforms.io.tracks import Ending
+from beam_dataflow.transforms.play_audio import PlayAudio
+from beam_dataflow.transforms.read_audio import ReadAudio
+
+_LOG = logging.getLogger(__name__)
 
 
 class Job:
@@ -43,23 +42,21 @@ class Job:
     ``run``, and ``records`` and ``finish`` belong inside its ``with``.
     """
 
-    def __init__(
-        self, args: argparse.Namespace, beam_flags: list[str], of_tables: bool = False
-    ) -> None:
-        self._args, self._of_tables = args, of_tables
-        self._not_found = no_tables_found if of_tables else nothing_found
+    def __init__(self, args: argparse.Namespace, beam_flags: list[str], kind: Kind = AUDIO) -> None:
+        self._args, self._kind = args, kind
         self._playing = _playing(args)
         if not args.output:
             raise CommandError("--output is empty: name a folder.")
         # S3 and HDFS need their options before a pipeline would set them.
         FileSystems.set_options(PipelineOptions(beam_flags))
         try:
-            self.paths, self._barren = (find_tables if of_tables else find_audio)(args.inputs)
-            if not of_tables and "time_column" in args:
-                _refuse_tables(self.paths or find_tables(args.inputs)[0])
+            self.found = find(args.inputs, kind)
+            self.paths = self.found.paths
+            if kind is AUDIO and "time_column" in args:
+                _refuse_tables(self.paths or find(args.inputs, TABLES).paths)
             self.folder = OutputFolder(args.output)
             if not self.paths:
-                raise CommandError(self._not_found(self._barren))
+                raise CommandError(kind.none_in(self.found.barren) + self._skipped())
             self._ownership = Ownership(self.folder, args.command, args.overwrite, self.paths)
             self._ownership.check_free()
         except (OSError, ValueError) as error:
@@ -79,11 +76,16 @@ class Job:
         except ValueError as error:
             raise CommandError(str(error)) from error
 
-    def batches(self, make_framer: FramerFactory, settings: Settings) -> beam.PCollection:
-        """The inputs' ``(path, Batch)`` pairs, markers too."""
-        settings = dataclasses.replace(settings, num_shards=self._args.num_shards)
-        cut = CutFiles(self.paths, make_framer, settings, self._journal, self._playing)
-        return self._pipeline | "CutFiles" >> cut
+    def audio(self, **options: Any) -> AudioSource:
+        """``ReadAudio`` on the inputs or, with ``--live``, ``PlayAudio``."""
+        if self._playing is None:
+            return ReadAudio(self.found, **options)
+        return PlayAudio(self.found, **options, **self._playing)
+
+    def batches(self, source: MediaSource, transform: Batching) -> beam.PCollection:
+        """``source.batched(transform)``, or for a live one ``source | transform``."""
+        transform.num_shards = self._args.num_shards
+        return self._pipeline | "CutFiles" >> CutFiles(source, transform, self._journal)
 
     def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:
         """The same for tables. Raises ``TableError`` if the choice fits none of the first."""
@@ -103,7 +105,7 @@ class Job:
             with interruptible(), contextlib.ExitStack() as showing:
                 holding.enter_context(self._ownership.held(version))
                 silence_workers()
-                progress = showing_progress(self._journal, self.paths, self._of_tables)
+                progress = showing_progress(self._journal, self.paths, self._kind)
                 for display in (*displays, progress):
                     showing.enter_context(display)
                 self._run_pipeline()
@@ -135,7 +137,7 @@ class Job:
         endings = self._endings
         for ending in endings:
             if ending.warning:
-                say("warning", ending.warning)
+                _LOG.warning("%s", ending.warning)  # Unless a worker has.
         rejections = self._rejections()
         first = next(rejections, None)
         rejected = first and self.folder.write_lines(REJECTED, itertools.chain([first], rejections))
@@ -143,15 +145,18 @@ class Job:
         count = self.folder.write_lines(index, store(records))
         self._ownership.complete()
         files = len(self.paths) - len({ending.path for ending in endings if ending.error})
-        amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of audio"
-        if self._of_tables:
+        amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of {self._kind.name}"
+        if self._kind is TABLES:
             amount = counted(sum(ending.rows for ending in endings), "row")
         print(
-            f"{counted(files, 'file')}, {amount}, "
-            f"{counted(count, noun, plural)}, {counted(rejected or 0, 'rejection')}. "
+            f"{counted(files, 'file')}, {amount}, {counted(count, noun, plural)}, "
+            f"{counted(rejected or 0, 'rejection')}.{self._skipped()} "
             f"Wrote {self._args.output.rstrip('/')}/{index}"
         )
         return 1 if rejected else 0
+
+    def _skipped(self) -> str:
+        return f" Skipped {self.found.skipped_text()}." if self.found.skipped else ""
 
     def _run_pipeline(self) -> None:
         result = None
@@ -175,9 +180,12 @@ class Job:
 
     def _rejections(self) -> Iterator[Record]:
         """Gives every rejection, and names on stderr each input that has any."""
-        errors = {pattern: self._not_found([pattern]) for pattern in self._barren}
+        errors = {pattern: self._kind.none_in([pattern]) for pattern in self.found.barren}
         errors |= {ending.path: ending.error for ending in self._endings if ending.error}
-        kind, those = ("TableError", "rows") if self._of_tables else ("AudioError", "frames")
+        kind, those = (
+            f"{self._kind.name.title()}Error",
+            "rows" if self._kind is TABLES else "frames",
+        )
         for stream in sorted({*errors, *self._journal.streams(REJECTIONS)}):
             if stream in errors:
                 say("error", in_flags(errors[stream]))
@@ -191,7 +199,7 @@ class Job:
 
 
 def _refuse_tables(paths: list[str]) -> None:
-    if paths and all(map(is_table, paths)):
+    if paths and all(map(TABLES.includes, paths)):
         raise CommandError(
             f"{paths[0]} is a table. Add --time-column with the one of its columns that has the "
             f"times: {', '.join(columns_of(paths[0]))}."

@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from beam_dataflow.errors import AudioError
+from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.pipelines.cli.console import WIPE, in_background, screen
 from beam_dataflow.pipelines.output.journal import Journal
-from beam_dataflow.transforms.io.files import open_audio
+from beam_dataflow.transforms.io.files import TABLES, Kind, open_file
 from beam_dataflow.transforms.io.tracks import Ending
 
 _INTERVAL = 0.25
@@ -19,14 +19,14 @@ _MOST_FILES_TO_MEASURE = 200
 
 
 @contextlib.contextmanager
-def showing_progress(journal: Journal, paths: list[str], of_tables: bool) -> Iterator[None]:
+def showing_progress(journal: Journal, paths: list[str], kind: Kind) -> Iterator[None]:
     """Keeps one line up to date on stderr, if that is a terminal."""
     if not screen().isatty():
         yield
         return
     try:
         with in_background(
-            functools.partial(_follow_tables if of_tables else _follow, journal, paths)
+            functools.partial(_follow_tables if kind is TABLES else _follow, journal, paths)
         ):
             yield
     finally:
@@ -37,12 +37,13 @@ def durations(paths: Iterable[str]) -> Iterator[float]:
     """Each file's seconds, by its header if that has them; 0 if it cannot be read."""
     for path in paths:
         try:
-            with open_audio(path) as reader:
-                while reader.length is None and not reader.at_end:
+            with AudioReader(open_file(path), path) as reader:
+                while reader.seconds is None and not reader.at_end:
                     reader.read(2**16)
-                yield (reader.length or reader.position) / reader.sample_rate
-        except AudioError:
-            yield 0
+                seconds = reader.seconds or reader.position / reader.sample_rate
+        except Exception:  # The run itself reports it.
+            seconds = 0
+        yield seconds
 
 
 def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
@@ -62,7 +63,7 @@ def _follow(journal: Journal, paths: list[str], stop: threading.Event) -> None:
         reached = {name: time / 1000 for name, time in journal.reached().items()}
         done = sum((reached | ended).values())
         share = done / total if total else len(ended) / len(paths)
-        _show_bar(share, f"{len(ended):,}/{len(paths):,} files, {done:,.0f} s of audio", began)
+        _show_bar(share, f"{len(ended):,}/{len(paths):,} files, {done:,.0f} s read", began)
 
     _repeat(look, stop)
 

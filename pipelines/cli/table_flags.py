@@ -36,8 +36,6 @@ def choice_of(args: argparse.Namespace) -> Choice | None:
         if given:
             raise CommandError(f"--{_FLAGS[min(given)].replace('_', '-')} needs --time-column.")
         return None
-    if args.live or args.frame_duration or args.batch_dim == 0:
-        raise CommandError("--live, --frame-duration and --batch-dim 0 are for audio, not tables.")
     if "values" in given:
         given["values"] = next(csv.reader([given["values"]]), [])
     try:

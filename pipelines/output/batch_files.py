@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from beam_dataflow.frames import Batch
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
-from beam_dataflow.pipelines.output.journal import Record
+from beam_dataflow.pipelines.output.journal import Record, stream_fields
 from beam_dataflow.pipelines.output.ownership import FORMAT, LABEL
 from beam_dataflow.times import to_micros
 
@@ -26,24 +26,25 @@ GROUP_BYTES = 16 * 2**20
 
 
 def write_batch(
-    element: tuple[str, Batch], folder: OutputFolder, as_npy: bool = True
+    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool = True
 ) -> Iterator[Record]:
     """Writes a batch and gives its line. Doing so twice leaves the same file.
 
     For Parquet the line carries the data, which ``write_parquet`` takes out once the run is over.
     """
-    stream, batch = element
+    key, batch = element
     if batch.is_marker:
         return
-    record = {
-        "stream": stream,
+    record = stream_fields(key)
+    name = stream_name(record["stream"]) + (f"/{key[1]}" if "channel" in record else "")
+    record |= {
         "start_time": batch.start_time,
         "end_time": batch.end_time,
         "flags": int(batch.flags),
         "shape": list(batch.data.shape),
         "dtype": str(batch.data.dtype),
         **(batch.meta or {}),
-        "path": f"batches/{stream_name(stream)}/{_name(batch)}.npy",
+        "path": f"batches/{name}/{_name(batch)}.npy",
     }
     if batch.mask is not None:
         edges = np.flatnonzero(np.diff(batch.mask, prepend=False, append=False))
@@ -103,8 +104,9 @@ def _table(lines: list[Record]) -> pa.Table:
     columns["data"] = pa.array(arrays)
     masks: list[Any] = [[] if (mask := _mask(line)) is None else mask for line in lines]
     columns["mask"] = pa.array(masks, pa.list_(pa.bool_()))
-    if "sample_rate" in lines[0]:
-        columns["sample_rate"] = pa.array([line["sample_rate"] for line in lines])
+    for name in ("sample_rate", "channel"):
+        if name in lines[0]:
+            columns[name] = pa.array([line[name] for line in lines])
     return pa.table(columns)
 
 
@@ -117,10 +119,11 @@ def _mask(line: Record) -> np.ndarray | None:
     return mask
 
 
-def load_batches(folder: str | os.PathLike[str]) -> Iterator[tuple[str, Batch]]:
+def load_batches(folder: str | os.PathLike[str]) -> Iterator[tuple[Any, Batch]]:
     """Reads what ``beam-dataflow batch`` wrote, in either format, a little at a time.
 
     Gives ``(stream, Batch)``, sorted by stream and time. For audio, ``meta`` has ``sample_rate``.
+    After ``--channels split``, the stream is ``(path, channel)``.
     """
     source = OutputFolder(os.fspath(folder))
     if not source.exists(MANIFEST) or not source.exists(LABEL):
@@ -130,12 +133,13 @@ def load_batches(folder: str | os.PathLike[str]) -> Iterator[tuple[str, Batch]]:
     return _batches(source)
 
 
-def _batches(folder: OutputFolder) -> Iterator[tuple[str, Batch]]:
+def _batches(folder: OutputFolder) -> Iterator[tuple[Any, Batch]]:
     with folder.open(MANIFEST) as manifest:
         for path, lines in itertools.groupby(map(json.loads, manifest), lambda line: line["path"]):
             with folder.open(path) as file:
                 for line, data in zip(lines, _arrays(file, path), strict=False):
-                    yield line["stream"], _batch(line, data.reshape(line["shape"]))
+                    key = (line["stream"], line["channel"]) if "channel" in line else line["stream"]
+                    yield key, _batch(line, data.reshape(line["shape"]))
 
 
 def _arrays(file: Any, path: str) -> Iterator[np.ndarray]:

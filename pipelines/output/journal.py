@@ -19,7 +19,7 @@ from beam_dataflow.pipelines.output.folder import OutputFolder, json_line, strea
 from beam_dataflow.transforms.io.tracks import Ending
 
 #: A line of an index. It has ``stream``, and ``start_time`` and ``end_time`` or else ``line``.
-#: Those and its ``path`` or ``message``, if it has one, are its identity.
+#: Those, its ``channel`` and its ``path`` or ``message``, if it has such, are its identity.
 Record = dict[str, Any]
 
 RESULTS = "results"
@@ -30,6 +30,11 @@ _PAGE_RECORDS = 1000
 #: So much data counts as one more record.
 _RECORD_BYTES = 8192
 _PAGE_SECONDS = 0.5
+
+
+def stream_fields(key: Any) -> Record:
+    """How a record names its stream. The channels of a file share the file's pages."""
+    return {"stream": key} if isinstance(key, str) else {"stream": key[0], "channel": key[1]}
 
 
 class Journal:
@@ -117,8 +122,12 @@ class RecordFn(beam.DoFn):
         self.start_bundle()
 
 
-def _identity(record: Record) -> tuple[float, float, str]:
-    return *_times(record), record.get("path") or record.get("message", "")
+def _identity(record: Record) -> tuple[float, float, int, str]:
+    return (
+        *_times(record),
+        record.get("channel", 0),
+        record.get("path") or record.get("message", ""),
+    )
 
 
 def _times(record: Record) -> tuple[float, float]:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line
 
-#: The latest version of a folder's layout and fields. Format 2 added tables and Parquet, and a
-#: folder that has neither is still labelled 1.
-FORMAT = 2
+#: The latest version of a folder's layout and fields. Format 2 added tables, video and Parquet,
+#: and 3 split channels. A folder is labelled with the lowest that has what it holds.
+FORMAT = 3
 LABEL = "format.json"
 REJECTED = "rejected.jsonl"
 _STREAM = r"[\w-]+-[0-9a-f]{12}"

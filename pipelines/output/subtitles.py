@@ -1,6 +1,6 @@
 """A stream's lines of the transcript as a SubRip (``.srt``) file."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
@@ -9,12 +9,14 @@ from beam_dataflow.pipelines.output.journal import Record
 
 def write_subtitles(folder: OutputFolder, stream: str, lines: Iterator[Record]) -> None:
     """Writes one cue for each line. With no line there is no file: players refuse an empty one."""
-    if (first := next(lines, None)) is None:
-        return
-    with folder.writing(f"subtitles/{stream_name(stream)}.srt") as file:
-        for number, line in enumerate(itertools.chain([first], lines), 1):
-            span = f"{clock_time(line['start_time'])} --> {clock_time(line['end_time'])}"
-            file.write(f"{number}\n{span}\n{line['text']}\n\n".encode())
+    channels = defaultdict(list)
+    for line in lines:
+        channels[f".{line['channel']}" if "channel" in line else ""].append(line)
+    for channel, own in channels.items():
+        with folder.writing(f"subtitles/{stream_name(stream)}{channel}.srt") as file:
+            for number, line in enumerate(own, 1):
+                span = f"{clock_time(line['start_time'])} --> {clock_time(line['end_time'])}"
+                file.write(f"{number}\n{span}\n{line['text']}\n\n".encode())
 
 
 def clock_time(millis: float) -> str:

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 import beam_dataflow as df
 from beam_dataflow.cutting import checking, outcomes
 from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.columns import in_order
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming import backlog
 from beam_dataflow.streaming.outlook import Outlook
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import cells
-from beam_dataflow.twins import cut_in_order
 from tests.simulation import Simulation
 from tests.streams import in_blocks, random_frames, random_settings, twin_of
 
@@ -103,11 +104,17 @@ def test_a_stream_cut_into_blocks_in_any_way_gives_what_its_frames_give(rng):
 
 
 @given(randoms)
-def test_cutting_in_order_agrees_with_the_twin(rng):
+def test_cutting_block_after_block_agrees_with_the_twin(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings)
     frames.sort(key=lambda f: (f.start_time, f.end_time, f.seq))
-    lazily = list(cut_in_order(frames, Settings(**settings), on_error=lambda *_: None))
+    rules, cuts = Settings(**settings), []
+    cutter = Cutter(rules)
+    with mock.patch("beam_dataflow.cutting.checking.FEWEST", 1):
+        for each in in_blocks(rng, frames):
+            rows, columns, _ = Checker(rules).check_any("s", each)
+            cuts += cutter.feed(in_order(rows, columns)[0]).cuts
+    lazily = [join(cut, rules) for cut in cuts + cutter.close().outcome.cuts]
     assert_same(lazily, twin(frames, settings)[0])
 
 

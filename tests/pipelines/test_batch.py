@@ -114,7 +114,10 @@ def test_a_folder_of_format_1_is_still_what_the_command_writes():
     shutil.copytree(GOLDEN / "input", "input")
     flags = ["--time-window=5", "--pad-to=40", "--output=out"]
     assert main(["batch", "input", *flags]) == 1
-    assert contents("out") == contents(GOLDEN / "format-1")
+    written, golden = contents("out"), contents(GOLDEN / "format-1")
+    for each in written, golden:  # A message's words are no part of the format.
+        each["rejected.jsonl"] = each["rejected.jsonl"].partition(b"bad.wav: ")[0]
+    assert written == golden
 
 
 def test_plot_draws_the_cuts_and_overwrites_nothing_unasked(capsys):

@@ -169,7 +169,7 @@ def test_a_terminal_shows_progress_and_no_log():
     assert re.fullmatch(r"1 file, 7.1 seconds of audio, 15 batches, [^\n]*\n", summary)
 
 
-def test_the_decoders_own_messages_are_shown_only_with_verbose():
+def test_beams_own_messages_are_shown_only_with_verbose():
     write_noise("cut.mp3", 2)
     os.truncate("cut.mp3", os.path.getsize("cut.mp3") // 2)
     command = [*COMMAND, "batch", "cut.mp3", *USUAL[2:], "--overwrite"]
@@ -179,7 +179,7 @@ def test_the_decoders_own_messages_are_shown_only_with_verbose():
     )
     [line] = quiet.splitlines()
     assert line.startswith("beam-dataflow: warning: cut.mp3: it is truncated")
-    assert "Xing stream size off" in verbose
+    assert "INFO:apache_beam" in verbose
 
 
 def test_the_default_run_opens_no_connection_and_starts_no_program():

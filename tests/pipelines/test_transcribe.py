@@ -16,7 +16,7 @@ from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import RESULTS, Journal
 from beam_dataflow.pipelines.output.subtitles import clock_time
-from tests.audio_samples import contents
+from tests.audio_samples import contents, lines
 from tests.engines import wait_for
 
 GOLDEN = Path(__file__).parent / "golden_transcript"
@@ -57,6 +57,18 @@ def test_the_output_equals_the_golden_folder(run, capsys):
     assert capsys.readouterr().out.startswith("3 files, 7.0 seconds of audio, 3 lines of text")
 
 
+def test_split_gives_each_channel_its_own_lines_and_subtitles(run):
+    loud = np.resize([0.5, -0.5], 32_000)
+    soundfile.write(
+        "in/call.wav", np.column_stack([loud, loud * (np.arange(32_000) >= 16_000)]), 16_000
+    )
+    assert run("--channels", "split") == 0
+    said = [(line["start_time"], line["channel"]) for line in lines("out/transcript.jsonl")]
+    assert said == [(0, 0), (1000, 0), (1000, 1)]
+    cues = {path.suffixes[0]: path.read_text().count("-->") for path in Path("out").rglob("*.srt")}
+    assert cues == {".0": 2, ".1": 1}
+
+
 def test_a_bad_file_is_named_and_the_others_are_transcribed(run, capsys):
     write("a.wav", (0.5, 16_000))
     Path("in/bad.wav").write_text("not audio")
@@ -94,8 +106,9 @@ def test_without_the_extra_one_line_says_what_to_install(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize(("metas", "wanted"), [([False, False], False), ([True, False], True)])
 def test_a_batch_of_nothing_but_pause_does_not_reach_the_model(metas, wanted):
-    batch = df.Batch(np.resize([0.5, -0.5], 8000), 0, 500, metas=metas)
-    assert transcribe.may_have_speech(("a", batch)) is wanted
+    for each in metas, [{"sample_rate": 16_000, "is_speech": meta} for meta in metas]:
+        batch = df.Batch(np.resize([0.5, -0.5], 8000), 0, 500, metas=each)
+        assert transcribe.may_have_speech(("a", batch)) is wanted
 
 
 def test_subtitle_times_carry_into_seconds_minutes_and_hours():

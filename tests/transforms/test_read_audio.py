@@ -8,6 +8,7 @@ import pytest
 import beam_dataflow as df
 from tests.audio_samples import SPEECH, write_noise
 from tests.engines import FN_API, Sink, counters
+from tests.media_samples import pictures, write_video
 
 SOURCES = [df.ReadAudio, lambda *args, **kwargs: df.PlayAudio(*args, speed=np.inf, **kwargs)]
 both_sources = pytest.mark.parametrize("source", SOURCES, ids=["ReadAudio", "PlayAudio"])
@@ -30,6 +31,30 @@ def test_each_file_is_a_stream_of_exact_frames_that_ends_with_eos(source, tmp_pa
     assert [stamp for _, stamp, *_ in records] == [frame.start_time for _, frame in expected]
     assert frames.element_type == beam.typehints.Tuple[str, df.Frame]
     assert frames.is_bounded == (source is df.ReadAudio)
+
+
+@both_sources
+def test_split_makes_a_stream_of_each_channel(source, tmp_path, sink):
+    both, mono = (
+        write_noise(tmp_path / "a.wav", 0.1, channels=2),
+        write_noise(tmp_path / "b.wav", 0.1),
+    )
+    with FN_API.pipeline() as pipeline:
+        pipeline | source(tmp_path, channels="split") | sink.write()
+    streams = {key: batch.data for key, batch in df.time_batch(sink.elements(), -1, 0)}
+    a, b = str(tmp_path / "a.wav"), str(tmp_path / "b.wav")
+    np.testing.assert_equal(streams, {(a, 0): both[:, 0], (a, 1): both[:, 1], (b, 0): mono})
+
+
+@both_sources
+def test_skipped_files_and_a_video_without_sound_are_named(source, tmp_path, sink, caplog):
+    write_video(tmp_path / "silent.mkv", pictures(2))
+    (tmp_path / "memo.dss").touch()
+    with FN_API.pipeline() as pipeline:
+        pipeline | source(tmp_path) | sink.write()
+    assert not sink.elements()
+    assert "silent.mkv: it has no sound" in caplog.text
+    assert "1 .dss" in caplog.text
 
 
 @both_sources
@@ -86,6 +111,10 @@ def test_an_input_without_audio_is_refused_when_the_source_is_applied(source, tm
         ({"frame_duration": 0}, ValueError),
         ({"frame_duration": np.inf}, ValueError),
         ({"frame_duration": "20"}, TypeError),
+        ({"sample_rate": 16_000.5}, TypeError),
+        ({"sample_rate": 10**7}, ValueError),
+        ({"channels": 1}, ValueError),
+        ({"detect_voice": True}, ValueError),
         ({"speed": np.nan}, ValueError),
         ({"speed": True}, TypeError),
         ({"watermark_lag": -1}, ValueError),
@@ -106,5 +135,5 @@ def test_several_players_are_refused_where_frames_would_be_lost(runner):
 
 
 def test_importing_the_package_does_not_load_the_decoder():
-    code = "import sys, beam_dataflow; sys.exit('soundfile' in sys.modules)"
+    code = "import sys, beam_dataflow; sys.exit(bool({'av', 'soundfile', 'soxr'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0

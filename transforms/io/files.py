@@ -1,29 +1,93 @@
 """Finds and opens files, on any of Beam's file systems."""
 
+import dataclasses
 import glob
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from beam_dataflow.media.decoding import AudioReader, unreadable
 from beam_dataflow.transforms.io import stores
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-AUDIO_EXTENSIONS = (
-    *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
-    *(".aif", ".aifc", ".aiff", ".au", ".caf", ".rf64", ".w64"),
+_VIDEO: tuple[str, ...] = (
+    ".3g2",
+    ".3gp",
+    ".asf",
+    ".avi",
+    ".flv",
+    ".m2ts",
+    ".m4v",
+    ".mkv",
+    ".mov",
+    ".mp4",
+    ".mpeg",
 )
-TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
-_UNSUPPORTED_EXTENSIONS = (".aac", ".amr", ".m4a", ".m4b", ".wma")
+_VIDEO += (".mpg", ".mts", ".ogv", ".webm", ".wmv")
+_AUDIO: tuple[str, ...] = (
+    ".3ga",
+    ".aac",
+    ".ac3",
+    ".aif",
+    ".aifc",
+    ".aiff",
+    ".amr",
+    ".ape",
+    ".au",
+    ".awb",
+    ".caf",
+)
+_AUDIO += (".flac", ".m4a", ".m4b", ".mka", ".mp2", ".mp3", ".oga", ".ogg", ".opus", ".rf64")
+_AUDIO += (".sph", ".spx", ".w64", ".wav", ".wave", ".weba", ".wma", ".wv")
+_TABLE = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
 
 _ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
 _LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """The files that a search takes."""
+
+    name: str
+    extensions: tuple[str, ...]
+    examples: str
+
+    def includes(self, path: str) -> bool:
+        return path.lower().endswith(self.extensions)
+
+    def none_in(self, patterns: list[str]) -> str:
+        return (
+            f"no {self.name} found in {', '.join(map(repr, patterns))}: give {self.examples} "
+            "files, folders that hold some, or globs."
+        )
+
+
+AUDIO = Kind("audio", _AUDIO + _VIDEO, "WAV, MP3, M4A or other audio")
+VIDEO = Kind("video", _VIDEO, "MP4, MOV, MKV or other video")
+TABLES = Kind(
+    "table", (*_TABLE, *(f"{each}.gz" for each in _TABLE)), "CSV, TSV, JSON Lines or Parquet"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    #: Sorted, and each file once.
+    paths: list[str]
+    #: The patterns that gave none.
+    barren: list[str]
+    #: How many files of each other extension were passed over.
+    skipped: Counter[str]
+
+    def skipped_text(self) -> str:
+        counts = sorted(self.skipped.items(), key=lambda each: (-each[1], each[0]))
+        return ", ".join(f"{count:,} {name or 'without extension'}" for name, count in counts)
 
 
 def as_patterns(inputs: Inputs) -> list[str]:
@@ -40,53 +104,27 @@ def as_patterns(inputs: Inputs) -> list[str]:
     return [os.fspath(pattern) for pattern in patterns]
 
 
-def find_audio(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
-    return _find(patterns, _audio_among)
-
-
-def find_tables(patterns: Iterable[str]) -> tuple[list[str], list[str]]:
-    return _find(patterns, _tables_among)
-
-
-def is_table(path: str) -> bool:
-    return path.lower().removesuffix(".gz").endswith(TABLE_EXTENSIONS)
-
-
-def _find(
-    patterns: Iterable[str], among: Callable[[Iterable[str]], list[str]]
-) -> tuple[list[str], list[str]]:
-    """Returns the sorted paths of the files, each once, and the patterns that gave none.
-
-    A name that exists is never read as a glob. A file that is named counts whatever its extension.
-    """
+def find(patterns: Iterable[str], kind: Kind) -> Found:
+    """A name that exists is never read as a glob. A file that is named counts, whatever it is."""
     found: dict[str, str] = {}
-    barren = []
+    barren, skipped = [], set()
     for pattern in patterns:
         local = stores.is_local(pattern)
+        real = os.path.realpath if local else str
         if _is_local_file(pattern) if local else _is_remote_file(pattern):
             paths = [pattern]
         else:
-            paths = among(_local_files(pattern) if local else _remote_files(pattern))
+            paths = sorted(_local_files(pattern) if local else _remote_files(pattern))
+            # macOS leaves a "._" file of attributes beside each file that it copies.
+            paths = [path for path in paths if not os.path.basename(path).startswith("._")]
+            skipped |= {real(path) for path in paths if not kind.includes(path)}
+            paths = list(filter(kind.includes, paths))
         if not paths:
             barren.append(pattern)
         for path in paths:
-            found.setdefault(os.path.realpath(path) if local else path, _escaped(path))
-    return sorted(found.values()), barren
-
-
-def nothing_found(patterns: list[str]) -> str:
-    """Words the failure to find audio."""
-    return (
-        f"no audio found in {', '.join(map(repr, patterns))}: give WAV, FLAC, Ogg or MP3 files, "
-        "folders that hold some, or globs."
-    )
-
-
-def no_tables_found(patterns: list[str]) -> str:
-    return (
-        f"no table found in {', '.join(map(repr, patterns))}: give CSV, TSV, JSON Lines or Parquet "
-        "files, folders that hold some, or globs."
-    )
+            found.setdefault(real(path), _escaped(path))
+    extensions = (os.path.splitext(_escaped(path))[1].lower() for path in skipped - found.keys())
+    return Found(sorted(found.values()), barren, Counter(extensions))
 
 
 def open_file(path: str) -> BinaryIO:
@@ -95,15 +133,6 @@ def open_file(path: str) -> BinaryIO:
     if _is_local_file(name) and not os.path.isfile(name):
         raise OSError("it is a pipe or a device. Save it to a file first")
     return FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
-
-
-def open_audio(path: str, start: int = 0) -> AudioReader:
-    """Opens a file at a sample. Raises ``AudioError`` if it cannot be read."""
-    try:
-        file = open_file(path)
-    except Exception as error:
-        raise unreadable(path, error) from error
-    return AudioReader(file, path, start)
 
 
 def _is_local_file(path: str) -> bool:
@@ -130,32 +159,6 @@ def _unescaped(path: str) -> str:
 def _has_bytes(path: str) -> bool:
     """Whether its file system takes any bytes as a name."""
     return os.name == "posix" and stores.is_local(path)
-
-
-def _tables_among(paths: Iterable[str]) -> list[str]:
-    return [
-        path for path in paths if is_table(path) and not os.path.basename(path).startswith("._")
-    ]
-
-
-def _audio_among(paths: Iterable[str]) -> list[str]:
-    audio, unsupported = [], []
-    for path in sorted(paths):
-        # macOS leaves a "._" file of attributes beside each file that it copies.
-        if os.path.basename(path).startswith("._"):
-            continue
-        if path.lower().endswith(AUDIO_EXTENSIONS):
-            audio.append(path)
-        elif path.lower().endswith(_UNSUPPORTED_EXTENSIONS):
-            unsupported.append(path)
-    if unsupported:
-        _LOG.warning(
-            "skipped %d file(s) in a format that cannot be decoded, such as %s. "
-            "Convert them to WAV, FLAC, Ogg or MP3.",
-            len(unsupported),
-            unsupported[0],
-        )
-    return audio
 
 
 def _local_files(pattern: str) -> Iterator[str]:

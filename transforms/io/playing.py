@@ -12,10 +12,8 @@ import apache_beam as beam
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from beam_dataflow.frames import Frame
-from beam_dataflow.media.framers import FramerFactory
 from beam_dataflow.transforms.io.source import ENDINGS
-from beam_dataflow.transforms.io.tracks import Track, as_element
+from beam_dataflow.transforms.io.tracks import AudioTrack, OpenTrack, as_element
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadProvider
 
 #: A player that is behind moves its files on together, by this many milliseconds at a time.
@@ -29,12 +27,13 @@ _MOST_OPEN_TRACKS = 256
 
 
 class Play(beam.PTransform):
-    """Plays files through a framer. Gives ``(path, Frame)`` and one ``Ending`` for each file."""
+    """Plays files. Gives ``(key, Frame)`` and one ``Ending`` for each file."""
 
     def __init__(
         self,
         paths: list[str],
-        make_framer: FramerFactory,
+        open_track: OpenTrack,
+        element_type: Any,
         *,
         speed: float = 1,
         watermark_lag: float = 0,
@@ -44,10 +43,10 @@ class Play(beam.PTransform):
         # Prism takes the watermark of whichever restriction ran last, not the least of them all.
         # So a restriction covers a list of files, and by default there is only one.
         self._lists = [paths[first::players] for first in range(min(players, len(paths)))]
-        self._fn = _PlayFn(make_framer, speed, watermark_lag)
+        self._fn, self._element_type = _PlayFn(open_track, speed, watermark_lag), element_type
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        play = beam.ParDo(self._fn).with_output_types(tuple[str, Frame])
+        play = beam.ParDo(self._fn).with_output_types(self._element_type)
         outputs = (
             begin
             | "Paths" >> beam.Create(self._lists).with_output_types(list[str])
@@ -62,10 +61,10 @@ class _OpenTracks:
     """Keeps tracks open between calls: reopening a compressed file decodes it from its start."""
 
     def __init__(self) -> None:
-        self._tracks: dict[tuple[str, str], Track] = {}
+        self._tracks: dict[tuple[str, str], AudioTrack] = {}
         self._lock = threading.Lock()
 
-    def take(self, owner: str, path: str, position: int) -> Track | None:
+    def take(self, owner: str, path: str, position: int) -> AudioTrack | None:
         with self._lock:
             track = self._tracks.pop((owner, path), None)
         if track and track.position != position:
@@ -73,7 +72,7 @@ class _OpenTracks:
             return None
         return track
 
-    def put(self, owner: str, track: Track) -> None:
+    def put(self, owner: str, track: AudioTrack) -> None:
         with self._lock:
             if stale := self._tracks.pop((owner, track.path), None):
                 stale.close()
@@ -91,13 +90,13 @@ class _OpenTracks:
 
 # Runners make DoFn instances as they please, so this belongs to the process.
 _OPEN_TRACKS = _OpenTracks()
-# A file that is still open when soundfile is unloaded prints a traceback.
+# A file that is still open when its decoder is unloaded prints a traceback.
 atexit.register(_OPEN_TRACKS.clear)
 
 
 class _PlayFn(beam.DoFn):
-    def __init__(self, make_framer: FramerFactory, speed: float, watermark_lag: float) -> None:
-        self._make_framer = make_framer
+    def __init__(self, open_track: OpenTrack, speed: float, watermark_lag: float) -> None:
+        self._open_track = open_track
         self._speed = speed
         self._lag = watermark_lag
         self._owner = uuid.uuid4().hex
@@ -112,7 +111,7 @@ class _PlayFn(beam.DoFn):
         ),
     ) -> Iterator[Any]:
         playhead = tracker.current_restriction()
-        turn = _Turn(self._owner, self._make_framer, paths, playhead.cursors)
+        turn = _Turn(self._owner, self._open_track, paths, playhead.cursors)
         turn.advance(0)
         started = playhead.started or time.time()
         time.sleep(min(_NAP, self._wait(started, turn.next_due)))
@@ -142,10 +141,10 @@ class _Turn:
     """One call's work. Nothing of it counts until its cursors have been claimed."""
 
     def __init__(
-        self, owner: str, make_framer: FramerFactory, paths: list[str], cursors: dict[int, Cursor]
+        self, owner: str, open_track: OpenTrack, paths: list[str], cursors: dict[int, Cursor]
     ) -> None:
         self._owner = owner
-        self._make_framer = make_framer
+        self._open_track = open_track
         self._paths = paths
         self.cursors = dict(cursors)
         self.outputs: list[Any] = []
@@ -157,8 +156,8 @@ class _Turn:
         for index, cursor in list(self.cursors.items()):
             path = self._paths[index]
             track = _OPEN_TRACKS.take(self._owner, path, cursor.position)
-            track = track or Track(path, self._make_framer, *cursor)
-            self.outputs += [as_element(path, frame) for frame in track.frames(until)]
+            track = track or self._open_track(path, *cursor)
+            self.outputs += [as_element(key, frame) for key, frame in track.frames(until)]
             if track.ending:
                 self.outputs.append(beam.pvalue.TaggedOutput(ENDINGS, track.ending))
                 del self.cursors[index]

@@ -1,17 +1,23 @@
-"""One audio file on its way to becoming frames, and what came of it."""
+"""One file on its way to becoming frames, and what came of it."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_dataflow.errors import AudioError
 from beam_dataflow.frames import Frame
+from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.media.framers import FramerFactory, State
+from beam_dataflow.media.storage import NoTrack, Undecodable
+from beam_dataflow.media.video import VideoReader
+from beam_dataflow.media.voice import upgraded
 from beam_dataflow.times import MS
-from beam_dataflow.transforms.io.files import open_audio
+from beam_dataflow.transforms.io.files import open_file
+
+#: Frames that are read in bulk come about this many values at a time.
+_BULK_VALUES = 2**19
 
 
 class Ending(NamedTuple):
@@ -21,29 +27,73 @@ class Ending(NamedTuple):
     seconds: float = 0.0
     warning: str | None = None
     error: str | None = None
-    #: For a piece: its name within the file, its rows, and how much of the file it is.
-    piece: str = ""
+    #: The rows or frames that were read, where they are counted.
     rows: int = 0
+    #: For a piece: its name within the file, and how much of the file it is.
+    piece: str = ""
     share: float = 1
 
 
-class Track:
-    """Reads a file through a framer. ``ending`` is None until the last frame has been made.
+class _Track:
+    """``ending`` is None until the last frame has been made.
 
     A file that cannot be read raises nothing: it has its ending at once.
     """
 
-    def __init__(
-        self, path: str, make_framer: FramerFactory, position: int = 0, state: State | None = None
-    ) -> None:
+    _reader: Any
+
+    def __init__(self, path: str, make_reader: Callable[[BinaryIO], Any]) -> None:
         self.path = path
         self.ending: Ending | None = None
         try:
-            self._reader = open_audio(path, position)
-        except AudioError as error:
-            self.ending = Ending(path, error=str(error))
-            return
-        self._framer = make_framer(path, self._reader.sample_rate, position, state or {})
+            self._reader = make_reader(open_file(path))
+        except NoTrack as error:
+            self.ending = Ending(path, warning=f"{path}: {error}.")
+        except Exception as error:  # Each file system has errors of its own.
+            self.ending = Ending(path, error=_unreadable(path, error))
+
+    def close(self) -> None:
+        """Abandons the file. One that was read to its end is closed already."""
+        if self.ending is None:
+            self._reader.close()
+
+    def _end(self, seconds: float) -> None:
+        self._reader.close()
+        warnings, failure = self._reader.warnings, self._reader.storage.failure
+        if isinstance(failure, Exception):
+            self.ending = Ending(self.path, seconds, error=_unreadable(self.path, failure))
+        elif failure:
+            raise failure
+        else:
+            warning = "; ".join(warnings) or ("" if seconds else "it holds no samples")
+            self.ending = Ending(
+                self.path, seconds, f"{self.path}: {warning}." if warning else None
+            )
+
+
+class AudioTrack(_Track):
+    """Reads sound through a framer, or with ``channels="split"`` through one for each channel."""
+
+    def __init__(
+        self,
+        path: str,
+        position: int = 0,
+        state: State | None = None,
+        *,
+        make_framer: FramerFactory,
+        sample_rate: int | None = None,
+        channels: str = "keep",
+    ) -> None:
+        position, state = upgraded(position, state or {})
+        mono, self._splits = channels == "mono", channels == "split"
+        super().__init__(path, lambda file: AudioReader(file, path, position, sample_rate, mono))
+        if self.ending is None:
+            names = [f"{n}/" for n in range(self._reader.channels)] if self._splits else [""]
+            self._framers = {
+                name: make_framer(self._reader.sample_rate, position, _part(state, name))
+                for name in names
+            }
+            self._size = self._framers[names[0]].frame_size
 
     @property
     def position(self) -> int:
@@ -52,43 +102,65 @@ class Track:
 
     @property
     def next_due(self) -> float:
-        """The time at which the next block ends."""
-        return (self.position + self._framer.block_size) * 1000 / self._reader.sample_rate
+        """The time at which the next frame ends."""
+        return (self.position + self._size) * 1000 / self._reader.sample_rate
 
     @property
     def earliest(self) -> float:
         """The time before which no frame starts any more."""
-        return self._framer.earliest(self.position)
+        return min(framer.earliest(self.position) for framer in self._framers.values())
 
     def save(self) -> State:
-        return self._framer.save()
+        return {
+            prefix + name: array
+            for prefix, framer in self._framers.items()
+            for name, array in framer.save().items()
+        }
 
-    def frames(self, until: float = math.inf) -> Iterator[Frame]:
-        """Goes on through the blocks that end by the time ``until``."""
+    def frames(self, until: float = math.inf, in_bulk: bool = False) -> Iterator[tuple[Any, Any]]:
+        """Gives keys and frames, up to the time ``until``. In bulk, most come as blocks."""
         while self.ending is None and self.next_due <= until:
-            position = self.position
-            samples = self._reader.read(self._framer.block_size)
-            last = self._reader.at_end
-            if last:
-                self._end()
-            yield from self._framer.feed(samples, position, last)
+            reader, position = self._reader, self.position
+            count = max(1, in_bulk * _BULK_VALUES // (self._size * reader.channels))
+            samples = reader.read(count * self._size)
+            if last := reader.at_end:
+                self._end(reader.position / reader.sample_rate)
+            for channel, framer in enumerate(self._framers.values()):
+                key = (self.path, channel) if self._splits else self.path
+                own = samples[:, channel].copy() if len(self._framers) > 1 else samples
+                for frame in framer.feed(own, position, last):
+                    yield key, frame
 
-    def close(self) -> None:
-        """Abandons the file. One that was read to its end is closed already."""
+
+class VideoTrack(_Track):
+    def __init__(self, path: str, *, fps: float | None, size: tuple[int, int] | None) -> None:
+        super().__init__(path, lambda file: VideoReader(file, fps, size))
+
+    def frames(self, in_bulk: bool = False) -> Iterator[tuple[str, Frame]]:
         if self.ending is None:
-            self._reader.close()
-
-    def _end(self) -> None:
-        reader = self._reader
-        reader.close()
-        self.ending = Ending(
-            self.path,
-            reader.position / reader.sample_rate,
-            reader.warning and f"{self.path}: {reader.warning}.",
-            str(reader.error) if reader.error else None,
-        )
+            seconds = 0.0
+            for frame in self._reader.frames():
+                seconds += (frame.end_time - frame.start_time) / 1000
+                yield self.path, frame
+            self._end(seconds)
 
 
-def as_element(path: str, frame: Frame) -> TimestampedValue:
-    """The frame as an element of its file's stream, stamped with its start."""
-    return TimestampedValue((path, frame), Timestamp(micros=round(frame.start_time * MS)))
+#: Takes a path and, for sound, a position and a state. It must be picklable.
+OpenTrack = Callable[..., Any]
+
+
+def as_element(key: Any, frame: Frame) -> TimestampedValue:
+    """The frame as an element of its stream, stamped with its start."""
+    return TimestampedValue((key, frame), Timestamp(micros=round(frame.start_time * MS)))
+
+
+def _part(state: State, prefix: str) -> State:
+    return {n.removeprefix(prefix): array for n, array in state.items() if n.startswith(prefix)}
+
+
+def _unreadable(path: str, error: Exception) -> str:
+    remedy = "Check the path and its permissions."
+    if isinstance(error, Undecodable):
+        remedy = "Convert it with the program that made it, or leave it out."
+    cause = getattr(error, "strerror", None) or str(error)
+    return f"cannot read {path}: {cause.rstrip('.')}. {remedy}"

@@ -1,1 +1,1 @@
-"""The steps of ``beam-dataflow transcribe``. Each imports its part of the extra only as it runs."""
+"""The model of ``beam-dataflow transcribe``. It imports the extra only as it runs."""

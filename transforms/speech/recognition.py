@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from apache_beam.ml.inference.base import ModelHandler
 
-from beam_dataflow.transforms.speech.rate import RATE
+from beam_dataflow.media.voice import RATE, has_voice
 
 #: Whisper hears this many milliseconds at a time, and no more.
 LONGEST = 30_000
 
 _TASK = "automatic-speech-recognition"
-#: Whisper's own threshold for its own estimate that a clip has no speech.
+#: Whisper's own rule: a clip is silent if its estimate of "no speech" is above the one threshold,
+#: unless the mean log-probability of its text is above the other.
 _NO_SPEECH = 0.6
+_CONFIDENT = -1.0
 
 # A worker's threads share the model. Its tokenizer is not thread-safe, and one call already uses
 # every core.
@@ -84,6 +86,7 @@ class SpeechModel(ModelHandler):
                     f"A clip must be mono float32 and at most {LONGEST} ms at {RATE} Hz, not "
                     f"{clip.dtype} {clip.shape}. The model would give fluent nonsense for it."
                 )
+        clips = [np.nan_to_num(clip, posinf=0, neginf=0) for clip in clips]
         with _ONE_CALL:
             if pipeline.model.config.model_type == "whisper":
                 texts = self._whisper(list(clips), pipeline)
@@ -103,15 +106,28 @@ class SpeechModel(ModelHandler):
         choices = {"task": "transcribe", "language": self._language} if _languages(pipeline) else {}
         with torch.inference_mode():
             heard = model.get_encoder()(features.input_features.to(model.device, model.dtype))[0]
-            spoken = list(range(len(clips)))
-            if self._may_be_silent:
-                spoken = [n for n, p in enumerate(_no_speech(model, heard)) if p < _NO_SPEECH]
-            if not spoken:
-                return [""] * len(clips)
-            tokens = model.generate(encoder_outputs=BaseModelOutput(heard[spoken]), **choices)
-        texts = pipeline.tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        by_clip = dict(zip(spoken, texts, strict=True))
-        return [by_clip.get(n, "") for n in range(len(clips))]
+            result = model.generate(
+                encoder_outputs=BaseModelOutput(heard),
+                return_dict_in_generate=True,
+                output_scores=self._may_be_silent,
+                **choices,
+            )
+            texts = pipeline.tokenizer.batch_decode(result.sequences, skip_special_tokens=True)
+            if not self._may_be_silent:
+                return list(texts)
+            ratings = zip(clips, _no_speech(model, heard), _confidence(model, result), strict=True)
+        # Whisper is confident of the "you" that it writes for noise, so the detector must agree.
+        kept = [p < _NO_SPEECH or (mean > _CONFIDENT and has_voice(c)) for c, p, mean in ratings]
+        return [text if is_kept else "" for text, is_kept in zip(texts, kept, strict=True)]
+
+
+def _confidence(model: Any, result: Any) -> list[float]:
+    """For each clip, the mean log-probability of its tokens, up to the one that ends its text."""
+    scores = model.compute_transition_scores(result.sequences, result.scores, normalize_logits=True)
+    is_end = result.sequences[:, -scores.shape[1] :] == model.generation_config.eos_token_id
+    counts = is_end.cumsum(1) <= is_end.long()
+    means: list[float] = (scores.where(counts, 0).sum(1) / counts.sum(1)).tolist()
+    return means
 
 
 def _no_speech(model: Any, heard: Any) -> list[float]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.transforms.combiners import TupleCombineFn
@@ -10,6 +10,12 @@ from apache_beam.transforms.combiners import TupleCombineFn
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import unkeyed
 from beam_dataflow.errors import InvalidFrameError
+
+
+class Several(NamedTuple):
+    """Stands for so many elements of the input."""
+
+    elements: int
 
 
 class Threshold(beam.PTransform):
@@ -45,6 +51,8 @@ class Threshold(beam.PTransform):
 def _tally(element: Any, is_bad: bool) -> tuple[int, int]:
     if is_bad:
         return 0, 1
+    if isinstance(element, Several):
+        return element.elements, 0
     _, value = unkeyed(element)
     with contextlib.suppress(InvalidFrameError):
         return len(value) if isinstance(value, FrameBlock) else 1, 0

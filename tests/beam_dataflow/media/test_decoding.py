@@ -1,13 +1,15 @@
 import io
+import socket
 import struct
 
 import numpy as np
 import pytest
 import soundfile
 
-from beam_dataflow.errors import AudioError
 from beam_dataflow.media.decoding import AudioReader
+from beam_dataflow.media.storage import Undecodable
 from tests.audio_samples import encoded, speech, with_wav_sizes
+from tests.media_samples import coded
 
 SPEECH = speech()
 PCM = (SPEECH * 2**15).astype(np.int16)
@@ -27,30 +29,115 @@ CODINGS = [
     ("AIFF", "PCM_16"),
     ("AU", "ULAW"),
     ("CAF", "PCM_16"),
+    ("CAF", "ALAC_16"),
+    ("AU", "G721_32"),
+    ("NIST", "PCM_16"),
+    ("FLAC", "PCM_S8"),
     ("FLAC", "PCM_24"),
-    ("OGG", "VORBIS"),
-    ("OGG", "OPUS"),
-    ("MP3", "MPEG_LAYER_III"),
 ]
+LOSSY = [("OGG", "VORBIS"), ("OGG", "OPUS"), ("MP3", "MPEG_LAYER_III"), ("WAV", "MS_ADPCM")]
 
 
-def read(data, start=0, block=1000):
-    with AudioReader(io.BytesIO(data), "take.x", start) as reader:
+def read(data, start=0, block=1000, name="take.x", **options):
+    with AudioReader(io.BytesIO(data), name, start, **options) as reader:
         blocks = [reader.read(block)]
         while not reader.at_end:
             blocks.append(reader.read(block))
-    return np.concatenate(blocks), reader.warning
+    return np.concatenate(blocks), "; ".join(reader.warnings) or None
 
 
-@pytest.mark.parametrize(("format", "subtype"), CODINGS)
-def test_blocks_from_any_sample_equal_one_whole_read(format, subtype):
+def tone(rate, hertz=440, seconds=2):
+    return np.sin(2 * np.pi * hertz * np.arange(seconds * rate) / rate).astype(np.float32) / 2
+
+
+@pytest.mark.parametrize(("format", "subtype"), CODINGS + LOSSY)
+def test_blocks_from_any_sample_are_what_libsndfile_reads(format, subtype):
     data = encoded(SPEECH, format=format, subtype=subtype)
     with soundfile.SoundFile(io.BytesIO(data)) as file:
-        whole = file.read(file.frames, "float32")
-    for start in (0, 40_001):
-        samples, warning = read(data, start)
-        np.testing.assert_array_equal(samples, whole[start:], strict=True)
-        assert warning is None
+        wanted = file.read(file.frames, "float32")
+    whole, warning = read(data)
+    assert (whole.dtype, warning) == (np.float32, None)
+    # libsndfile writes the length of IMA ADPCM with its padding, and AU has none.
+    assert len(whole) == len(wanted if subtype in ("IMA_ADPCM", "G721_32") else SPEECH)
+    np.testing.assert_allclose(whole, wanted[: len(whole)], 0, 0.02 * ((format, subtype) in LOSSY))
+    np.testing.assert_array_equal(read(data, 40_001)[0], whole[40_001:], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [
+        ("ipod", "alac"),
+        ("mov", "pcm_s16be"),
+        ("matroska", "flac"),
+        ("ogg", "flac"),
+    ],
+)
+def test_a_lossless_file_gives_its_samples(format, codec):
+    samples, warning = read(coded(SPEECH, format, codec), name="misnamed.mp3")
+    np.testing.assert_array_equal(samples, SPEECH, strict=True)
+    assert warning is None
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "rate"),
+    [
+        *[(format, "aac", 16_000) for format in ("ipod", "mp4", "mov", "3gp")],
+        ("webm", "libopus", 48_000),
+        ("ogg", "libopus", 16_000),
+        ("mp3", "libmp3lame", 16_000),
+    ],
+)
+def test_a_lossy_file_gives_its_sound_in_time_and_gains_no_sample(format, codec, rate):
+    wanted = tone(rate)[:-48]
+    samples, warning = read(coded(wanted, format, codec, rate))
+    assert (samples.shape, warning) == (wanted.shape, None)
+    assert np.abs(samples - wanted)[2000:-2000].mean() < 0.03
+
+
+@pytest.mark.parametrize(("format", "codec"), [("adts", "aac"), ("asf", "wmav2")])
+def test_a_file_that_states_no_exact_length_is_read_too(format, codec):
+    samples, warning = read(coded(tone(16_000), format, codec))
+    assert (len(samples), warning) == (pytest.approx(32_000, abs=2048), None)
+    assert np.abs(np.fft.rfft(samples[:16_000])).argmax() == 440
+
+
+def test_amr_is_read():
+    frame = b"\x3c" + bytes(31)  # 20 ms at 12.2 kbit/s.
+    assert read(b"#!AMR\n" + frame * 200)[0].shape == (200 * 160,)
+
+
+@pytest.mark.parametrize(
+    ("format", "codec", "layout", "hertz"),
+    [
+        ("ogg", "libopus", "5.1", [300, 400, 500, 60, 700, 800]),
+        ("ipod", "aac", "5.1", [300, 400, 500, 60, 700, 800]),
+        ("caf", "alac", "5.1", [300, 400, 500, 60, 700, 800]),
+        ("mov", "pcm_s16le", "FC+FL+FR", [500, 300, 400]),
+        ("matroska", "flac", "7.1", [300, 400, 500, 60, 700, 800, 900, 1000]),
+    ],
+)
+def test_channels_come_in_the_order_of_a_wav(format, codec, layout, hertz):
+    tones = np.column_stack([tone(48_000, each) for each in hertz])
+    samples, _ = read(coded(tones, format, codec, 48_000, layout))
+    heard = np.abs(np.fft.rfft(samples[:48_000], axis=0)).argmax(axis=0).tolist()
+    assert heard == (sorted(hertz) if "+" in layout else hertz)
+
+
+def test_a_big_endian_wav_is_read():
+    np.testing.assert_array_equal(read(encoded(PCM, format="WAV", endian="BIG"))[0], SPEECH)
+
+
+@pytest.mark.parametrize("rate", [4000, 11_025, 16_000, 44_100, 44_101, 192_000])
+def test_resampling_keeps_a_tones_pitch_level_timing_and_length(rate):
+    data = encoded(
+        np.column_stack([tone(rate), 0 * tone(rate)]), rate, format="WAV", subtype="FLOAT"
+    )
+    both, _ = read(data, sample_rate=16_000)
+    mono, _ = read(data, block=77, sample_rate=16_000, mono=True)
+    assert (both.shape, mono.shape, mono.dtype) == ((32_000, 2), (32_000,), np.float32)
+    np.testing.assert_allclose(both[800:-800, 0], tone(16_000)[800:-800], atol=1e-4)
+    np.testing.assert_allclose(mono, both[:, 0] / 2, atol=1e-6)
+    np.testing.assert_array_equal(read(data, 9001, sample_rate=16_000)[0], both[9001:])
 
 
 def test_several_channels_are_columns():
@@ -111,16 +198,20 @@ def test_a_chunk_after_the_samples_is_not_sound():
     assert read(WAV + chunk)[0].shape == SPEECH.shape
     assert read(WAV + chunk)[1] is None
     samples, warning = read(encoded(PCM[:0], format="WAV") + chunk)
-    assert (len(samples), warning) == (0, "it holds no samples")
+    assert (len(samples), warning) == (0, None)
 
 
-@pytest.mark.parametrize("format", ["WAV", "RF64", "W64", "AIFF", "AU", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize(
+    "format", ["WAV", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3"]
+)
 def test_a_truncated_file_is_read_as_far_as_it_goes_with_a_warning(format):
     data = encoded(SPEECH, format=format)
     cut = data[: len(data) * 2 // 3]
     samples, warning = read(cut)
     assert 0.5 < len(samples) / len(SPEECH) < 0.75
-    np.testing.assert_array_equal(samples, read(data)[0][: len(samples)])
+    # An MP3's last frame may be there in part.
+    sure = len(samples) - 576 * (format == "MP3")
+    np.testing.assert_array_equal(samples[:sure], read(data)[0][:sure])
     assert "truncated" in warning
     for start in (30_000, len(samples) - 5):
         rest, warning = read(cut, start)
@@ -128,11 +219,12 @@ def test_a_truncated_file_is_read_as_far_as_it_goes_with_a_warning(format):
         assert "truncated" in warning
 
 
-def test_a_damaged_flac_ends_at_the_damage_from_whatever_sample_it_is_read():
+def test_a_damaged_flac_goes_on_after_the_damage_from_whatever_sample_it_is_read():
     data = bytearray(encoded(PCM, format="FLAC"))
     data[50_000:50_100] = bytes(100)
     samples, warning = read(bytes(data))
     np.testing.assert_array_equal(samples[:36_000], SPEECH[:36_000])
+    np.testing.assert_array_equal(samples[-60_000:], SPEECH[-60_000:])
     assert "damaged" in warning
     for start in (30_001, len(samples) - 5):
         np.testing.assert_array_equal(read(bytes(data), start)[0], samples[start:])
@@ -144,28 +236,100 @@ def test_samples_beyond_a_stale_wav_header_are_not_lost_unseen():
     assert "last 195,200 bytes" in warning
 
 
-@pytest.mark.parametrize("format", ["OGG", "MP3"])
-def test_the_second_of_two_joined_files_is_not_lost_unseen(format):
-    _, warning = read(encoded(SPEECH, format=format) + encoded(SPEECH[::-1], format=format))
-    assert "joined from several files" in warning
+@pytest.mark.parametrize("subtype", ["IMA_ADPCM", "GSM610", "G721_32"])
+def test_a_cut_block_gives_no_sample_that_was_not_there(subtype):
+    data = encoded(SPEECH, format="WAV", subtype=subtype)
+    samples, warning = read(data[:10_001])
+    np.testing.assert_array_equal(samples, read(data)[0][: len(samples)])
+    assert "truncated" in warning
 
 
+BARE_MP3 = encoded(SPEECH, format="MP3")
+BARE_MP3 = BARE_MP3[BARE_MP3.index(BARE_MP3[:2], BARE_MP3.index(b"Xing") + 150) :]
+
+
+@pytest.mark.parametrize("before", [bytes(200), BARE_MP3[-333:], b"\1\2\3" * 700_000], ids=len)
+def test_an_mp3_is_found_behind_other_bytes(before):
+    samples, _ = read(before + BARE_MP3, name="take.MP3")
+    np.testing.assert_allclose(samples[-100_000:], read(BARE_MP3)[0][-100_000:], atol=1e-6)
+
+
+def test_a_cut_mp3_loses_only_the_frame_that_is_cut():
+    assert len(read(BARE_MP3[:-50])[0]) >= len(read(BARE_MP3)[0]) - 576
+
+
+def test_a_tag_at_the_end_of_an_mp3_is_no_damage():
+    assert read(BARE_MP3 + b"LYRICSBEGIN" + b"la " * 99 + b"TAG" + bytes(125))[1] is None
+
+
+@pytest.mark.parametrize(("format", "subtype"), [*LOSSY[:3], ("FLAC", "PCM_24")])
+def test_joined_streams_are_read_whole(format, subtype):
+    second = encoded(SPEECH[::-1], format=format, subtype=None if format == "FLAC" else subtype)
+    samples, _ = read(encoded(SPEECH, format=format, subtype=subtype) + second)
+    assert len(samples) == pytest.approx(2 * len(SPEECH), abs=4096)
+
+
+def test_a_joined_file_of_another_rate_and_channels_is_converted_to_the_first():
+    stereo = np.column_stack([tone(44_100)] * 2)
+    samples, _ = read(coded(tone(16_000), "adts", "aac") + coded(stereo, "adts", "aac", 44_100))
+    assert samples.shape == pytest.approx((64_000,), abs=4096)
+    assert np.abs(np.fft.rfft(samples[-20_000:-4000])).argmax() == 440
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [
+        *[(format, "pcm_s16be") for format in ("aiff", "au", "caf")],
+        *[(format, "pcm_s16le") for format in ("wav", "w64")],
+        *[("ipod", "aac"), ("webm", "libopus"), ("asf", "wmav2"), ("wav", "adpcm_ms")],
+    ],
+)
+def test_no_second_file_is_lost_in_silence(format, codec):
+    data = coded(tone(16_000), format, codec)
+    samples, warning = read(data + data)
+    assert len(samples) > 1.9 * len(read(data)[0]) or "joined from several" in warning
+
+
+@pytest.mark.parametrize("name", ["take.wav", "take.mp3", "take.txt"])
 @pytest.mark.parametrize("data", [b"", b"not audio", WAV[:20], b"\xff\xfb" + bytes(200)])
-def test_what_is_not_audio_is_refused_by_name(data):
+def test_what_is_not_audio_is_refused(data, name):
     file = io.BytesIO(data)
-    with pytest.raises(AudioError, match=r"cannot read take\.x: .*Convert it"):
-        AudioReader(file, "take.x")
+    with pytest.raises(Undecodable):
+        AudioReader(file, name)
     assert file.closed
 
 
-def test_storage_that_fails_is_not_taken_for_the_end_of_the_file():
+@pytest.mark.parametrize("is_url", [False, True])
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n",
+        "ffconcat version 1.0\nfile {}\n",
+    ],
+    ids=["hls", "concat"],
+)
+def test_a_playlist_opens_no_other_file_and_no_url(playlist, is_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.mp3").write_bytes(BARE_MP3)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        target = f"http://127.0.0.1:{server.getsockname()[1]}/" * is_url + "other.mp3"
+        with pytest.raises(Undecodable):
+            read(playlist.format(target).encode(), name="list.m3u8")
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_storage_that_fails_is_not_taken_for_the_end_of_the_file(format):
     class Failing(io.BytesIO):
         def read(self, size):
-            if 100_000 < self.tell() < 200_000:
+            if 400_000 < self.tell() < 600_000:
                 raise OSError("connection reset")
             return super().read(size)
 
-    with AudioReader(Failing(WAV), "far.wav") as reader:
-        samples = reader.read(len(SPEECH))
-    np.testing.assert_array_equal(samples, SPEECH[: len(samples)])
-    assert "cannot read far.wav: connection reset" in str(reader.error)
+    whole = np.tile(SPEECH, 8)
+    with AudioReader(Failing(encoded(np.tile(PCM, 8), format=format)), "far") as reader:
+        samples = reader.read(len(whole))
+    np.testing.assert_array_equal(samples, whole[: len(samples)])
+    assert str(reader.storage.failure) == "connection reset"

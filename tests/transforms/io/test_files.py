@@ -2,10 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+import soundfile
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from beam_dataflow.transforms.io.files import find_audio, open_audio
+from beam_dataflow.transforms.io.files import AUDIO, find, open_file
 from tests.audio_samples import write_noise
 
 NAMES = ["a.wav", "take [1]/B.WAV", "take [1]/deep/er/é ü.Flac", "take 1/c.mp3", "x[2].ogg"]
@@ -30,6 +31,11 @@ def root(tmp_path, monkeypatch):
     for name in NAMES + OTHERS:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
+
+
+def find_audio(patterns):
+    found = find(patterns, AUDIO)
+    return found.paths, found.barren
 
 
 def check_finding(root, cases=FOUND):
@@ -65,10 +71,11 @@ def test_links_are_followed_once(root):
     assert paths == ["take 1/c.mp3", "take 1/linked/B.WAV", "take 1/linked/deep/er/é ü.Flac"]
 
 
-def test_audio_that_cannot_be_decoded_is_not_skipped_in_silence(tmp_path, caplog):
-    (tmp_path / "memo.M4A").touch()
-    assert find_audio([str(tmp_path)])[0] == []
-    assert "memo.M4A" in caplog.text
+def test_a_search_counts_each_file_that_it_skips_once(root):
+    Path("README").touch()
+    Path("take 1/Notes.TXT").touch()
+    assert find([".", "take 1"], AUDIO).skipped_text() == "2 .txt, 1 without extension, 1 .jpg"
+    assert find(["take 1", "take 1/Notes.TXT"], AUDIO).skipped_text() == ""
 
 
 def test_names_that_differ_get_keys_that_differ_and_open_them(tmp_path):
@@ -77,7 +84,7 @@ def test_names_that_differ_get_keys_that_differ_and_open_them(tmp_path):
         write_noise(tmp_path / os.fsdecode(name + b".wav"), number, 100)
     lengths = {}
     for path in find_audio([str(tmp_path)])[0]:
-        with open_audio(path) as reader:
-            lengths[path.encode().decode()] = reader.length
+        with open_file(path) as file:
+            lengths[path.encode().decode()] = soundfile.info(file).frames
     assert sorted(lengths.values()) == [100, 200, 300, 400, 500, 600]
     assert lengths[f"{tmp_path}/caf\\xe9.wav"] == 100

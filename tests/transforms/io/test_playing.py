@@ -12,11 +12,11 @@ from apache_beam.transforms.window import TimestampedValue
 import beam_dataflow as df
 from beam_dataflow.media.framers import FixedFramer
 from beam_dataflow.transforms.io import playing
-from beam_dataflow.transforms.io.tracks import Track
+from beam_dataflow.transforms.io.tracks import AudioTrack
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadCoder, PlayheadProvider
 from tests.audio_samples import write_noise
 
-FIXED = functools.partial(FixedFramer, frame_duration=20)
+FIXED = functools.partial(AudioTrack, make_framer=functools.partial(FixedFramer, frame_duration=20))
 GOLDEN = (
     b'\x01{"started":12.5,"cursors":[[0,0,{}],[2,640,{"sum":"k05VTVBZAQB2AHsnZGVzY3InOiAnPGkyJywgJ2'
     b"ZvcnRyYW5fb3JkZXInOiBGYWxzZSwgJ3NoYXBlJzogKDIsKSwgfSAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAg"
@@ -27,9 +27,9 @@ GOLDEN = (
 class RunningSum:
     """A framer with state: each frame has the sum of all samples so far."""
 
-    block_size = 800
+    frame_size = 800
 
-    def __init__(self, path, sample_rate, position, state):
+    def __init__(self, sample_rate, position, state):
         self.rate, self.sum = sample_rate, state.get("sum", np.zeros(1))
 
     def feed(self, samples, position, last):
@@ -41,6 +41,10 @@ class RunningSum:
 
     def save(self):
         return {"sum": self.sum}
+
+
+SUMS = functools.partial(AudioTrack, make_framer=RunningSum)
+SPLIT_SUMS = functools.partial(SUMS, sample_rate=22_050, channels="split")
 
 
 class Clock:
@@ -65,7 +69,7 @@ def clock(monkeypatch):
 def paths(tmp_path):
     files = {"a.wav": (1, 16_000), "b.mp3": (0.7, 44_100), "c.flac": (0.33, 11_025)}
     for name, (seconds, rate) in files.items():
-        write_noise(tmp_path / name, seconds, rate)
+        write_noise(tmp_path / name, seconds, rate, channels=1 + (rate > 16_000))
     return [str(tmp_path / name) for name in files]
 
 
@@ -99,8 +103,8 @@ def by_file(elements):
     return sorted(elements, key=lambda element: element[0])
 
 
-def read(paths, make_framer):
-    return [(path, frame) for path in paths for frame in Track(path, make_framer).frames()]
+def read(paths, open_track):
+    return by_file(element for path in paths for element in open_track(path).frames())
 
 
 @pytest.mark.parametrize("speed", [1, 4])
@@ -123,15 +127,15 @@ def test_the_watermark_is_true_and_lags_by_what_was_asked(paths, clock, lag):
         assert 1 <= to_come - lag - watermark < 2
 
 
-@pytest.mark.parametrize("make_framer", [FIXED, RunningSum])
-def test_a_new_worker_goes_on_from_the_checkpoints_bytes(paths, clock, make_framer):
-    calls = list(play(lambda: playing._PlayFn(make_framer, 1, 0), paths, clock))
+@pytest.mark.parametrize("open_track", [FIXED, SUMS, SPLIT_SUMS])
+def test_a_new_worker_goes_on_from_the_checkpoints_bytes(paths, clock, open_track):
+    calls = list(play(lambda: playing._PlayFn(open_track, 1, 0), paths, clock))
     assert len(calls) > 10
-    assert by_file(e for elements, *_ in calls for e in elements) == read(paths, make_framer)
+    assert by_file(e for elements, *_ in calls for e in elements) == read(paths, open_track)
 
 
 def test_a_call_that_is_repeated_gives_the_same_frames(paths, clock):
-    fn = playing._PlayFn(RunningSum, 1, 0)
+    fn = playing._PlayFn(SUMS, 1, 0)
     *_, checkpoint, _ = call(fn, paths, None)
     clock.sleep(0.25)
     first = call(fn, paths, checkpoint)[:3]
@@ -140,16 +144,15 @@ def test_a_call_that_is_repeated_gives_the_same_frames(paths, clock):
 
 
 def test_work_that_a_runner_took_away_is_not_emitted(paths, clock):
-    fn = playing._PlayFn(RunningSum, math.inf, 0)
+    fn = playing._PlayFn(SUMS, math.inf, 0)
     elements, watermark, checkpoint, _ = call(fn, paths, None, split_first=True)
     assert (elements, watermark) == ([], None)
-    assert by_file(call(fn, paths, checkpoint)[0]) == read(paths, RunningSum)
+    assert by_file(call(fn, paths, checkpoint)[0]) == read(paths, SUMS)
 
 
-def test_files_stay_open_between_calls(paths, clock, monkeypatch):
+def test_files_stay_open_between_calls(paths, clock):
     opened = []
-    monkeypatch.setattr(playing, "Track", lambda path, *r: opened.append(path) or Track(path, *r))
-    fn = playing._PlayFn(FIXED, 1, 0)
+    fn = playing._PlayFn(lambda path, *rest: opened.append(path) or FIXED(path, *rest), 1, 0)
     list(play(lambda: fn, paths, clock))
     assert opened == paths
 

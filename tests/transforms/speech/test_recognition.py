@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from beam_dataflow.transforms.speech import recognition
 from beam_dataflow.transforms.speech.recognition import SpeechModel
 from tests.recordings import MODEL, RATE, sentences, word_error
 
@@ -35,6 +36,16 @@ def test_whisper_invents_a_word_for_silence_unless_it_is_asked_first(whisper):
     silence = np.zeros(RATE, np.float32)
     assert recognize([silence], whisper) != [""]
     assert recognize([silence], whisper, may_be_silent=True) == [""]
+
+
+def test_a_clip_is_kept_despite_no_speech_if_its_text_is_likely(whisper, monkeypatch):
+    monkeypatch.setattr(recognition, "_no_speech", lambda _, heard: [0.9] * len(heard))
+    sentence, noise = sentences()[1], np.random.default_rng(0).normal(0, 0.001, 5 * RATE)
+    clips = [sentence.samples, noise.astype(np.float32)]
+    text, invented = recognize(clips, whisper, may_be_silent=True)
+    assert (word_error(sentence.text, text), invented) == (0, "")
+    monkeypatch.setattr(recognition, "_CONFIDENT", -0.01)
+    assert recognize(clips, whisper, may_be_silent=True) == ["", ""]
 
 
 def test_the_language_reaches_the_model(whisper):

@@ -1,5 +1,5 @@
 import beam_dataflow as df
-from beam_dataflow.transforms.speech.utterances import Utterances
+from beam_dataflow.media.utterances import Utterances
 
 QUIET, UNSURE, SPEECH = [0.0], [0.4], [0.9]
 
@@ -8,7 +8,8 @@ def passed(probabilities):
     utterances = Utterances()
     frames = (df.Frame([n], n * 32, n * 32 + 32) for n in range(len(probabilities)))
     pairs = zip(frames, probabilities, strict=True)
-    return [out for frame, probability in pairs for out in utterances.push(frame, probability)]
+    kept = [out for frame, probability in pairs for out in utterances.push(frame, probability)]
+    return [df.Frame(f.data, f.start_time, f.end_time, flags=f.flags, meta=m) for f, m in kept]
 
 
 def segments(probabilities):

@@ -7,16 +7,21 @@ import pytest
 import soundfile
 
 import beam_dataflow as df
-from beam_dataflow.transforms.io.tracks import Track
-from beam_dataflow.transforms.speech.speech_framer import SpeechFramer
+from beam_dataflow.media.framers import FixedFramer
+from beam_dataflow.media.voice import VoiceFramer
+from beam_dataflow.transforms.io.tracks import AudioTrack
 from tests.recordings import RATE, joined, sentences, write_stereo
 
 pytestmark = pytest.mark.speech
 
-UTTERANCES = functools.partial(SpeechFramer, detect_voice=True)
-EVERYTHING = functools.partial(SpeechFramer, detect_voice=False)
-#: Saved 1.2 s into the ``stereo`` recording, just before its first word.
-GOLDEN_STATE = Path(__file__).parent / "golden_state_1.npz"
+UTTERANCES = functools.partial(
+    AudioTrack, make_framer=VoiceFramer, sample_rate=RATE, channels="mono"
+)
+EVERYTHING = functools.partial(
+    UTTERANCES, make_framer=functools.partial(FixedFramer, frame_duration=32)
+)
+#: Its states were saved 1.2 s into the ``stereo`` recording, just before its first word.
+GOLDEN = Path(__file__).parent
 
 
 @pytest.fixture
@@ -25,9 +30,13 @@ def stereo(tmp_path):
     return str(tmp_path / "stereo.wav")
 
 
-def frames_of(samples, tmp_path, make_framer=UTTERANCES):
+def played(track, **options):
+    return [frame for _, frame in track.frames(**options)]
+
+
+def frames_of(samples, tmp_path, open_track=UTTERANCES):
     soundfile.write(tmp_path / "a.wav", samples, RATE, "FLOAT")
-    return list(Track(str(tmp_path / "a.wav"), make_framer).frames())
+    return played(open_track(str(tmp_path / "a.wav")))
 
 
 def assert_same(frames, expected):
@@ -52,11 +61,11 @@ def test_each_sentence_is_one_segment_that_holds_its_own_samples(tmp_path):
     assert np.square(in_pauses).sum() < 0.001 * np.square(samples).sum()
 
 
-@pytest.mark.parametrize("make_framer", [UTTERANCES, EVERYTHING])
+@pytest.mark.parametrize("open_track", [UTTERANCES, EVERYTHING])
 @pytest.mark.parametrize("length", [40 * 512, 40 * 512 + 1, 40 * 512 + 511])
-def test_a_file_that_ends_in_mid_word_loses_no_sample(tmp_path, make_framer, length):
+def test_a_file_that_ends_in_mid_word_loses_no_sample(tmp_path, open_track, length):
     samples = sentences()[0].samples[:length]
-    (batch,) = df.time_batch(frames_of(samples, tmp_path, make_framer), -1, 0)
+    (batch,) = df.time_batch(frames_of(samples, tmp_path, open_track), -1, 0)
     assert (batch.end_time, batch.flags) == (pytest.approx(length / 16, abs=0.001), df.FlowFlag.EOS)
     np.testing.assert_array_equal(batch.data, samples[batch.start_time * 16 :])
 
@@ -67,12 +76,12 @@ def test_silence_and_noise_give_only_the_end_marker(tmp_path, level):
     assert frames_of(noise, tmp_path) == [df.Frame(None, 5000, flags=df.FlowFlag.EOS)]
 
 
-@pytest.mark.parametrize("make_framer", [UTTERANCES, EVERYTHING])
-def test_resuming_from_plain_arrays_after_every_block_gives_the_same_frames(stereo, make_framer):
-    frames, track = [], Track(stereo, make_framer)
+@pytest.mark.parametrize("open_track", [UTTERANCES, EVERYTHING])
+def test_resuming_from_plain_arrays_again_and_again_gives_the_same_frames(stereo, open_track):
+    frames, track = [], open_track(stereo)
     while True:
         promised = track.earliest
-        fresh = list(track.frames(until=track.next_due))
+        fresh = played(track, until=track.next_due + 300)
         assert all(frame.start_time >= promised for frame in fresh)
         frames += fresh
         if track.ending:
@@ -80,27 +89,39 @@ def test_resuming_from_plain_arrays_after_every_block_gives_the_same_frames(ster
         np.savez(saved := io.BytesIO(), **track.save())
         track.close()
         state = dict(np.load(io.BytesIO(saved.getvalue()), allow_pickle=False))
-        track = Track(stereo, make_framer, track.position, state)
-    assert_same(frames, list(Track(stereo, make_framer).frames()))
+        track = open_track(stereo, track.position, state)
+    assert_same(frames, played(open_track(stereo)))
 
 
 def test_the_watermark_moves_on_through_silence(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.zeros(5 * RATE), RATE)
-    track = Track(str(tmp_path / "a.wav"), UTTERANCES)
+    track = UTTERANCES(str(tmp_path / "a.wav"))
     assert list(track.frames(until=4000)) == []
     assert track.earliest == 4000 - 7 * 32
 
 
-def test_the_golden_state_still_resumes(stereo):
-    track = Track(stereo, UTTERANCES)
-    list(track.frames(until=1200))
-    resumed = Track(stereo, UTTERANCES, track.position, dict(np.load(GOLDEN_STATE)))
-    assert_same(list(resumed.frames()), list(track.frames()))
+@pytest.mark.parametrize(("format", "position"), [(1, 52_920), (2, 18_944)])
+def test_the_golden_states_still_resume(stereo, format, position):
+    state = dict(np.load(GOLDEN / f"golden_state_{format}.npz"))
+    assert_same(played(UTTERANCES(stereo, position, state)), played(UTTERANCES(stereo)))
+
+
+def test_fixed_windows_of_format_1_go_on_from_their_last_frame(stereo):
+    state = dict(np.load(GOLDEN / "golden_state_1.npz")) | {"positions": np.array([18_432, 0])}
+    del state["voice_memory"]
+    assert_same(played(EVERYTHING(stereo, 52_920, state)), played(EVERYTHING(stereo))[36:])
 
 
 def test_a_state_of_a_later_release_or_of_the_other_mode_is_refused(stereo):
-    state = dict(np.load(GOLDEN_STATE))
-    with pytest.raises(ValueError, match=r"format 2, .* Upgrade"):
-        UTTERANCES(stereo, 44_100, 1, state | {"format": np.array(2)})
-    with pytest.raises(ValueError, match="Give --time-window as it was given"):
-        EVERYTHING(stereo, 44_100, 1, state)
+    state = dict(np.load(GOLDEN / "golden_state_2.npz"))
+    with pytest.raises(ValueError, match=r"format 3, .* Upgrade"):
+        UTTERANCES(stereo, 512, state | {"format": np.array(3)})
+    for open_track, wrong in (EVERYTHING, state), (UTTERANCES, {}):
+        with pytest.raises(ValueError, match="cannot turn voice detection on or off"):
+            open_track(stereo, 512, wrong)
+
+
+def test_a_sample_that_is_no_number_does_not_mute_the_rest(tmp_path):
+    samples = joined(sentences()[1:3]).samples.copy()
+    samples[100] = np.nan
+    assert len(df.time_batch(frames_of(samples, tmp_path), -1, 0)) == 3

@@ -24,7 +24,7 @@ _BREATH = 3
 class Utterances:
     """Passes the frames of utterances, with SEG on the last of each, and drops those between.
 
-    Each frame's ``meta`` becomes whether it is speech, as against the pause around it.
+    With each frame it gives whether that is speech, as against the pause around it.
     """
 
     def __init__(self) -> None:
@@ -34,16 +34,16 @@ class Utterances:
         # Within an utterance, the frames since the last speech; outside, frames of speech in a row.
         self._streak = 0
 
-    def push(self, frame: Frame, probability: float) -> list[Frame]:
+    def push(self, frame: Frame, probability: float) -> list[tuple[Frame, bool]]:
         if not self._length:
             return self._wait(frame, probability)
-        frame.meta = probability >= _GOES_ON
+        is_speech = probability >= _GOES_ON
         self._length += 1
-        self._streak = 0 if frame.meta else self._streak + 1
+        self._streak = 0 if is_speech else self._streak + 1
         if self._streak >= (_BREATH if self._length > _LONG else _PAUSE):
             frame.flags = FlowFlag.SEG
             self._length = self._streak = 0
-        return [frame]
+        return [(frame, is_speech)]
 
     def save(self) -> dict[str, np.ndarray]:
         """All but the held frames' samples and times."""
@@ -53,13 +53,11 @@ class Utterances:
         self._length, self._streak = state["utterance"].tolist()
         self.held = held
 
-    def _wait(self, frame: Frame, probability: float) -> list[Frame]:
+    def _wait(self, frame: Frame, probability: float) -> list[tuple[Frame, bool]]:
         self._streak = self._streak + 1 if probability >= _STARTS else 0
         self.held = [*self.held, frame][-(_BEFORE + self._streak) :]
         if self._streak < _ONSET:
             return []
         frames, self.held = self.held, []
-        for position, held in enumerate(frames):
-            held.meta = position >= len(frames) - _ONSET
         self._length, self._streak = len(frames), 0
-        return frames
+        return [(held, number >= len(frames) - _ONSET) for number, held in enumerate(frames)]

@@ -1,0 +1,123 @@
+"""Reads the pictures of one file as frames: upright RGB, in the order in which they are shown."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.media.containers import Container
+from beam_dataflow.media.storage import NoTrack, Storage, Undecodable
+from beam_dataflow.times import MS, to_millis
+
+#: A picture as PyAV gives it, with its start and its end in seconds.
+_Shown = tuple[Any, float, float]
+_END: _Shown = None, 0, 0
+_USUAL_RATE = 25
+#: In seconds.
+_WOBBLE, _SHORTEST = 0.25, 0.0001
+
+
+class VideoReader:
+    """Look at ``warnings`` and ``storage`` once ``frames`` has ended.
+
+    Args:
+        file: A seekable binary file. ``close`` closes it.
+        fps, size: As for ``ReadVideo``.
+
+    Raises:
+        Undecodable: The file has no pictures that FFmpeg knows. The storage raises its own.
+    """
+
+    def __init__(self, file: BinaryIO, fps: float | None, size: tuple[int, int] | None) -> None:
+        self._fps = fps
+        with contextlib.ExitStack() as closing:
+            closing.callback(file.close)
+            self.storage = Storage(file)
+            with self.storage.checked():
+                self._origin = _start_of_sound(self.storage)
+                container = closing.enter_context(contextlib.closing(Container(self.storage)))
+                if (track := container.track("video")) is None:
+                    raise NoTrack("it has no pictures")
+                track.thread_type = "AUTO"
+                self._period = 1 / float(track.guessed_rate or _USUAL_RATE)
+                self._tick, pictures = float(track.time_base), container.frames(track)
+                if (first := next(pictures, None)) is None:
+                    raise Undecodable("none of its pictures could be decoded")
+            self._pictures = itertools.chain([first], pictures)
+            self._turn_upright = _turning(first, size)
+            self.warnings, self.close = container.warnings, closing.pop_all().close
+
+    def frames(self) -> Iterator[Frame]:
+        """Gives at least one frame. The last has EOS."""
+        shown = self._at_rate(self._fps) if self._fps else self._shown()
+        converted, pairs = None, itertools.pairwise(itertools.chain(shown, [_END]))
+        for (picture, start, end), after in pairs:
+            if picture is not converted:
+                converted, data = picture, self._turn_upright(picture)
+            else:
+                data = data.copy()
+            times = (to_millis(round(time * 1000 * MS)) for time in (start, end))
+            yield Frame(data, *times, flags=FlowFlag.EOS if after is _END else 0)
+
+    def _shown(self) -> Iterator[_Shown]:
+        last = next(self._pictures)
+        first = (last.pts or 0) * self._tick
+        shift = -first if self._origin is None else -self._origin
+        start = first + shift
+        for picture in self._pictures:
+            time = -math.inf if picture.pts is None else picture.pts * self._tick
+            # Times wobble or repeat, those of joined files begin again, and raw streams have none.
+            if time + shift > start - _WOBBLE:
+                end = max(time + shift, start + _SHORTEST)
+            else:
+                end = start + self._lasts(last)
+                shift = shift if picture.pts is None else end - time
+            yield last, start, end
+            last, start = picture, end
+        yield last, start, start + self._lasts(last)
+
+    def _lasts(self, picture: Any) -> float:
+        return picture.duration * self._tick if picture.duration > 0 else self._period
+
+    def _at_rate(self, fps: float) -> Iterator[_Shown]:
+        """Each picture's start moves to the nearest tick, and a tick shows the latest picture."""
+        is_empty = True
+        for picture, start, end in self._shown():
+            first, stop = (math.floor(time * fps + 0.500_001) for time in (start, end))
+            for tick in range(first, stop):
+                is_empty = False
+                yield picture, tick / fps, (tick + 1) / fps
+        if is_empty:
+            yield picture, first / fps, (first + 1) / fps
+
+
+def _turning(first: Any, size: tuple[int, int] | None) -> Callable[[Any], np.ndarray]:
+    """Gives a function that makes an upright array of each picture, by default as large as this."""
+    from av.video.reformatter import VideoReformatter
+
+    # The matrix takes (x, y) to (ax + cy, bx + dy). Phones store it instead of turning pictures.
+    matrix = first.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+    axes, across, down = ((1, 0, 2), c, b) if abs(b) > abs(a) else ((0, 1, 2), a, d)
+    height, width = (size[axes[0]], size[axes[1]]) if size else (first.height, first.width)
+    converter = VideoReformatter()
+
+    def upright(picture: Any) -> np.ndarray:
+        rgb = converter.reformat(picture, width, height, "rgb24", interpolation="BICUBIC")
+        data = rgb.to_ndarray().transpose(axes)
+        return np.ascontiguousarray(data[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+
+    return upright
+
+
+def _start_of_sound(storage: Storage) -> float | None:
+    """Only decoding tells, since the decoder drops the samples that it starts up with."""
+    with contextlib.closing(Container(storage)) as container, contextlib.suppress(Undecodable):
+        if (track := container.track("audio")) is not None:
+            for frame in container.frames(track):
+                return float((frame.pts or 0) * track.time_base)
+    return None

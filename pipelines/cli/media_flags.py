@@ -1,0 +1,54 @@
+"""The flags of ``batch`` that are arguments of ``ReadAudio`` or ``ReadVideo``."""
+
+import argparse
+
+from beam_dataflow.pipelines.cli.arguments import number
+from beam_dataflow.pipelines.errors import CommandError
+from beam_dataflow.transforms.io.files import AUDIO, TABLES, VIDEO, Kind
+from beam_dataflow.transforms.io.source import AN_HOUR, CHANNELS, HIGHEST_RATE
+from beam_dataflow.transforms.read_video import HIGHEST_FPS, LONGEST_SIDE
+
+AUDIO_OPTIONS = ("frame_duration", "sample_rate", "channels")
+
+
+def add_media_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("audio").add_argument
+    add(
+        "--sample-rate",
+        type=number(int, most=HIGHEST_RATE),
+        metavar="HZ",
+        help="resample (default: each file's own rate)",
+    )
+    add("--channels", choices=CHANNELS, help="keep them (default), mix them, or make each a stream")
+    add(
+        "--frame-duration",
+        type=number(float, most=AN_HOUR),
+        metavar="MS",
+        help="length of the frames that files are read in (default: 20)",
+    )
+    add = parser.add_argument_group("video").add_argument
+    add("--video", action="store_true", help="read the inputs' pictures, not their sound")
+    add("--fps", type=number(float, most=HIGHEST_FPS), metavar="N", help="pick or repeat pictures")
+    add("--size", type=_size, metavar="HxW", help="scale them to this height and width")
+
+
+def kind_of(args: argparse.Namespace) -> Kind:
+    """What the inputs are. Refuses the flags of another kind."""
+    if args.video and args.time_column is not None:
+        raise CommandError("give either --video or --time-column.")
+    kind = VIDEO if args.video else AUDIO if args.time_column is None else TABLES
+    if (args.fps or args.size) and kind is not VIDEO:
+        raise CommandError(f"--{'fps' if args.fps else 'size'} needs --video.")
+    given = [name.replace("_", "-") for name in ("live", *AUDIO_OPTIONS) if getattr(args, name)]
+    given += ["batch-dim 0"] * (args.batch_dim == 0)
+    if given and kind is not AUDIO:
+        raise CommandError(f"--{given[0]} is for audio, not {'video' if args.video else 'tables'}.")
+    return kind
+
+
+def _size(text: str) -> tuple[int, int]:
+    height, x, width = text.lower().partition("x")
+    if not x:
+        raise argparse.ArgumentTypeError(f"expected height x width, such as 224x224, not {text!r}")
+    side = number(int, most=LONGEST_SIDE)
+    return side(height), side(width)

@@ -1,0 +1,60 @@
+"""Compressed sound and videos for tests, made with FFmpeg's encoders."""
+
+import io
+from fractions import Fraction
+
+import av
+import numpy as np
+
+from tests.engines import ROOT
+
+FLOOR = ROOT / "examples" / "floor.mp4"
+
+
+def coded(samples, format, codec, rate=16_000, layout=None):
+    """The bytes of a file with this float32 sound."""
+    with av.open(buffer := io.BytesIO(), "w", format) as file:
+        _add_sound(file, samples, codec, rate, layout)()
+    return buffer.getvalue()
+
+
+def write_video(
+    path, pictures, times=None, sound_at=None, codec="libx264rgb", matrix=None, format=None
+):
+    """``times`` and ``sound_at``, where a second of noise starts, are milliseconds."""
+    with av.open(str(path), "w", format) as file:
+        track = file.add_stream(codec, 25, options={"crf": "0"})
+        track.height, track.width = pictures[0].shape[:2]
+        track.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
+        track.time_base = track.codec_context.time_base = Fraction(1, 1000)
+        if matrix:
+            track.set_display_rotation(*matrix[:1], hflip=matrix[1])
+        if sound_at is not None:
+            noise = np.random.default_rng(0).uniform(-0.5, 0.5, 16_000)
+            write_sound = _add_sound(file, noise, "pcm_s16le", 16_000, None, sound_at * 16)
+        for picture, time in zip(pictures, times or range(0, 40 * len(pictures), 40), strict=True):
+            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+            frame.pts, frame.time_base = time, Fraction(1, 1000)
+            file.mux(track.encode(frame))
+        file.mux(track.encode(None))
+        if sound_at is not None:
+            write_sound()
+    return str(path)
+
+
+def pictures(count, height=16, width=32):
+    return list(np.random.default_rng(0).integers(0, 256, (count, height, width, 3), np.uint8))
+
+
+def _add_sound(file, samples, codec, rate, layout, start=0):
+    samples = np.asarray(samples, np.float32).reshape(len(samples), -1)
+    layout = layout or ("mono", "stereo")[samples.shape[1] - 1]
+    track = file.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
+    track.bit_rate = 48_000 * samples.shape[1]
+
+    def write():
+        frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
+        frame.sample_rate, frame.pts, frame.time_base = rate, start, Fraction(1, rate)
+        file.mux(track.encode(frame) + track.encode(None))
+
+    return write

@@ -1,0 +1,86 @@
+"""``beam-dataflow batch`` on mixed recordings and on video. The engine is FnApiRunner."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import beam_dataflow as df
+from beam_dataflow.pipelines.command import main
+from tests.audio_samples import contents, lines, speech, write_noise
+from tests.media_samples import FLOOR, coded, pictures, write_video
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+GOLDEN = Path(__file__).parent / "golden"
+
+
+def batch(words):
+    return main(["batch", *words.split(), "--output", "out"])
+
+
+def test_with_a_rate_and_mono_a_mixed_folder_gives_batches_of_one_shape(capsys):
+    write_noise("in/a.wav", 2, 44_100, 2)
+    write_noise("in/call.sph", 2, 8000, format="NIST")
+    Path("in/memo.m4a").write_bytes(coded(speech(), "ipod", "aac"))
+    Path("in/really a webm.wav").write_bytes(coded(speech(), "webm", "libopus"))
+    shutil.copy(FLOOR, "in")
+    write_video("in/silent.mkv", pictures(2))
+    for name in ("a.txt", "b.TXT", "cover.jpg"):
+        Path("in", name).touch()
+    assert batch("in --time-window 500 --sample-rate 16000 --channels mono --drop-remainder") == 0
+    batches = list(df.load_batches("out"))
+    assert len({stream for stream, _ in batches}) == 5
+    assert {(b.data.shape, b.meta["sample_rate"]) for _, b in batches} == {((8000,), 16_000)}
+    said = capsys.readouterr()
+    assert "0 rejections. Skipped 2 .txt, 1 .jpg. Wrote" in said.out
+    assert said.err == "beam-dataflow: warning: in/silent.mkv: it has no sound.\n"
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_split_channels_come_back_as_streams(format):
+    samples = write_noise("call.wav", 0.04, 100, 2)
+    assert batch(f"call.wav --time-window 20 --channels split --format {format}") == 0
+    for folder in "out", GOLDEN / "format-3":
+        got = [(key, batch.data.tolist()) for key, batch in df.load_batches(folder)]
+        assert got == [
+            (("call.wav", n), samples[at : at + 2, n].tolist()) for at in (0, 2) for n in (0, 1)
+        ]
+    assert format == "parquet" or contents("out") == contents(GOLDEN / "format-3")
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_video_gives_stacks_of_pictures(format, capsys):
+    write_video("a.mkv", shown := pictures(10))
+    assert batch(f"a.mkv --video --batch-size 4 --padding --format {format} --plot a.png") == 0
+    clips = np.concatenate([batch.data[batch.mask] for _, batch in df.load_batches("out")])
+    np.testing.assert_array_equal(clips, shown, strict=True)
+    assert capsys.readouterr().out.startswith("1 file, 0.4 seconds of video, 3 batches")
+
+
+def test_fps_and_size_give_one_shape():
+    shutil.copy(FLOOR, "a.mp4")
+    write_video("b.mkv", pictures(25))
+    Path("bad.mov").write_text("not a video")
+    assert batch(". --video --fps 8 --size 12x20 --time-window 500 --drop-remainder") == 1
+    assert [line["shape"] for line in lines("out/manifest.jsonl")] == [[4, 12, 20, 3]] * 6
+    assert [line["error"] for line in lines("out/rejected.jsonl")] == ["VideoError"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--fps 5", "--fps needs --video"),
+        ("--video --size 224", "such as 224x224"),
+        ("--video --size 0x5", "a whole number above 0"),
+        ("--video --live", "--live is for audio, not video"),
+        ("--video --sample-rate 8000", "--sample-rate is for audio, not video"),
+        ("--time-column t --channels mono", "--channels is for audio, not tables"),
+        ("--video --time-column t", "either --video or --time-column"),
+        ("--video", "no video found in '.'"),
+        ("--sample-rate 16k", "a whole number above 0"),
+    ],
+)
+def test_a_wrong_flag_is_one_line_and_status_2(words, message, capsys):
+    assert batch(f". --time-window 500 {words}") == 2
+    assert message in capsys.readouterr().err

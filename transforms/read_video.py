@@ -1,0 +1,48 @@
+"""``ReadVideo``: the pictures of files as bounded streams of frames."""
+
+import functools
+from collections.abc import Sequence
+
+from beam_dataflow.transforms.io.files import VIDEO, Found, Inputs
+from beam_dataflow.transforms.io.source import checked_int, checked_number
+from beam_dataflow.transforms.io.tracks import VideoTrack
+from beam_dataflow.transforms.reader import Reader
+
+HIGHEST_FPS = 1000
+LONGEST_SIDE = 8192
+
+
+class ReadVideo(Reader):
+    """Reads videos as a bounded PCollection of ``(path, Frame)``, a frame for each picture.
+
+    The data is uint8 RGB, ``(height, width, 3)``, and upright. A frame lasts until the next, and
+    the last has EOS. The first sample of the file's sound is at 0 ms, as for ``ReadAudio``, and the
+    pictures keep their offset from it. Without sound, the first picture is at 0.
+
+    Bad files are handled as by ``ReadAudio``, with ``VideoError``.
+
+    Args:
+        inputs: A file, folder or glob on one of Beam's file systems, or several.
+        fps: Pick or repeat pictures, so that there are so many in a second.
+        size: Scale them to ``(height, width)``. By default all get the size of the file's first.
+    """
+
+    _kind = VIDEO
+
+    def __init__(
+        self,
+        inputs: Inputs | Found,
+        *,
+        fps: float | None = None,
+        size: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(inputs)
+        if fps is not None:
+            fps = checked_number("fps", fps, most=HIGHEST_FPS)
+        if size is not None:
+            if not isinstance(size, Sequence) or len(size) != 2:
+                raise TypeError(f"size must be (height, width), not {size!r}.")
+            height, width = (checked_int("size", side, most=LONGEST_SIDE) for side in size)
+            size = height, width
+        self._shown = {"fps": fps, "size": size and "{}x{}".format(*size)}
+        self._open_track = functools.partial(VideoTrack, fps=fps, size=size)

@@ -1,0 +1,68 @@
+"""What ``ReadAudio`` and ``ReadVideo`` share: reading whole files, and ``batched``."""
+
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
+
+from beam_dataflow.frames import Batch
+from beam_dataflow.transforms.batching import Batching
+from beam_dataflow.transforms.io.reading import ReadBatches, ReadFrames
+from beam_dataflow.transforms.io.source import ENDINGS, MediaSource
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.threshold import Several
+from beam_dataflow.transforms.steps.windowing import into_windows
+
+
+class Reader(MediaSource):
+    def batched(self, transform: Batching) -> "Batched":
+        """Gives what ``self | transform`` gives, for a ``TimeBatch`` or ``CountBatch``.
+
+        It cuts while it reads, so nothing is shuffled and memory holds only the open batch.
+        ``with_exception_handling()`` on the result sets aside both bad files and bad frames.
+        """
+        if not isinstance(transform, Batching):
+            raise TypeError(
+                f"batched takes a TimeBatch or a CountBatch, not {type(transform).__name__}."
+            )
+        return Batched(self, transform)
+
+    def _read(self, begin: beam.pvalue.PBegin, paths: list[str]) -> tuple[Any, Any]:
+        read = beam.ParDo(ReadFrames(self._open_track)).with_output_types(self._element_type)
+        outputs = begin | "Paths" >> beam.Create(paths) | "Read" >> read.with_outputs(ENDINGS)
+        return outputs[None], outputs[ENDINGS]
+
+
+class Batched(RejectingTransform):
+    #: One for each file, once the transform is applied. The commands report them.
+    _endings: beam.PCollection
+
+    def __init__(self, reader: Reader, transform: Batching) -> None:
+        super().__init__()
+        self._reader, self._transform = reader, transform
+
+    def default_label(self) -> str:
+        return f"{self._reader.label}.batched({self._transform.label})"
+
+    def display_data(self) -> dict[str, Any]:
+        return self._reader.display_data() | self._transform.display_data()
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        reader, transform = self._reader, self._transform
+        settings = transform._fix_settings()
+        keys = Keys(convert_to_beam_type(reader._element_type))
+        keeps_frames = self._keeps_rejected or transform._keeps_rejected
+        read = beam.ParDo(ReadBatches(reader._open_track, settings, keys, keeps_frames))
+        paths = reader._paths(begin)
+        batches, self._endings, rejected = split_outputs(
+            begin | "Paths" >> beam.Create(paths), "Cut", read, Any, ["main", ENDINGS]
+        )
+        batches.element_type = keys.element_type(Batch)
+        unread = reader._report(self._endings, self._keeps_rejected or reader._keeps_rejected)
+        batches = into_windows(batches, settings, "Window")
+        if not keeps_frames:
+            return reader._finish([self._endings], batches, [unread])
+        counts = self._endings | "Count" >> beam.Map(lambda e: Several(e.rows + bool(e.error)))
+        handling = self if self._keeps_rejected else transform
+        return handling._finish([counts], batches, [unread, rejected])
