@@ -1,4 +1,4 @@
-"""How many live calls one worker carries, on Flink: ``python -m benchmarks.calls [CALLS...]``.
+"""How many live calls one worker carries, on Flink: ``python -m benchmarks.calls [CASE...]``.
 
 Each call sends a 20 ms frame in real time, and a bundle has one frame of each call. The delay runs
 from the moment at which a batch's last frame was due, so it grows if the source is held up.
@@ -7,8 +7,10 @@ from the moment at which a batch's last frame was due, so it grows if the source
 import argparse
 import dataclasses
 import importlib
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
@@ -21,52 +23,83 @@ from tests import engines
 SECONDS = 20
 #: A stream's first batches wait for the watermark, and for the job to warm up.
 SKIPPED = 3
-DELAYS: list[float] = []
 
 
-class _InRealTime(live.Decode):
+class _InRealTime(beam.DoFn):
+    def __init__(self, job: jobs.Job, began: Path) -> None:
+        self._job, self._began = job, began
+
+    def setup(self) -> None:
+        if not self._began.exists():
+            self._began.write_text(str(time.time()))
+        self._first = float(self._began.read_text())
+
     def process(self, message: bytes) -> Iterator[tuple[str, df.Frame]]:
         number, stream = divmod(int(message), self._job.streams)
         if not stream:
-            due = jobs.CLOCK["first"] + (number + 1) * self._job.period / 1000
-            time.sleep(max(0, due - time.perf_counter()))
+            due = self._first + (number + 1) * self._job.period / 1000
+            time.sleep(max(0, due - time.time()))
         return self._job.make_frames(stream, (number,))
 
 
 class _Arrived(beam.DoFn):
+    """Notes when each batch came, less the time of its end in its stream."""
+
+    def __init__(self, arrivals: Path) -> None:
+        self._arrivals, self._times = arrivals, list[float]()
+
     def process(self, element: tuple[str, df.Frame]) -> None:
         if (end := element[1].end_time / 1000) > SKIPPED:
-            DELAYS.append(time.perf_counter() - jobs.CLOCK["first"] - end)
+            self._times.append(time.time() - end)
+
+    def finish_bundle(self) -> None:
+        if self._times:
+            with self._arrivals.open("ab") as file:
+                file.write(np.array(self._times).tobytes())
+            self._times.clear()
 
 
-def delays(flink: engines.Flink, job: jobs.Job, build: Build) -> list[float]:
-    pipeline, messages = live.replay(flink, 1, job, "--max_bundle_time_mills=50")
-    _ = build(messages | beam.ParDo(_InRealTime(job))) | beam.ParDo(_Arrived())
-    DELAYS.clear()
-    live.to_its_end(pipeline)
-    if len(DELAYS) != job.streams * (job.frames * job.period // 1000 - SKIPPED):
-        raise SystemExit(f"{job.streams} calls gave {len(DELAYS)} batches.")
-    return list(DELAYS)
+def delays(flink: engines.Flink, job: jobs.Job, build: Build, processes: int) -> np.ndarray:
+    flags = ["--max_bundle_time_mills=50", f"--sdk_worker_parallelism={processes}"]
+    flags += [live.OWN_PROCESSES] * (processes > 1)
+    with tempfile.TemporaryDirectory() as folder:
+        began, arrivals = Path(folder, "began"), Path(folder, "arrivals")
+        pipeline, messages = live.replay(flink, 1, job, *flags)
+        _ = build(messages | beam.ParDo(_InRealTime(job, began))) | beam.ParDo(_Arrived(arrivals))
+        live.to_its_end(pipeline)
+        seconds = np.fromfile(arrivals) - float(began.read_text())
+    if len(seconds) != job.streams * (job.frames * job.period // 1000 - SKIPPED):
+        raise SystemExit(f"{job.streams} calls gave {len(seconds)} batches.")
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calls", nargs="*", type=int, default=[100, 200, 300])
+    cases = ["100x1", "200x1", "300x1", "300x2", "400x2"]
+    parser.add_argument("cases", nargs="*", default=cases, help="calls x Python processes")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--num-shards", type=int, default=jobs.CALLS.num_shards)
     args = parser.parse_args()
-    live.quiet()
-    with engines.flink_engine() as flink:
-        warm_up = dataclasses.replace(jobs.CALLS, streams=300)
-        for build in (warm_up.ours, *rivals(warm_up, live=True).values()):
-            live.run(flink, 1, warm_up, build)
-        for calls in args.calls:
-            job = dataclasses.replace(jobs.CALLS, streams=calls, frames=50 * SECONDS)
-            for name, build in {"TimeBatch": job.ours, **rivals(job, live=True)}.items():
-                seconds = [each for _ in range(args.rounds) for each in delays(flink, job, build)]
+    live.prepare()
+    usual = dataclasses.replace(jobs.CALLS, frames=50 * SECONDS, num_shards=args.num_shards)
+    with live.tuned_flink() as flink:
+        # Java's compiler needs both cores for the first minute.
+        warm_up = dataclasses.replace(usual, streams=200)
+        for build in (warm_up.ours, *rivals(warm_up, live=True).values()) * 2:
+            delays(flink, warm_up, build, 1)
+        for case in args.cases:
+            calls, processes = map(int, case.split("x"))
+            job = dataclasses.replace(usual, streams=calls)
+            builds = {"TimeBatch": job.ours, **rivals(job, live=True)}
+            runs = [
+                [delays(flink, job, build, processes) for build in builds.values()]
+                for _ in range(args.rounds)
+            ]
+            for name, seconds in zip(builds, zip(*runs, strict=True), strict=True):
                 median, most = np.percentile(seconds, [50, 99])
-                print(f"{calls} calls, {name}: median {median:.2f} s, 99% {most:.2f} s", flush=True)
+                print(f"{case}, {name}: median {median:.2f} s, 99% {most:.2f} s", flush=True)
 
 
 if __name__ == "__main__":
-    # The worker must find DELAYS by its module's name.
+    # Worker processes find the steps above by their module's name.
     importlib.import_module("benchmarks.calls").main()

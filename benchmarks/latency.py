@@ -11,7 +11,7 @@ from pathlib import Path
 import apache_beam as beam
 
 import beam_dataflow as df
-from benchmarks.live import quiet
+from benchmarks.live import prepare
 from tests import engines
 from tests.audio_samples import write_noise
 
@@ -23,7 +23,7 @@ def _note_end(path: str, frame: df.Frame) -> list[tuple[str, float, float]]:
 
 
 def main() -> None:
-    quiet()
+    prepare()
     with tempfile.TemporaryDirectory() as name, engines.flink_engine() as flink:
         folder = Path(name)
         for call in range(CALLS):

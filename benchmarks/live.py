@@ -5,13 +5,17 @@ The watermark advances after each bundle.
 """
 
 import argparse
+import contextlib
 import functools
 import gc
 import logging
+import os
+import sys
 import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -26,6 +30,7 @@ from benchmarks.racing import race
 from benchmarks.rivals import Build
 from tests import engines
 
+OWN_PROCESSES = "--experiments=use_loopback_process_worker=true"
 #: Each job, and how many frames of each stream a bundle has.
 JOBS = {
     "audio": (jobs.AUDIO, 25),
@@ -116,7 +121,18 @@ def to_its_end(pipeline: beam.Pipeline) -> Any:
     return result
 
 
-def quiet() -> None:
+@contextlib.contextmanager
+def tuned_flink() -> Iterator[engines.Flink]:
+    """With its default of ten buffers, the source waits whenever the next step writes its state."""
+    with engines.flink_engine() as flink:
+        names = "floating-buffers-per-gate", "max-buffers-per-channel"
+        flink.configure({f"taskmanager.network.memory.{name}": 500 for name in names})
+        yield flink
+
+
+def prepare() -> None:
+    # Beam starts a worker process as plain `python`.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     logging.disable(logging.WARNING)
     warnings.filterwarnings("ignore", "TimeBatch on unbounded")
 
@@ -126,8 +142,8 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    quiet()
-    with engines.flink_engine() as flink:
+    prepare()
+    with tuned_flink() as flink:
         run(flink, 25, jobs.AUDIO, jobs.AUDIO.ours)  # Warms it.
         for name in args.jobs or JOBS:
             job, together = JOBS[name]

@@ -3,8 +3,6 @@
 import argparse
 import contextlib
 import importlib
-import os
-import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -93,7 +91,7 @@ def footprint(
     """
     others, done = set(psutil.Process().children()), flink.folder / uuid.uuid4().hex
     p = flink.pipeline(
-        *("--parallelism=1", "--experiments=use_loopback_process_worker=true"),
+        *("--parallelism=1", live.OWN_PROCESSES),
         *("--checkpointing_interval=300", "--finish_bundle_before_checkpointing"),
         "--max_bundle_time_mills=50",
         streaming=True,
@@ -120,15 +118,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--num-shards", type=int, default=jobs.CALLS.num_shards, help="0 for none")
     shards = parser.parse_args().num_shards or None
-    live.quiet()
-    # Beam starts a worker process as plain `python`.
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    live.prepare()
     # Without shards, one frame of each stream in a bundle would take hours.
     calls, together = (
         replace(jobs.CALLS, streams=300, frames=150, num_shards=shards),
         1 if shards else 25,
     )
-    with engines.flink_engine() as flink:
+    with live.tuned_flink() as flink:
         per_frame(flink, calls, 0, together)  # Warms it.
         small = per_frame(flink, calls, 0, together)
         for name in ("streams", "frames"):
