@@ -32,12 +32,8 @@ class CodedSound:
         except BaseException:
             container.close()
             raise
-        self._frames, self._track, sample = (
-            itertools.chain(first, frames),
-            track,
-            [*first, track][0],
-        )
-        self._tick = float(track.time_base)
+        self._frames, self._track = itertools.chain(first, frames), track
+        self._tick, sample = float(track.time_base), first[0] if first else track
         self._layout = _in_wav_order(sample.layout)
         self.channels: int = sample.layout.nb_channels
         self.sample_rate: int = sample.sample_rate
@@ -81,7 +77,8 @@ class CodedSound:
                 missing = time - first
             decoded += frame.samples / frame.sample_rate
             yield frame
-        if missing > (0.001 if self._container.format == "flac" else _WOBBLE) and not self.warnings:
+        is_known = any("damaged" in warning for warning in self.warnings)
+        if missing > (0.001 if self._container.format == "flac" else _WOBBLE) and not is_known:
             self.warnings.append(
                 f"it is damaged or has gaps: {missing:,.2f} s are missing, so later sound comes "
                 "early (ffmpeg -af aresample=async=1 can fill them)"

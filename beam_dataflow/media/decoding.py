@@ -74,7 +74,7 @@ class AudioReader:
             self.channels = 1 if mono else sound.channels
             self.seconds, self.warnings = sound.seconds, sound.warnings
             self.position = sound.seek(start) if self.sample_rate == sound.sample_rate else 0
-            self._blocks = self._converted()
+            self._blocks = self.storage.guarded(self._converted())
             self._ready = np.empty((0, self.channels), np.float32)
             while self.position < start and not self.at_end:
                 self.read(min(start - self.position, _SKIP_SAMPLES))

@@ -83,10 +83,8 @@ class PlainSound:
 
     def _is_truncated(self) -> bool:
         if self._file.format == "NIST":
-            return (
-                _number("sample_count -i ", self._storage.at(0, 1024).decode("latin"))
-                > self._length
-            )
+            header = self._storage.at(0, 1024).decode("latin-1")
+            return _number("sample_count -i ", header) > self._length
         sizes = [(int(stated), int(there)) for stated, there in _SIZES.findall(self._log)]
         sizes.append((_number("Riff size : ", self._log), self._storage.size))
         # A writer that cannot seek back leaves a size just under 2 or 4 GiB, or an absurd one.

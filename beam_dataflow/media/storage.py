@@ -3,8 +3,9 @@
 import contextlib
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
+T = TypeVar("T")
 _SEARCH_BYTES = 2**20
 
 
@@ -59,6 +60,13 @@ class Storage:
         finally:
             if self.failure:
                 raise self.failure
+
+    def guarded(self, decoded: Iterator[T]) -> Iterator[T]:
+        """If a decoder gives up in mid-file, that ends this file and not the job."""
+        try:
+            yield from decoded
+        except Exception as error:
+            self.failure = self.failure or Undecodable(f"the decoder gave up ({error})")
 
     def second_file(self, offset: int) -> str | None:
         """A warning, if the bytes that begin this file come again after ``offset``."""

@@ -52,7 +52,10 @@ class VideoReader:
             self.warnings, self.close = container.warnings, closing.pop_all().close
 
     def frames(self) -> Iterator[Frame]:
-        """Gives at least one frame. The last has EOS."""
+        """The last frame has EOS."""
+        return self.storage.guarded(self._frames())
+
+    def _frames(self) -> Iterator[Frame]:
         shown = self._at_rate(self._fps) if self._fps else self._shown()
         converted, pairs = None, itertools.pairwise(itertools.chain(shown, [_END]))
         for (picture, start, end), after in pairs:

@@ -1,6 +1,7 @@
 """On FnApiRunner, ``reader.batched(transform)`` gives what ``reader | transform`` gives."""
 
 import shutil
+from unittest import mock
 
 import pytest
 
@@ -79,6 +80,16 @@ def test_a_bad_file_is_set_aside_only_if_the_reader_or_the_whole_says_so(read, e
     with pytest.raises(Exception, match=r"cannot read .*bad\.mp4") as raised:
         result_of(reader.batched(cut.with_exception_handling()), tmp_path)
     assert error.__name__ in raised.exconly()
+
+
+@pytest.mark.parametrize(
+    ("read", "part"), [(df.ReadAudio, "coded._kind_of"), (df.ReadVideo, "video.to_millis")]
+)
+def test_a_decoder_that_gives_up_in_mid_file_fails_only_that_file(read, part, tmp_path):
+    source = read(FLOOR).batched(df.TimeBatch(-1, 0)).with_exception_handling()
+    with mock.patch(f"beam_dataflow.media.{part}", side_effect=ValueError("not supported")):
+        [message] = result_of(source, tmp_path)[2]
+    assert "floor.mp4: the decoder gave up (not supported)" in message
 
 
 def test_a_threshold_counts_frames(tmp_path):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.streaming import backlog, memory
+from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import runs, shard_log
@@ -134,6 +135,18 @@ def test_max_delay_may_change_though_the_log_was_written_under_another(before, a
         worker.send(element)
         worker.advance(element[1].start_time)
     assert worker.finish() == df.time_batch(frames, 10)
+
+
+@pytest.mark.parametrize("together", [1, 2, 5])
+def test_the_rules_run_twice_for_a_batch_however_its_frames_are_bundled(together):
+    frames = [("s", frame(time, time + 2)) for time in range(0, 1000, 2)]
+    worker = Worker(time_window=100, num_shards=1)
+    with mock.patch.object(Stream, "receive", autospec=True, side_effect=Stream.receive) as rules:
+        for first in range(0, len(frames), together):
+            worker.send(*frames[first : first + together])
+            worker.advance(2 * (first + together) - 0.5)
+    assert worker.finish() == df.time_batch(frames, 100)
+    assert rules.call_count <= 2 * 10 + 2
 
 
 def test_streams_that_are_due_together_share_a_timer_and_no_other_is_left():
