@@ -11,9 +11,14 @@ from tests.engines import ROOT
 FLOOR = ROOT / "examples" / "floor.mp4"
 
 
-def coded(samples, format, codec, rate=16_000, layout=None):
+class Pipe(io.BytesIO):
+    def seekable(self):
+        return False
+
+
+def coded(samples, format, codec, rate=16_000, layout=None, into=io.BytesIO):
     """The bytes of a file with this float32 sound."""
-    with av.open(buffer := io.BytesIO(), "w", format) as file:
+    with av.open(buffer := into(), "w", format) as file:
         _add_sound(file, samples, codec, rate, layout)()
     return buffer.getvalue()
 

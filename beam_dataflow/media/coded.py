@@ -77,6 +77,8 @@ class CodedSound:
                 missing = time - first
             decoded += frame.samples / frame.sample_rate
             yield frame
+        if self.seconds:  # Some old encoders number their frames wrongly.
+            missing = min(missing, self.seconds - decoded)
         is_known = any("damaged" in warning for warning in self.warnings)
         if missing > (0.001 if self._container.format == "flac" else _WOBBLE) and not is_known:
             self.warnings.append(

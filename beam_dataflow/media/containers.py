@@ -40,6 +40,8 @@ class Container:
         except av.FFmpegError as error:
             raise Undecodable("its format is unknown, or its header or index is damaged") from error
         self.format: str = self._input.format.name.partition(",")[0]
+        is_piped = self.format == "caf" and b"data" + b"\xff" * 8 in storage.at(0, 8192)
+        self._has_size = self.format in _OF_KNOWN_LENGTH and not is_piped
         self.seconds: float | None = self._input.duration and self._input.duration / av.time_base
         if not (self._input.streams.audio or self._input.streams.video):
             self.close()
@@ -97,7 +99,7 @@ class Container:
                 if not packet.size:
                     continue
                 last_byte = max(last_byte, (packet.pos or 0) + packet.size)
-                is_cut = packet.is_corrupt and self.format in _OF_KNOWN_LENGTH
+                is_cut = packet.is_corrupt and self._has_size
                 if (start := packet.pts) is not None:
                     before, end = latest.get(packet.stream, (start, start))
                     end = max(end, start + (packet.duration or start - before))
@@ -120,6 +122,6 @@ class Container:
             sizes = page[22 : 22 + sum(page[21:22])]
             return len(page) < 22 + len(sizes) + sum(sizes) or not page[0] & 4
         # An MP3 has a start time only if it has a header, which also has its length.
-        is_known = self.format in _OF_KNOWN_LENGTH or (self.format == "mp3" and track.start_time)
+        is_known = self._has_size or (self.format == "mp3" and track.start_time)
         seconds = track.duration * track.time_base if track.duration else self.seconds
         return bool(is_known and seconds and reached < seconds - _TOLERANCE)

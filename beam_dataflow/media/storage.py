@@ -33,8 +33,11 @@ class Storage:
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
-        return self._position
+        position = offset + (0, self._position, self.size)[whence]
+        if not 0 <= position < 2**62:
+            return -1  # A size that a pipe has left leads nowhere.
+        self._position = position
+        return position
 
     def read(self, count: int) -> bytes:
         data = self.at(self._position, count)

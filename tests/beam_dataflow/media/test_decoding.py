@@ -9,7 +9,7 @@ import soundfile
 from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.media.storage import Undecodable
 from tests.audio_samples import encoded, speech, with_wav_sizes
-from tests.media_samples import coded
+from tests.media_samples import Pipe, coded
 
 SPEECH = speech()
 PCM = (SPEECH * 2**15).astype(np.int16)
@@ -163,6 +163,14 @@ def test_a_block_does_not_need_the_whole_file():
 @pytest.mark.parametrize("size", [0, 0x7FFF_F000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF])
 def test_a_piped_wav_is_read_whole_with_no_warning(size):
     samples, warning = read(with_wav_sizes(WAV, size))
+    np.testing.assert_array_equal(samples, SPEECH)
+    assert warning is None
+
+
+@pytest.mark.parametrize("format", ["wav", "w64", "aiff", "au", "caf", "matroska"])
+def test_what_ffmpeg_writes_to_a_pipe_is_read_whole_with_no_warning(format):
+    codec = "pcm_s16le" if format[0] == "w" else "pcm_s16be"
+    samples, warning = read(coded(SPEECH, format, codec, into=Pipe))
     np.testing.assert_array_equal(samples, SPEECH)
     assert warning is None
 
