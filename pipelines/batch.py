@@ -47,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
-    kind, choice, settings = kind_of(args), choice_of(args), settings_of(args)
+    kind = kind_of(args)
+    choice, settings = choice_of(args), settings_of(args, kind)
     job = Job(args, beam_flags, kind)
     if args.plot is not None:
         _check_plot(args.plot, args.overwrite)
@@ -68,7 +69,7 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         batches = job.batches(audio, batching(settings))
     as_npy = args.format == "npy"
     job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder, as_npy))
-    with job.run(version=3 if args.channels == "split" else 1 if as_npy and kind is AUDIO else 2):
+    with job.run(version=1 if as_npy and kind is AUDIO else 2):
         store: Any = iter if as_npy else functools.partial(write_parquet, job.folder)
         status = job.finish(MANIFEST, "batch", "batches", store)
         if args.plot is not None:

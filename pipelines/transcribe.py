@@ -80,10 +80,7 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         | "Recognize" >> RunModel(model, batch_size=_CLIPS_PER_CALL, max_wait=_MAX_WAIT)
         | "ToLines" >> beam.FlatMapTuple(_lines)
     )
-    with job.run(
-        *[showing_captions(job.folder)] if args.live else [],
-        version=3 if args.channels == "split" else 1,
-    ):
+    with job.run(*[showing_captions(job.folder)] if args.live else []):
         for path in job.paths:
             write_subtitles(job.folder, path, job.records(path))
         return job.finish(TRANSCRIPT, "line of text", "lines of text")

@@ -9,6 +9,7 @@ import numpy as np
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, STACK, Settings
+from beam_dataflow.transforms.io.files import AUDIO, Kind
 
 _PARAMETERS = {*OF_TIME_BATCH, *OF_COUNT_BATCH}
 
@@ -51,7 +52,7 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-batch-bytes", type=int, metavar="N", help="close a larger batch (default: 256 MiB)")
 
 
-def settings_of(args: argparse.Namespace) -> Settings:
+def settings_of(args: argparse.Namespace, kind: Kind) -> Settings:
     given = {
         name: value for name in _PARAMETERS if (value := getattr(args, name, None)) is not None
     }
@@ -61,10 +62,7 @@ def settings_of(args: argparse.Namespace) -> Settings:
     if wrong := given.keys() - set(OF_COUNT_BATCH if by_count else OF_TIME_BATCH):
         needed = "time_window" if by_count else "batch_size"
         raise CommandError(in_flags(f"{min(wrong)} needs {needed}.", _PARAMETERS))
-    stacks = (
-        given.setdefault("batch_dim", 0 if args.time_column is None and not args.video else STACK)
-        == STACK
-    )
+    stacks = given.setdefault("batch_dim", 0 if kind is AUDIO else STACK) == STACK
     if not by_count:
         given.setdefault("straddle", "keep" if stacks or args.max_overlap else "split")
     try:

@@ -101,6 +101,8 @@ class Job:
         self, *displays: contextlib.AbstractContextManager[None], version: int = 1
     ) -> Iterator[None]:
         """Replaces an earlier result, runs the pipeline to its end, and still holds the folder."""
+        if self._args.channels == "split":
+            version = 3  # Either command's lines then have a channel.
         with contextlib.ExitStack() as holding:
             with interruptible(), contextlib.ExitStack() as showing:
                 holding.enter_context(self._ownership.held(version))
