@@ -21,7 +21,7 @@ from tests.nodes import node
 from tests.streams import EOS
 
 pytestmark = pytest.mark.flink
-FIRST_RELEASE = "939de18"
+FIRST_RELEASE, SECOND_RELEASE = "939de18", "d7e7ade"
 SECONDS = 30
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 #: The segment lasts for the whole file, and the node's second input runs ahead of its first.
@@ -31,6 +31,9 @@ MODES = {
     "segment": {"time_window": -1, "batch_dim": 0},
 }
 NODE = MODES["segment"], {"time_window": 5000, "batch_dim": 0}
+COUNT = {"batch_size": 470, "slide_stride": 390, "batch_dim": 0}
+#: A call that neither fills nor falls due, so that its batches are in the state at any fault.
+LONG_WAIT = {"batch_size": 100_000, "max_wait": 3_600_000}
 CHECKPOINTS = (
     "--checkpointing_interval=2000",
     "--finish_bundle_before_checkpointing",
@@ -44,11 +47,18 @@ def multiplied(element, copies) -> list[tuple[str, df.Frame]]:
     return [(f"{path} {number}", frame) for number in range(copies)]
 
 
-class Job:
-    """Six files, each as one stream or, with shards, as 35."""
+def negated(arrays):
+    return [-array for array in arrays]
 
-    def __init__(self, flink, folder, num_shards=None):
-        self.flink, self.folder = flink, folder
+
+class Job:
+    """Six files, each as one stream or, with shards, as 35.
+
+    With ``counts`` it has what the second release added: a count, and a model that waits.
+    """
+
+    def __init__(self, flink, folder, num_shards=None, counts=True):
+        self.flink, self.folder, self.counts = flink, folder, counts
         self.extra = {"num_shards": num_shards} if num_shards else {}
         self.copies = 35 if num_shards else 1
         self.frames = []
@@ -58,7 +68,8 @@ class Job:
             for frame in df.frames_from_array(samples, 100, 500):
                 frame.meta = {"sample_rate": 100}
                 self.frames += multiplied((str(path), frame), self.copies)
-        self.sinks = {name: Sink(folder / name) for name in [*MODES, "node", "rejected"]}
+        names = [*MODES, "node", "count", "model", "rejected"]
+        self.sinks = {name: Sink(folder / name) for name in names}
 
     def start(self, played, *flags):
         p = self.flink.pipeline(*CHECKPOINTS, *flags, streaming=True)
@@ -69,11 +80,16 @@ class Job:
             name: (frames, df.TimeBatch(**mode, **self.extra)) for name, mode in MODES.items()
         }
         transforms["node"] = (frames, frames), node(np.append, NODE[0] | self.extra, NODE[1])
+        if self.counts:
+            transforms["count"] = frames, df.CountBatch(**COUNT, **self.extra)
         for name, (inputs, transform) in transforms.items():
             batches, rejected = inputs | name >> transform.with_exception_handling()
             batches | f"Write {name}" >> self.sinks[name].write()
             if name != "node":
                 rejected | f"Reject {name}" >> self.sinks["rejected"].write()
+            if name == "count":
+                results = batches | "model" >> df.RunModel(negated, **LONG_WAIT)
+                results | "Write model" >> self.sinks["model"].write()
         result = p.run()
         self.path = self.flink.running_job()
         return result
@@ -86,6 +102,12 @@ class Job:
         wait_for(
             lambda: len(self.sinks["clock"].elements()) > count + 12 * self.copies, "more batches"
         )
+
+    def wait_for_state(self):
+        """Returns once every step has something to lose."""
+        self.wait_for_batches()
+        if self.counts:
+            wait_for(self.sinks["count"].elements, "batches for the model")
 
     def check(self):
         """A sink may see a batch twice, but never a wrong one."""
@@ -100,6 +122,11 @@ class Job:
             )
             for key, b in expected["segment"]
         ]
+        if self.counts:
+            expected["count"] = df.count_batch(self.frames, **COUNT)
+            expected["model"] = copy.deepcopy(expected["count"])
+            for _, batch in expected["model"]:
+                batch.data = -batch.data
         for name, batches in expected.items():
             seen = self.sinks[name].elements()
             distinct = {(key, batch.to_bytes()): (key, batch) for key, batch in seen}
@@ -116,9 +143,8 @@ def test_a_killed_worker_costs_no_batch(flink, num_shards, tmp_path, monkeypatch
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     others = set(psutil.Process().children())
     job, played = Job(flink, tmp_path, num_shards), Sink(tmp_path / "played")
-    faults = "--number_of_execution_retries=3", "--execution_retry_delay=100"
-    result = job.start(played, "--experiments=use_loopback_process_worker=true", *faults)
-    job.wait_for_batches()
+    result = job.start(played, "--experiments=use_loopback_process_worker=true")
+    job.wait_for_state()
     completed = job.checkpoints()["completed"]
     wait_for(lambda: job.checkpoints()["completed"] > completed + 1, "a checkpoint")
     job.wait_for_batches()
@@ -130,15 +156,32 @@ def test_a_killed_worker_costs_no_batch(flink, num_shards, tmp_path, monkeypatch
     job.check()
 
 
+def fail_five_times(element, folder):
+    failures = len(list(folder.iterdir()))
+    if failures < 5:
+        (folder / str(failures)).touch()
+        raise RuntimeError("A passing fault.")
+    return element
+
+
+def test_a_job_with_checkpoints_outlives_five_failures(flink, tmp_path, sink):
+    (failures := tmp_path / "failures").mkdir()
+    with flink.pipeline(*CHECKPOINTS, "--shutdown_sources_after_idle_ms=0", streaming=True) as p:
+        p | beam.Create(["a"]) | beam.Map(fail_five_times, failures) | sink.write()
+    assert len(list(failures.iterdir())) == 5
+    assert sink.elements() == ["a"]
+
+
 def save_and_resume(job, first_ended, *flags):
     """Stops the running job with a savepoint in mid-stream, and lets today's code finish it."""
     flink, after, target = job.flink, Sink(job.folder / "after"), job.folder / "savepoints"
     path = flink.running_job()
-    job.wait_for_batches()
+    job.wait_for_state()
     flink.rest(f"{path}/stop", {"targetDirectory": target.as_uri(), "drain": False})
     first_ended()
     [metadata] = target.glob("*/_metadata")
     assert not job.sinks["segment"].elements(), "the streams ended before the savepoint"
+    assert not job.sinks["model"].elements(), "the call left before the savepoint"
 
     with contextlib.ExitStack() as stack:
         stack.callback(flink.configure)
@@ -159,19 +202,22 @@ def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, num_shards, tmp_path):
 
 
 RUN_THE_RELEASE = """
-import os, pickle, sys
+import inspect, os, pickle, sys
 import beam_dataflow
-assert beam_dataflow.__file__.startswith(os.getcwd())
+assert inspect.getfile(beam_dataflow.TimeBatch).startswith(os.getcwd())
 job, played = pickle.loads(bytes.fromhex(sys.argv[1]))
 job.start(played).wait_until_finish()
 """
 
 
-def test_a_savepoint_of_the_first_release_resumes(flink, tmp_path):
-    archive = ["git", "archive", FIRST_RELEASE, "beam_dataflow", "transforms", "pipelines"]
+@pytest.mark.parametrize(
+    ("release", "num_shards"), [(FIRST_RELEASE, None), (SECOND_RELEASE, None), (SECOND_RELEASE, 3)]
+)
+def test_a_savepoint_of_a_past_release_resumes(flink, release, num_shards, tmp_path):
+    archive = ["git", "archive", release, "beam_dataflow", "transforms", "pipelines"]
     source = subprocess.check_output(archive, cwd=ROOT)
     subprocess.run(["tar", "x"], input=source, cwd=tmp_path, check=True)
-    job = Job(flink, tmp_path)
+    job = Job(flink, tmp_path, num_shards, counts=release != FIRST_RELEASE)
     bare = copy.copy(job)
     bare.frames = []
     arguments = pickle.dumps((bare, Sink(tmp_path / "before"))).hex()
