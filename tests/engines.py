@@ -57,12 +57,16 @@ def wait_for(condition, what, seconds=120):
     return value
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def server(command, port, log):
     def is_up():
         assert process.poll() is None, f"{command[0]} ended:\n{log.read_text()}"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        return is_listening(port)
 
     with log.open("w") as output:
         process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
@@ -79,6 +83,15 @@ def prism_engine():
     if not shutil.which(binary):
         raise RuntimeError(f"No Prism at {binary}. Run `make test-runners`, or set PRISM.")
     return Engine("Prism", "--runner=PrismRunner", f"--prism_location={shutil.which(binary)}")
+
+
+def beam_boot():
+    """The program with which Beam's Python images start a worker."""
+    built = ROOT / ".tools" / f"boot-{beam.__version__}" / "container"
+    binary = os.environ.get("BEAM_BOOT") or built
+    if not shutil.which(binary):
+        raise RuntimeError(f"No boot at {binary}. Run `make test-flink`, or set BEAM_BOOT.")
+    return os.path.abspath(shutil.which(binary))
 
 
 JARS = {
@@ -103,7 +116,30 @@ def beam_jar(variable):
         ) from None
 
 
-class Flink(Engine):
+class FlinkApi:
+    """The REST API of a Flink cluster on loopback."""
+
+    def __init__(self, rest_port):
+        self.rest_port = rest_port
+
+    def rest(self, path, body=None, method=None):
+        data = None if body is None else json.dumps(body).encode()
+        url = f"http://127.0.0.1:{self.rest_port}{path}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(urllib.request.Request(url, data, method=method), timeout=30) as reply:
+            return json.load(reply)
+
+    def running_job(self):
+        """Waits for a job to run, and returns its path in the REST API."""
+
+        def running():
+            with contextlib.suppress(OSError):
+                return [job for job in self.rest("/jobs")["jobs"] if job["status"] == "RUNNING"]
+
+        return f"/jobs/{wait_for(running, 'a running Flink job')[0]['id']}"
+
+
+class Flink(Engine, FlinkApi):
     """A job server, which starts an embedded cluster for each job. Run one job at a time."""
 
     def __init__(self, folder, port):
@@ -130,23 +166,6 @@ class Flink(Engine):
         }
         lines = [f"{name}: {value}\n" for name, value in settings.items()]
         (self.folder / "flink-conf.yaml").write_text("".join(lines))
-
-    def rest(self, path, body=None, method=None):
-        """Calls the REST API of the running job's cluster."""
-        data = None if body is None else json.dumps(body).encode()
-        url = f"http://127.0.0.1:{self.rest_port}{path}"
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(urllib.request.Request(url, data, method=method), timeout=30) as reply:
-            return json.load(reply)
-
-    def running_job(self):
-        """Waits for a job to run, and returns its path in the REST API."""
-
-        def running():
-            with contextlib.suppress(OSError):
-                return [job for job in self.rest("/jobs")["jobs"] if job["status"] == "RUNNING"]
-
-        return f"/jobs/{wait_for(running, 'a running Flink job')[0]['id']}"
 
 
 @contextlib.contextmanager
