@@ -15,8 +15,15 @@ import numpy as np
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.io.kafka import ReadFromKafka
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.transforms.external import BeamJarExpansionService
 
 import beam_dataflow as df
+
+
+def expansion_service() -> BeamJarExpansionService:
+    """Beam starts it while the pipeline is built, and downloads it the first time."""
+    flags = ["--experiments=use_deprecated_read", "--defaultEnvironmentType=EMBEDDED"]
+    return BeamJarExpansionService("sdks:java:io:expansion-service:shadowJar", ["{{PORT}}", *flags])
 
 
 def decode(record: tuple[bytes | None, bytes | None]) -> tuple[str, df.Frame]:
@@ -49,20 +56,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--brokers", default="localhost:9092")
     parser.add_argument("--topic", default="calls")
-    parser.add_argument("--expansion-service", required=True, metavar="HOST:PORT")
+    parser.add_argument("--expansion-service", metavar="HOST:PORT", help="one that is running")
     parser.add_argument("--output", required=True, metavar="DIR")
     args, flags = parser.parse_known_args()
 
-    # Records are stamped as they are read. That works on any topic, with idle partitions too, and
-    # align="stream" needs no more than the order that Kafka keeps for each key.
-    read = ReadFromKafka(
-        {"bootstrap.servers": args.brokers, "auto.offset.reset": "earliest"},
-        [args.topic],
-        expansion_service=args.expansion_service,
-    )
     cut = df.TimeBatch(1000, 0, align="stream", max_delay=100, num_shards=4)
     with beam.Pipeline(options=PipelineOptions([*flags, "--streaming"])) as pipeline:
-        records = pipeline | "Read" >> read
+        # Records are stamped as they are read. That works on any topic, with idle partitions too,
+        # and align="stream" needs no more than the order that Kafka keeps for each key.
+        records = pipeline | "Read" >> ReadFromKafka(
+            {"bootstrap.servers": args.brokers, "auto.offset.reset": "earliest"},
+            [args.topic],
+            expansion_service=args.expansion_service or expansion_service(),
+        )
         frames, malformed = records | "Decode" >> beam.Map(decode).with_exception_handling()
         batches, rejected = frames | "Cut" >> cut.with_exception_handling()
         _ = batches | "Save" >> beam.Map(save_batch, args.output)

@@ -12,6 +12,7 @@ from apache_beam.yaml.yaml_utils import SafeLineLoader
 from beam_dataflow.tables.choice import folded
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.count_batch import CountBatch
+from beam_dataflow.transforms.steps.windowing import in_global_window
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.transforms.to_frames import ToFrames
 from beam_dataflow.transforms.to_rows import ToRows
@@ -55,7 +56,8 @@ class _OnRows(beam.PTransform):
                 rows |= step
             else:
                 rows, bad = rows | step.with_exception_handling(**options)
-                rejected.append(bad)
+                # Flatten needs one kind of window, and ToRows's input is in the batches' windows.
+                rejected.append(in_global_window(bad, f"Unwindow {step.label}"))
         if output is None:
             return rows
         letters = tuple(rejected) | beam.Flatten() | beam.Map(_as_text)

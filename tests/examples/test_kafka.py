@@ -17,47 +17,12 @@ import pytest
 
 import beam_dataflow as df
 from tests.engines import ROOT, beam_jar, free_port, server, wait_for
+from tests.examples import older_connector
 
 pytestmark = pytest.mark.kafka
 CALLS, SECONDS, BACKLOG = 50, 80, 2
 #: The JVMs take so many seconds to warm up.
 WARM = 25
-#: Runs the example without the fields that older connectors refuse. It leaves them unset.
-RUN_THE_EXAMPLE = """
-import logging, runpy, sys, typing
-logging.basicConfig(level=logging.INFO)
-from apache_beam.io import kafka
-
-fields = kafka.ReadFromKafkaSchema.__annotations__.items()
-known = {n: kind for n, kind in fields if not n.startswith(("dynamic_read", "consumer_factory"))}
-Schema = typing.NamedTuple("Schema", known.items())
-kafka.ReadFromKafkaSchema = lambda **given: Schema(**{name: given[name] for name in known})
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
-"""
-
-
-@pytest.fixture
-def broker(tmp_path):
-    home = os.environ.get("KAFKA_HOME")
-    assert home, "Unpack Apache Kafka 4, and set KAFKA_HOME to its folder."
-    port, controller, properties = free_port(), free_port(), tmp_path / "server.properties"
-    settings = {
-        "process.roles": "broker,controller",
-        "node.id": 1,
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
-        "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
-        "offsets.topic.replication.factor": 1,
-        "offsets.topic.num.partitions": 1,
-        "num.partitions": 3,
-        "log.dirs": tmp_path / "kafka",
-    }
-    properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-    java = ["java", "-Xmx1g", "-cp", f"{home}/libs/*"]
-    storage = ["kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", properties]
-    subprocess.run([*java, *storage], check=True, capture_output=True)
-    with server([*java, "kafka.Kafka", properties], port, tmp_path / "kafka.log"):
-        yield f"127.0.0.1:{port}"
 
 
 @pytest.fixture
@@ -72,7 +37,7 @@ def expansion_service(tmp_path):
 
 @contextlib.contextmanager
 def example(log, *flags):
-    command = [sys.executable, "-c", RUN_THE_EXAMPLE, ROOT / "examples" / "kafka_calls.py", *flags]
+    command = [sys.executable, older_connector.__file__, ROOT / "examples/kafka_calls.py", *flags]
     # Beam starts a worker process as plain `python`.
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (
@@ -93,10 +58,8 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
 
     from examples.kafka_producer import frames_of, play
 
-    producer, out = (
-        Producer({"bootstrap.servers": broker, "enable.idempotence": True}),
-        tmp_path / "out",
-    )
+    producer = Producer({"bootstrap.servers": broker.address, "enable.idempotence": True})
+    out = tmp_path / "out"
 
     def send(key, value):
         producer.produce("calls", value, key, partition=zlib.crc32(key) % 2)
@@ -108,18 +71,15 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     def checkpoints():
         return flink.rest(f"{job}/checkpoints")["counts"]
 
-    wait_for(
-        lambda: len(producer.list_topics("calls").topics["calls"].partitions) == 3, "the topic"
-    )
     for each in frames_of(CALLS, BACKLOG):
         send(b"backlog", each.to_bytes())
     send(b"call-0", b"not a frame")
     assert not producer.flush(30)
-    flags = [f"--brokers={broker}", f"--expansion-service={expansion_service}", f"--output={out}"]
+    flags = [f"--brokers={broker.address}", f"--output={out}"]
+    flags += [f"--expansion-service={expansion_service}"]
     flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
     flags += ["--checkpointing_interval=10000", "--finish_bundle_before_checkpointing"]
     flags += ["--max_bundle_time_mills=50", "--auto_watermark_interval=100"]
-    flags += ["--number_of_execution_retries=3", "--execution_retry_delay=100"]
     log = tmp_path / "example.log"
     with example(log, *flags) as process, ThreadPoolExecutor() as pool:
         wait_for(lambda: process.poll() is not None or "RUNNING" in log.read_text(), "the job")

@@ -113,8 +113,7 @@ def test_several_players_share_the_files_on_flink(flink):
 def test_a_killed_worker_costs_no_batch_and_the_manifest_lists_each_once(flink):
     write_noise("in/long.ogg", 25)
     flags = ["--time-window=200", "--live", "--experiments=use_loopback_process_worker=true"]
-    faults = ["--checkpointing_interval=3000", "--number_of_execution_retries=3"]
-    with started(*flags, *flink.flags(), "--", *faults, "--execution_retry_delay=100") as process:
+    with started(*flags, *flink.flags(), "--", "--checkpointing_interval=3000") as process:
         job = flink.running_job()
 
         def checkpoints():

@@ -22,6 +22,7 @@ import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from tests.engines import FN_API, ROOT, Sink
 from tests.streams import EOS, frame, marker
+from tests.terminals import block
 
 RECORDS = [
     {"Time": datetime.datetime(1970, 1, 1, 1, 0, n), "id": n % 2, "x": n / 2, "y": n, "note": "a"}
@@ -66,7 +67,7 @@ def test_what_cannot_be_read_is_set_aside(tmp_path):
         frames, rejected = rows | df.ToFrames("t", values=["x"]).with_exception_handling()
         frames | "Good" >> good.write()
         rejected | "Bad" >> bad.write()
-    assert [list(block) for block in good.elements()] == [[df.Frame([np.nan], 0)]]
+    assert [list(each) for each in good.elements()] == [[df.Frame([np.nan], 0)]]
     equal_to([*wrong, {"t": None, "x": 2}])([element for element, _ in bad.elements()])
     assert {failure[0] for _, failure in bad.elements()} == {df.TableError}
 
@@ -109,7 +110,7 @@ def test_each_tensor_gets_two_fields_and_a_misfit_is_set_aside():
 def test_the_docs_yaml_goes_from_a_file_of_rows_to_a_file_of_windows(kind, tmp_path, monkeypatch):
     from apache_beam.yaml import yaml_transform
 
-    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "yaml.md").read_text(), re.DOTALL)
+    text = block("yaml.md", "ReadFromCsv", "yaml")
     if kind == "CountBatch":
         text = re.sub(
             r" +(hop|resample_to): .*\n", "", text.replace("type: TimeBatch", "type: CountBatch")
