@@ -73,6 +73,8 @@ class Settings:
     slide_stride: int = 0
     timeout: int = 0
     padding: bool = False
+    #: Only for replaying a shard's log of format 1, which needs the rules that wrote it.
+    old_rules: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -125,11 +127,15 @@ class Settings:
         for name in ("hop", "pad_to", "resample_to"):
             if getattr(self, name) and self.by_segment:
                 raise ValueError(f"{name} needs windows: time_window must be positive, not -1.")
-        for name in ("max_gap", "max_duration"):
-            if getattr(self, name) and not self.by_segment:
-                raise ValueError(
-                    f"{name} needs segments: time_window must be -1, not {self.time_window}."
-                )
+        if self.max_duration and not self.by_segment:
+            raise ValueError(
+                f"max_duration needs segments: time_window must be -1, not {self.time_window}."
+            )
+        if self.max_gap and self.by_clock:
+            raise ValueError(
+                f'max_gap needs segments or align="stream": time_window must be -1, not '
+                f"{self.time_window}. A window on the clock closes at its end anyway."
+            )
         if self.hop and self.hop > self.time_window:
             raise ValueError(
                 f"hop must be at most time_window ({self.time_window}), not {self.hop}: "
@@ -159,7 +165,9 @@ _SHARED = (
 _ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
 #: The parameters of each transform.
 OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
-OF_TIME_BATCH = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _ONLY_COUNT)
+OF_TIME_BATCH = tuple(
+    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, "old_rules")
+)
 
 
 def checked(name: str, value: Any) -> Any:
@@ -176,7 +184,7 @@ def checked(name: str, value: Any) -> Any:
             raise _wrong_type(name, wanted, value)
         if value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-    elif name in ("drop_remainder", "padding"):
+    elif name in ("drop_remainder", "padding", "old_rules"):
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
     elif isinstance(value, Mapping):

@@ -153,6 +153,8 @@ def random_settings(rng):
         sometimes("max_duration", 12, 30)
     else:
         settings["align"] = rng.choice(["clock", "stream"])
+        if settings["align"] == "stream":
+            sometimes("max_gap", 1, 5)
         sometimes("drop_remainder", True)
         sometimes("hop", 2, 3, 4)
         if settings["batch_dim"] >= 0 and rng.random() < 0.6:

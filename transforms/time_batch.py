@@ -33,7 +33,7 @@ class TimeBatch(Batching):
         pad_to: Pad every batch to this many items.
         pad_value: What to pad with, or a dict with a value for each tensor.
         max_overlap: How long a frame may start before the previous one ends.
-        max_gap: A longer pause ends a segment.
+        max_gap: A longer pause ends a segment, or a window with ``align="stream"``.
         max_duration: The longest segment.
         num_shards: In streaming, keep all streams under this many state keys, not one each. That
             is much faster for many live streams. It cannot change during the life of a job.

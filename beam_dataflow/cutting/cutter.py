@@ -100,6 +100,7 @@ class Cutter:
     rows: Rows
     _nbytes: int
     _items: int
+    _inner_end: int
 
     def __init__(
         self, settings: Settings, position: Position = Position(), rows: list[Row] | None = None
@@ -184,6 +185,8 @@ class Cutter:
             return False
         if rejection:
             self._step.outcome.rejections.append(rejection)
+            if self.has_batch and row.end < self.rows[-1].end:
+                self._inner_end = max(self._inner_end, row.end)
         if row.layout:
             self._take_frame(row, alone)
         elif row.rank:
@@ -259,7 +262,8 @@ class Cutter:
         if self._size:
             return None
         start, end = self._previous[:2]
-        if row.end <= end + SLACK and (not self.has_batch or self._turns_back(row)):
+        is_apart = not self.has_batch or self._turns_back(row) or self._follows_a_silence(row)
+        if row.end <= end + SLACK and is_apart:
             return None  # It lies inside a frame of an earlier batch, whose end may be wrong.
         windows = self._windows
         # Clock windows are judged apart. A frame that is split lies in every window up to its end.
@@ -285,12 +289,14 @@ class Cutter:
         return None
 
     def _would_open_a_batch(self, row: Row) -> bool:
+        if self._follows_a_silence(row):
+            return True
         if self._size:
-            return self._follows_a_silence(row)
+            return False
         if self._turns_back(row):
             return True
         if self._by_segment:
-            return self._follows_a_silence(row) or self._lasts_too_long(row)
+            return self._lasts_too_long(row)
         rows, window = self.rows, self._window
         while rows and row.start >= self._windows.edge(window):
             rows, window = self._carry(rows, window)
@@ -343,7 +349,11 @@ class Cutter:
             return True
         if self._longest_gap == NEVER:
             return False
-        return row.start - self.rows[-1].end > self._longest_gap
+        last = self.rows[-1]
+        if row.layout and row.end < last.end and not (self._size or self._settings.old_rules):
+            # It lies inside the last frame, whose end may be wrong and would hide every pause.
+            return row.start - max(last.start, self._inner_end) > self._longest_gap
+        return row.start - last.end > self._longest_gap
 
     def _lasts_too_long(self, row: Row) -> bool:
         longest = self._settings.max_duration
@@ -417,12 +427,13 @@ class Cutter:
     def _close_by_silence(self) -> None:
         settings, last = self._settings, self.rows[-1]
         if self.has_batch:
-            deadline = gap_deadline(last, settings) if settings.max_gap else NEVER
-            if settings.timeout:
-                first = self.rows[self._carried]
-                deadline = min(deadline, _stamp_at(first, first.start) + self._windows.length)
-            self._step.deadline = deadline
-        self._close(_NO_FLAGS if self._size else FlowFlag.SEG, last)
+            first = self.rows[self._carried]
+            self._step.deadline = min(gap_deadline(last, settings), timeout_of(first, settings))
+        if self._by_segment:
+            self._close(FlowFlag.SEG, last)
+        else:
+            self._close()
+        self._open([], 0, 0)  # Nothing is carried across a pause.
 
     def _close(self, flags: FlowFlag = _NO_FLAGS, by: Row | None = None, floor: Place = ()) -> None:
         """Ends the open batch. ``by`` is the row whose ``flags`` end it."""
@@ -469,6 +480,8 @@ class Cutter:
 
     def _open(self, rows: Rows, window: int, carried: int) -> None:
         self.rows, self._window, self._carried = rows, window, carried
+        #: The latest end of the rejected frames that lie inside one of the batch's.
+        self._inner_end = BEGINNING_OF_TIME
         if type(rows) is Stretch:
             layout, count = rows.source.layout, len(rows)
             self._nbytes, self._items = count * layout.nbytes, count * layout.items
@@ -500,8 +513,12 @@ def _stamp_at(row: Row, time: int) -> int:
 
 def gap_deadline(last: Row, settings: Settings) -> int:
     """The Beam time at which ``max_gap`` has gone by since the end of this frame."""
-    assert settings.max_gap is not None
-    return _stamp_at(last, last.end) + settings.max_gap * MS
+    return _stamp_at(last, last.end) + settings.max_gap * MS if settings.max_gap else NEVER
+
+
+def timeout_of(first: Row, settings: Settings) -> int:
+    """The Beam time at which ``timeout`` has gone by since the start of this frame."""
+    return _stamp_at(first, first.start) + settings.timeout * MS if settings.timeout else NEVER
 
 
 def _nbytes(row: Row) -> int:

@@ -26,6 +26,8 @@ BATCHES_OUT = "batches_out"
 MARKERS_OUT = "markers_out"
 CLOSED_BY_SIZE = "batches_closed_by_size"
 
+SHARD_REPLAYS = "shard_replays"
+
 CALLS = "function_calls"
 CALLS_FAILED = "function_calls_failed"
 UNPAIRED = "batches_unpaired"

@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import Cut
-from beam_dataflow.cutting.rows import Place, Row
+from beam_dataflow.cutting.rows import Place, Row, size_of
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import SEGMENTS, Settings
 from beam_dataflow.times import NEVER, SLACK
@@ -38,6 +38,8 @@ class Item:
     is_next: bool
     #: Gives the frame. Its bytes are joined, or read from state, only when they are needed.
     load: Callable[[], Frame]
+    #: That of the rows which it keeps in memory.
+    size: int = 0
 
 
 @dataclasses.dataclass(slots=True)
@@ -89,7 +91,7 @@ def batch_items(
         if not by_window:
             stamp = max(stamp, released)
         load = functools.partial(join, cut, settings)
-        yield Item(input, slot, first.place, stamp, cut.is_marker, True, load)
+        yield Item(input, slot, first.place, stamp, cut.is_marker, True, load, size_of(cut.rows))
 
 
 def frame_items(input: int, rows: list[Row]) -> Iterator[Item]:
@@ -99,7 +101,8 @@ def frame_items(input: int, rows: list[Row]) -> Iterator[Item]:
             row = row._replace(start=row.end)
         lasts = row.end > row.start
         stamp = max(row.end - lasts, row.stamp)
-        yield Item(input, row.start, row.place, stamp, row.layout is None, lasts, row.to_frame)
+        is_marker, size = row.layout is None, size_of([row])
+        yield Item(input, row.start, row.place, stamp, is_marker, lasts, row.to_frame, size)
 
 
 def settle(

@@ -1,9 +1,14 @@
 """A stream's state as objects in memory."""
 
 import dataclasses
+import gc
+import sys
+from types import FunctionType, ModuleType
 
+from beam_dataflow.cutting.pairing import Item
 from beam_dataflow.cutting.rows import Row, size_of
 from beam_dataflow.streaming.backlog import SHELVES
+from beam_dataflow.streaming.nodes import WaitingRoom
 from beam_dataflow.streaming.releasing import Header, Store
 
 #: The inbox is sorted again for each batch, so it is emptied onto the shelves at either limit.
@@ -72,6 +77,29 @@ class MemoryStore:
             self.write(header, store.take_inbox())
         for shelf in range(SHELVES):
             _put(self, shelf, *store.take(shelf))
+
+
+class MemoryRoom(WaitingRoom):
+    def __init__(self, meter: Meter) -> None:
+        super().__init__()
+        self._meter = meter
+
+    def store(self, items: list[Item]) -> None:
+        self._meter.size += sum(i.size for i in items) - sum(i.size for i in self.items)
+        super().store(items)
+
+
+def memory_of(root: object) -> int:
+    """The bytes of all objects that can be reached from one, short of code."""
+    seen: set[int] = set()
+    total, found = 0, [root]
+    while found:
+        new = {id(each): each for each in found if id(each) not in seen}
+        seen.update(new)
+        data = [o for o in new.values() if not isinstance(o, (type, FunctionType, ModuleType))]
+        total += sum(map(sys.getsizeof, data))
+        found = gc.get_referents(*data)
+    return total
 
 
 def _put(store: Store, shelf: int, held: list[Row], others: list[Row]) -> None:

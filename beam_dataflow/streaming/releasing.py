@@ -27,7 +27,7 @@ from bisect import bisect_left
 from itertools import pairwise
 from typing import Protocol
 
-from beam_dataflow.cutting.cutter import Position, Step
+from beam_dataflow.cutting.cutter import Position, Step, timeout_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
 from beam_dataflow.cutting.rows import (
     Place,
@@ -139,13 +139,7 @@ class Stream:
         header, rows = self._header, self._in_order(self._without_late(rows))
         if rows:
             header.latest = max(header.latest, *map(stamp_of, rows))
-        if stored is not None or not header.outlook.absorb(rows, self._settings):
-            kept = self._cut(rows + (stored or []), None)
-        elif self._store.inbox_has_room(rows):
-            kept = rows
-        else:
-            self._shelve(self._in_order(self._store.take_inbox() + rows))
-            kept = []
+        kept = self._admit(rows) if stored is None else self._cut(rows + stored, None)
         self._plan_probes(rows)
         self._write(kept)
         return self._hand_over()
@@ -188,6 +182,54 @@ class Stream:
         release, self._release = self._release, Release()
         return release
 
+    # Sparing the cutter. Each of these returns the rows for the inbox.
+
+    def _admit(self, rows: list[Row]) -> list[Row]:
+        outlook = self._header.outlook
+        if outlook.narrows_its_pause(rows, self._settings):
+            return self._look_past_the_pause(rows)
+        is_out_of_order = bool(rows) and rows[-1].start < outlook.last_start
+        if outlook.absorb(rows, self._settings):
+            if self._store.inbox_has_room(rows):
+                return rows
+        elif is_out_of_order and not self._could_be_unbroken(rows[0]):
+            return self._leave_to_the_timer(rows)
+        else:
+            return self._cut(rows, None)
+        self._shelve(self._in_order(self._store.take_inbox() + rows))
+        return []
+
+    def _look_past_the_pause(self, rows: list[Row]) -> list[Row]:
+        """The frames after the pause may now join the batch, whose own frames need no reading."""
+        outlook = self._header.outlook
+        count = outlook.ahead(rows)
+        self._shelve(self._in_order(self._store.take_inbox() + rows[count:]))
+        outlook.reopen()
+        rows = rows[:count]
+        while rows:
+            if not outlook.absorb(rows, self._settings):
+                outlook.horizon = None
+                return self._cut(rows, None)
+            count = outlook.ahead(rows)
+            self._backlog.put_next(rows[:count])
+            self._backlog.deal(rows[count:], 0)
+            rows = self._take_later() if outlook.horizon is None else []
+        outlook.due = min(outlook.due, self._backlog.earliest)
+        return []
+
+    def _could_be_unbroken(self, arrival: Row) -> bool:
+        reach = self._header.reach
+        return reach is not None and min(arrival.start, self._header.outlook.start) <= reach + SLACK
+
+    def _leave_to_the_timer(self, rows: list[Row]) -> list[Row]:
+        """Only the watermark can release a batch now, and not before it has passed some frame."""
+        header = self._header
+        self._shelve(self._in_order(self._store.take_inbox() + rows))
+        header.outlook.room = NO_ROOM
+        header.outlook.start = min(header.outlook.start, rows[0].start)
+        header.outlook.due = min(header.outlook.due, *[shelf.earliest for shelf in header.shelves])
+        return []
+
     # Cutting.
 
     def _cut(self, arrivals: list[Row], now: int | None) -> list[Row]:
@@ -199,10 +241,10 @@ class Stream:
         header.position = trial.position
         if now is not None and self._release.times:
             header.latest = max(header.latest, now - self._settings.max_delay * MS)
-        header.outlook = self._outlook(step, self._due(step, trial)) if step else Outlook()
-        # Frames carried over by hop wait for the next frame, unless a clock ends their windows.
-        waits = trial.held and not self._settings.by_clock and now != LAST_ALARM
-        header.idle = step is None and not waits
+        header.outlook = self._outlook(step, trial) if step else Outlook()
+        header.idle = step is None
+        if self._settings.old_rules and trial.held and not self._settings.by_clock:
+            header.idle &= now == LAST_ALARM
         return self._put_back(trial.held, trial.rest)
 
     def _keep_steps(self, trial: Trial, now: int | None) -> Step | None:
@@ -228,19 +270,24 @@ class Stream:
         reach = self._header.reach
         if reach is None or step.closer is None:
             return False
-        overlap, by_count = (self._settings.max_overlap or 0) * MS, self._settings.batch_size
+        settings, closer = self._settings, step.closer
         for row in step.cut_rows:
-            if row.start > reach + SLACK or (by_count and row.start < reach - SLACK):
+            # Where a frame starts too early, others may be missing though no gap shows it.
+            is_early = row.start < reach - SLACK and (settings.batch_size or not settings.old_rules)
+            if is_early or row.start > reach + SLACK:
                 return False
-            reach = row.end - overlap
-        joined = bool(step.cut_rows) and step.cut_rows[-1] is step.closer
-        return joined or step.closer.start <= reach + SLACK
+            reach = row.end - (settings.max_overlap or 0) * MS
+        if step.cut_rows and step.cut_rows[-1] is closer:
+            return True
+        if closer.layout and closer.end < reach and closer.start > step.cut_rows[-1].start:
+            return settings.old_rules  # It lies inside the last frame, and so may any other.
+        return closer.start <= reach + SLACK
 
     def _commit(self, step: Step, time: int, early: bool) -> None:
         header, settings = self._header, self._settings
         self._release.outcome.add(step.outcome)
         self._release.times += [time] * len(step.outcome.cuts)
-        header.floor = max(header.floor, step.floor)
+        header.floor = max(header.floor, self._floor_after(step, early))
         if rows := step.outcome.cuts[-1].rows if step.outcome.cuts else step.cut_rows:
             header.left = rows[0].start, rows[-1].end
         if step.closer and not settings.by_clock and settings.time_window > 0:
@@ -256,22 +303,34 @@ class Stream:
             # Where frames overlap, one may be missing though nothing shows it.
             if any(b.start < a.end - SLACK for a, b in pairwise(step.cut_rows)):
                 header.reach = None
-        elif early:
+        elif early and settings.old_rules:
             if settings.by_clock:
                 reach = min(reach, self._windows.opened_by(last.start) + self._windows.length)
             header.floor = max(header.floor, (reach - SLACK,))
 
-    def _outlook(self, step: Step, due: int) -> Outlook:
+    def _floor_after(self, step: Step, early: bool) -> Place:
+        """A frame's end may be wrong, so its later pieces do not make the frames after it late."""
+        closer = step.closer
+        if closer is None or self._settings.old_rules:
+            return step.floor
+        if early and closer.origin and closer.start > closer.origin.start:
+            return ()
+        return min(step.floor, just_after(closer.place))
+
+    def _outlook(self, step: Step, trial: Trial) -> Outlook:
         """Summarises the first step that cannot leave."""
         settings, closer, reach = self._settings, step.closer, self._header.reach
-        outlook = Outlook(due=due, room=step.room or NO_ROOM)
+        outlook = Outlook(due=self._due(step, trial), room=step.room or NO_ROOM)
         if step.outcome.cuts:
             outlook.start = step.outcome.cuts[0].rows[0].start
         if step.cut_rows:
-            outlook.end = step.cut_rows[-1].end
+            outlook.timeout = timeout_of(step.cut_rows[0], settings)
+            outlook.last_start, outlook.end = step.cut_rows[-1].start, step.cut_rows[-1].end
         if closer:
             outlook.horizon = just_after(closer.place)
-            if reach is not None:
+            if outlook.is_paused(settings):
+                outlook.horizon = closer.place
+            elif reach is not None:
                 before = step.cut_rows[: bisect_left(step.cut_rows, closer.place)]
                 outlook.missing = closer.start - reach - SLACK - coverage(before, settings)
         return outlook
@@ -308,14 +367,22 @@ class Stream:
     def _without_late(self, rows: list[Row]) -> list[Row]:
         header = self._header
         marker_floor = max(header.floor, header.marker_floor)
-        if all([row >= marker_floor for row in rows]):  # noqa: C419 (a list is faster)
+        if all([row >= marker_floor and not row.origin for row in rows]):  # noqa: C419 (faster)
             return rows
         on_time: list[Row] = []
         late: list[Row] = []
         for row in rows:
-            (on_time if row >= (header.floor if row.layout else marker_floor) else late).append(row)
+            is_late = row < (header.floor if row.layout else marker_floor) or self._has_left(row)
+            (late if is_late else on_time).append(row)
         self._reject(late, behind_batch(header.left, self._settings))
         return on_time
+
+    def _has_left(self, row: Row) -> bool:
+        """Whether it is a copy of a piece that left without raising the floor."""
+        previous = self._header.position.previous
+        if not row.origin or not previous:
+            return False
+        return row.place <= previous and row.origin.end >= previous[1]
 
     def _without_strays(self, arrivals: list[Row]) -> list[Row] | None:
         """Rejects strays, if it is time to look for any. Then it returns the other stored rows."""

@@ -46,7 +46,7 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interpolation", choices=("linear", "nearest", "previous"), help="(default: linear)")
     add("--pad-value", type=float, metavar="X", help="value of the padding (default: 0)")
     millis("--max-overlap", help="let a frame start this long before the previous one ends")
-    millis("--max-gap", help="with -1: close a batch at a longer gap")
+    millis("--max-gap", help="unless on the clock: close a batch at a longer gap")
     millis("--max-duration", help="with -1: close a batch that would get longer")
     millis("--max-delay", help="with --live: wait this long behind the watermark (default: 0)")
     add("--max-batch-bytes", type=int, metavar="N", help="close a larger batch (default: 256 MiB)")

@@ -95,12 +95,13 @@ def test_a_frame_at_the_watermark_is_on_time(live_engine, num_shards, sink):
 
 def test_allowed_lateness_lets_a_late_upload_through_a_grouping(portable_engine, num_shards, sink):
     waits = [([("other", frame(time))], time, time) for time in range(30_000, 30_800, 100)]
+    upload = df.FrameBlock(np.arange(50), start_times=np.arange(50) * 5)
     with portable_engine.pipeline("--max_bundle_size=1", "--parallelism=1", streaming=True) as p:
-        frames = script(p, *waits, *[([each], each[1].start_time, 31_000) for each in FRAMES[::20]])
+        frames = script(p, *waits, ([("watch", upload)], 0, 31_000))
         batches = frames | df.TimeBatch(50, allowed_lateness=60_000, num_shards=num_shards)
         batches | beam.GroupByKey() | sink.write()
     uploaded = [(key, b) for key, group in sink.elements() if key != "other" for b in group]
-    equal_to_batches(df.time_batch(FRAMES[::20], 50))(uploaded)
+    assert sorted(b.data.tolist() for _, b in uploaded) == np.arange(50).reshape(5, 10).tolist()
 
 
 @pytest.mark.parametrize("streaming", [False, True])

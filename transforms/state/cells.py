@@ -7,8 +7,8 @@ the *head*, which is only appended to: most frames cost one read and one append:
                   the header in Beam's primitives coding, and perhaps a run
     shelf entry   u8 version, u8 whether the cutter holds these rows, a run
 
-The shelf entry is format 1. The head entry is format 2, whose header ends with the stream's front
-and the times of its last batch; format 1 lacks those.
+The shelf entry is format 1. The head entry is format 3. Format 2 lacks the outlook's last two
+fields, and format 1 also the stream's front and the times of its last batch.
 
 Bags keep no order. The head entry with the highest serial has the current header.
 """
@@ -20,7 +20,7 @@ from beam_dataflow.cutting.cutter import Position, Room
 from beam_dataflow.cutting.rows import Row, size_of
 from beam_dataflow.streaming.backlog import Shelf
 from beam_dataflow.streaming.lateness import Front
-from beam_dataflow.streaming.outlook import Outlook
+from beam_dataflow.streaming.outlook import NO_ROOM, Outlook
 from beam_dataflow.streaming.releasing import Header
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.runs import decode_run, encode_run, encode_runs, primitives
@@ -96,7 +96,7 @@ def _encode_header(header: Header) -> bytes:
             (header.floor, header.marker_floor, header.reach, header.latest, header.idle),
             (header.timer, header.last_probe),
             (outlook.horizon, outlook.due, tuple(outlook.room), outlook.missing),
-            (outlook.start, outlook.end),
+            (outlook.start, outlook.end, outlook.last_start, outlook.timeout),
             [(shelf.count, shelf.bound, shelf.earliest) for shelf in header.shelves],
             (header.front.place, header.front.since, header.front.is_ahead),
             header.left,
@@ -110,6 +110,8 @@ def _decode_header(encoded: bytes, version: int) -> Header:
     floor, marker_floor, reach, latest, idle = progress
     timer, last_probe = timers
     horizon, due, room, missing = outlook
+    if version < 3:
+        room = NO_ROOM  # The next frame then runs the cutter, which makes a whole outlook.
     return Header(
         position=Position(*position),
         floor=floor,

@@ -2,10 +2,8 @@
 
 The same events in the same order give the same state, so a replay with the outputs left out
 rebuilds it. When the log has grown to several times the state's size, a snapshot replaces it.
-Format 1, big-endian::
+Formats 1 and 2, big-endian::
 
-    head       u8 version, u64 num_shards, 16 bytes of token,
-               and for each input i64 max_delay and i64 idle_time, under which the log was written
     log entry  u8 version, u64 serial, u8 kind, u8 input, and by kind:
       0 snapshot  records of u32 size of the key, u8 bag, u32 size of the value, the key, the value:
                   what a stream's own bags would hold without shards
@@ -13,18 +11,15 @@ Format 1, big-endian::
       2 timer     i64 its time
 
 Bags keep no order, so entries are numbered. A log is only as stable as the release rules that
-replay it: a change to those needs a new version here, and the old rules for the old logs.
+replay it, and their parameters. The shard's head names both.
 """
 
-import dataclasses
 import struct
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from beam_dataflow.cutting.pairing import Inputs
-from beam_dataflow.streaming.memory import MemoryStore, Meter
-from beam_dataflow.streaming.nodes import WaitingRoom
+from beam_dataflow.streaming.memory import MemoryRoom, MemoryStore, Meter, memory_of
 from beam_dataflow.streaming.shards import Releases, Shard
 from beam_dataflow.transforms.state.bags import Bag, ListBag, refill
 from beam_dataflow.transforms.state.bindings import Binding, State
@@ -36,43 +31,16 @@ SHARD_BAGS = ("head", "shelf0")
 #: A snapshot replaces a log that is this many times as large as the state, plus the slack.
 GROWTH = 3
 SLACK_BYTES = 64 * 2**10
+#: A runner may return the whole log in one message, and protobuf stops at 2 GiB.
+MOST_LOG_BYTES = 2**30
+MOST_SHARD_BYTES = MOST_LOG_BYTES // 2
 #: A snapshot is cut into entries of about this size, far below what any runner takes in one.
 CHUNK_BYTES = 4 * 2**20
 
 _SNAPSHOT, _PARCEL, _TIMER = range(3)
-_HEAD, _DELAYS = struct.Struct(">BQ16s"), struct.Struct(">qq")
 _ENTRY, _RECORD, _TIME = struct.Struct(">BQBB"), struct.Struct(">IBI"), struct.Struct(">q")
 #: About what a stream takes in a snapshot beside its rows.
 _STREAM_BYTES = 300
-
-
-class Head(NamedTuple):
-    num_shards: int
-    token: bytes
-    #: The parameters that may change when a job is restored, for each input.
-    delays: list[tuple[int, ...]]
-
-    def encode(self) -> bytes:
-        delays = [_DELAYS.pack(*each) for each in self.delays]
-        return b"".join((_HEAD.pack(SHARD.version, self.num_shards, self.token), *delays))
-
-    @staticmethod
-    def decode(encoded: bytes) -> "Head":
-        SHARD.check(encoded[0])
-        _, num_shards, token = _HEAD.unpack_from(encoded)
-        return Head(num_shards, token, list(_DELAYS.iter_unpack(encoded[_HEAD.size :])))
-
-
-def delays_of(inputs: Inputs) -> list[tuple[int, ...]]:
-    return [(each.max_delay, each.idle_time) if each else (0, 0) for each in inputs]
-
-
-def with_delays(binding: Binding, delays: list[tuple[int, ...]]) -> Binding:
-    inputs = [
-        each and dataclasses.replace(each, max_delay=max_delay, idle_time=idle_time)
-        for each, (max_delay, idle_time) in zip(binding.inputs, delays, strict=True)
-    ]
-    return dataclasses.replace(binding, inputs=inputs)
 
 
 class LoggedShard:
@@ -83,8 +51,10 @@ class LoggedShard:
         self._states: dict[bytes, Any] = {}
         self.shard = Shard(self._start, self._states.pop)
         self._serial = self._log_bytes = 0
-        #: What the last snapshot had beyond its estimate: metas, and a node's waiting batches.
+        #: What the last snapshot had beyond its estimate: metas, and restored batches that wait.
         self._unmetered = 0
+        #: The memory that it took when it was last measured, and its size at that time.
+        self._measured = 0, 0
         self._replay(sorted(log))
 
     @property
@@ -96,6 +66,15 @@ class LoggedShard:
         """About how large a snapshot would be."""
         rows = self._meter.size + self.shard.tail_bytes
         return rows + _STREAM_BYTES * len(self._states) + self._unmetered
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes its objects take. For tiny frames that is many times its size."""
+        size = max(self.size - self._unmetered, 1)
+        if size > 2 * self._measured[1]:
+            self._measured = memory_of(self.shard), size
+        memory, then = self._measured
+        return memory * size // then
 
     def receive(self, parcel: bytes, input: int, log: Bag) -> Releases:
         yield from self.shard.receive(decode_parcel(parcel), input)
@@ -110,13 +89,22 @@ class LoggedShard:
         self._serial = self._log_bytes = self._unmetered = 0
         refill(log, [self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()])
         self._unmetered = max(0, self._log_bytes - self.size)
+        self._measured = 0, 0
 
     def _record(self, kind: int, input: int, event: bytes, log: Bag) -> Releases:
-        if self.is_empty or self._log_bytes + len(event) > GROWTH * self.size + SLACK_BYTES:
+        longest = min(GROWTH * self.size + SLACK_BYTES, MOST_LOG_BYTES)
+        if self.is_empty or self._log_bytes + len(event) > longest:
             yield from self.shard.catch_up()
             self.snapshot(log)
         else:
             log.add(self._entry(kind, input, event))
+        # A timer only makes a shard smaller, and must get through so that the job can be drained.
+        if kind == _PARCEL and self.size > MOST_SHARD_BYTES:
+            raise ValueError(
+                f"A shard buffers over {MOST_SHARD_BYTES >> 20} MiB, which a runner could not read "
+                "back. Drain the job, and start it with a larger num_shards or with none. Or "
+                "buffer less: end long segments with max_duration, and lower max_delay."
+            )
 
     def _entry(self, kind: int, input: int, *contents: bytes) -> bytes:
         entry = b"".join((_ENTRY.pack(SHARD.version, self._serial, kind, input), *contents))
@@ -130,7 +118,8 @@ class LoggedShard:
     def _state(self, key: bytes) -> Any:
         if key not in self._states:
             stores = [MemoryStore(self._meter) for _ in self._binding.inputs]
-            self._states[key] = State(stores, WaitingRoom() if self._binding.is_node else None)
+            room = MemoryRoom(self._meter) if self._binding.is_node else None
+            self._states[key] = State(stores, room)
         return self._states[key]
 
     def _bags(self) -> list[ListBag]:

@@ -1,6 +1,7 @@
 """Turns what the cutter decided into Beam's outputs and counters."""
 
 import logging
+import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,6 +28,8 @@ class Emit(beam.DoFn):
     def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
         self._keys, self._keeps_rejected = keys, keeps_rejected
         self._advisor = Advisor()
+        #: Equal in all the copies that a runner makes of this step.
+        self._name = uuid.uuid4().hex
 
     def start_bundle(self) -> None:
         self._counts = Counts()

@@ -9,13 +9,16 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from beam_dataflow.cutting.outcomes import SHARD_REPLAYS, Counts
 from beam_dataflow.streaming.shards import Releases, Shard
 from beam_dataflow.times import LAST_ALARM, MS
 from beam_dataflow.transforms.state.bags import Bag, CachedBag, ListBag, refill
 from beam_dataflow.transforms.state.bindings import Binding
 from beam_dataflow.transforms.state.keys import SHARD_PREFIX
 from beam_dataflow.transforms.state.runs import decode_run
-from beam_dataflow.transforms.state.shard_log import Head, LoggedShard, delays_of, with_delays
+from beam_dataflow.transforms.state.shard_head import Head, changed, encode_parameters
+from beam_dataflow.transforms.state.shard_log import LoggedShard
+from beam_dataflow.transforms.state.versions import SHARD
 from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.transforms.steps.windowing import timestamp_at
 
@@ -38,7 +41,7 @@ class StreamKeeper:
 
     def wake(self, key: bytes, now: int, tag: str, timer: Any, bags: Sequence[Bag]) -> Releases:
         if key.startswith(SHARD_PREFIX):
-            raise _other_shards("with num_shards", None)
+            raise changed("with num_shards", "num_shards=None")
         stream = self._stream(key, bags)
         before = stream.timer if tag else None
         release = stream.wake(now)
@@ -86,8 +89,10 @@ class ShardKeeper:
     finished. After a failed bundle, a restore or a move, the state's token finds nothing.
     """
 
-    def __init__(self, binding: Binding, num_shards: int) -> None:
+    def __init__(self, binding: Binding, num_shards: int, step: str, counts: Counts) -> None:
         self._binding, self._num_shards = binding, num_shards
+        self._step, self._counts = step, counts
+        self._parameters = encode_parameters(binding.inputs)
         self._shards: dict[bytes, _Open] = {}
 
     def receive(
@@ -98,7 +103,7 @@ class ShardKeeper:
 
     def wake(self, key: bytes, now: int, tag: str, timer: Any, bags: Sequence[Bag]) -> Releases:
         if not key.startswith(SHARD_PREFIX):
-            raise _other_shards("without num_shards", self._num_shards)
+            raise changed("without num_shards", f"num_shards={self._num_shards}")
         shard = self._shards.get(key) or self._open(key, timer, bags)
         shard.probes.discard(now)
         if shard.logged.shard.is_due(now):
@@ -106,33 +111,38 @@ class ShardKeeper:
 
     def finish(self) -> None:
         while self._shards:
-            _, shard = self._shards.popitem()
+            key, shard = self._shards.popitem()
             if shard.token:
-                shard_cache.CACHE.put(shard.token, shard.logged)
+                shard_cache.CACHE.put((self._step, key), shard.token, shard.logged)
 
     def _open(self, key: bytes, timer: Any, bags: Sequence[Bag]) -> _Open:
         head_bag, log = bags
         shard = _Open(LoggedShard(self._binding, []), head_bag, log, None)
         for head in map(Head.decode, list(shard.head.read())):
             if head.num_shards != self._num_shards:
-                raise _other_shards(f"with num_shards={head.num_shards}", self._num_shards)
-            cached, shard.token = shard_cache.CACHE.take(head.token), head.token
-            if head.delays == delays_of(self._binding.inputs):
+                then, now = head.num_shards, self._num_shards
+                raise changed(f"with num_shards={then}", f"num_shards={now}")
+            cached, shard.token = shard_cache.CACHE.take((self._step, key), head.token), head.token
+            self._counts[SHARD_REPLAYS] += cached is None
+            if (head.version, head.parameters) == (SHARD.version, self._parameters):
                 shard.logged = cached or LoggedShard(self._binding, shard.log.read())
             else:
                 # Only the parameters that wrote a log replay it rightly.
-                old = LoggedShard(with_delays(self._binding, head.delays), shard.log.read())
+                writer = Binding(head.writers(self._binding.inputs), self._binding.is_node)
+                old = LoggedShard(writer, shard.log.read())
                 old.snapshot(entries := ListBag())
                 refill(shard.log, entries)
                 shard.logged = LoggedShard(self._binding, entries)
-                _set_changed_timers(old.shard, timer)
+                # Other rules may have set other timers.
+                shard.logged.shard.changed.update(shard.logged.shard.timers)
+                _set_changed_timers(shard.logged.shard, timer)
                 self._write_head(shard)
         self._shards[key] = shard
         return shard
 
     def _write_head(self, shard: _Open) -> None:
         shard.token, shard.is_own = os.urandom(16), True
-        head = Head(self._num_shards, shard.token, delays_of(self._binding.inputs))
+        head = Head(SHARD.version, self._num_shards, shard.token, self._parameters)
         refill(shard.head, [head.encode()])
 
     def _change(self, shard: _Open, releases: Releases, timer: Any) -> Releases:
@@ -162,10 +172,3 @@ def _set(timer: Any, time: int, tag: str) -> None:
     # BundleBasedDirectRunner fires when the watermark reaches a timer, though a frame may still
     # come at that very time. It keeps microseconds, which all other engines drop.
     timer.set(timestamp_at(time if time == LAST_ALARM else time + MS - 1), dynamic_timer_tag=tag)
-
-
-def _other_shards(written: str, num_shards: int | None) -> ValueError:
-    return ValueError(
-        f"This job's state was written {written}, and it now runs with num_shards={num_shards}. "
-        "Set num_shards as it was, or drain the old job and start the new one without its state."
-    )

@@ -15,6 +15,7 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.utils.windowed_value import WindowedValue, create
 
+from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.columns import Columns
@@ -23,7 +24,7 @@ from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK, span_text, to_millis
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, SLACK, span_text, to_millis
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import encode_parcels
 from beam_dataflow.transforms.state.runs import encode_columns, encode_runs, primitives
@@ -118,6 +119,8 @@ class _Pack(beam.DoFn):
         outputs = [self._reject(keyed(key, piece), error) for piece, error in invalid]
         for each in columns:
             outputs += self._send_columns(name, each, rows)
+        if isinstance(frame, FrameBlock):
+            rows = self._restamped(rows)
         if meta is not frame.meta:
             rows = [row._replace(meta=meta) for row in rows]
         if rows:
@@ -142,6 +145,10 @@ class _Pack(beam.DoFn):
         """Sends a block's plain frames on, or else adds them to its other rows."""
         rows += columns.rows()
         return ()
+
+    def _restamped(self, rows: list[Row]) -> list[Row]:
+        """A block's rows, each with its own Beam timestamp."""
+        return rows
 
     def _send(self, held: Held) -> Iterator[WindowedValue]:
         raise NotImplementedError
@@ -197,6 +204,13 @@ class _PackStreaming(_Pack):
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
         # Asking for the timestamp would have Beam build a slow object for each frame.
         return self._add(element, whole.timestamp_micros)
+
+    def _restamped(self, rows: list[Row]) -> list[Row]:
+        # max_gap and timeout count from a frame's timestamp. The block's is only its first frame's.
+        if not rows or not (self._settings.max_gap or self._settings.timeout):
+            return rows
+        lag = rows[0].stamp - min(map(start_of, rows))
+        return [row._replace(stamp=min(row.start + lag, LAST_ALARM)) for row in rows]
 
     def _send(self, held: Held) -> Iterator[WindowedValue]:
         if len(held) >= _MANY_STREAMS and sum(map(len, held.values())) <= 2 * len(held):

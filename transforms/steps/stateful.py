@@ -72,7 +72,9 @@ class Stateful(Emit):
         super().start_bundle()
         binding = self._binding()
         shards = shared_shards(binding.inputs)
-        self._keeper = ShardKeeper(binding, shards) if shards else StreamKeeper(binding)
+        self._keeper: ShardKeeper | StreamKeeper = StreamKeeper(binding)
+        if shards:
+            self._keeper = ShardKeeper(binding, shards, self._name, self._counts)
 
     def finish_bundle(self) -> None:
         super().finish_bundle()

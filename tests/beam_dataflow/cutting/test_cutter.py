@@ -195,3 +195,19 @@ def test_a_batch_costs_no_more_with_a_small_hop():
         return calls(df.time_batch, frames, 1000, 0, **options) / (1000 // hop + 1)
 
     assert work(1) < 1.2 * work(19)
+
+
+@pytest.mark.parametrize("options", [{}, {"hop": 4}, {"drop_remainder": True}], ids=str)
+def test_max_gap_closes_a_stream_window_without_a_flag_and_nothing_is_carried(options):
+    frames = [*steady(0, 6), *steady(9, 13)]
+    batches = df.time_batch(frames, 20, align="stream", max_gap=2, **options)
+    assert spans(batches) == [(0, 6, 0), (9, 13, 0)]
+    assert spans(df.time_batch(frames, 20, align="stream", max_gap=3, **options)) == [(0, 13, 0)]
+
+
+def test_a_wrong_end_time_neither_hides_a_pause_nor_makes_one():
+    frames, rejected = [*steady(0, 20), *steady(30, 40)], []
+    frames[2].end_time = 1000
+    batches = df.time_batch(frames, -1, max_gap=3, on_error=lambda each, _: rejected.append(each))
+    assert spans(batches) == [(0, 1000, SEG), (30, 40, SEG)]
+    assert rejected == frames[3:10]

@@ -1,5 +1,8 @@
 """Streaming: when batches leave, what is late, and what the state costs."""
 
+import itertools
+import random
+
 import pytest
 
 import beam_dataflow as df
@@ -155,3 +158,51 @@ def test_redelivered_frames_do_not_make_a_segment_with_max_gap_be_read_again():
         stream.advance(2 * number)
     assert [len(batch.data) for batch in stream.finish()] == [2000]
     assert sum(bag.bytes_read for bag in stream.bags[1:]) / 2000 < 2 * 800
+
+
+def overtaking(count):
+    """Every fourth frame comes before the three that precede it."""
+    return [4 * group + number for group in range(count // 4) for number in (3, 0, 1, 2)]
+
+
+ORDERS = {
+    "in order": range,
+    "overtaking": overtaking,
+    "jumbled": lambda n: sorted(range(n), key=lambda k: k + 12 * random.Random(k).random()),
+    "reversed": lambda n: range(n)[::-1],
+    "shuffled": lambda n: random.Random(1).sample(range(n), n),
+}
+
+
+def bytes_moved_per_frame(order, stamped_on_arrival, **settings):
+    stream = Simulation(**settings)
+    earliest_left = list(itertools.accumulate(reversed(order), min))[::-1]
+    for arrival, number in enumerate(order):
+        stream.advance(20 * (arrival if stamped_on_arrival else earliest_left[arrival]))
+        stamp = 20 * (arrival if stamped_on_arrival else number)
+        stream.send(frame(20 * number, 20 * number + 20, [0] * 250), stamp=stamp)
+    stream.finish()
+    assert sum(len(batch.data) for batch in stream.batches) == len(order)
+    return sum(bag.bytes_read + bag.bytes_added for bag in stream.bags[1:]) / len(order)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"time_window": -1, "max_gap": 50},
+        {"time_window": -1, "max_duration": 600},
+        {"time_window": 10**6, "align": "stream", "max_gap": 50},
+        {"batch_size": 10**6, "max_gap": 50, "timeout": 10**6},
+    ],
+    ids=str,
+)
+def test_ten_times_the_frames_cost_little_more_for_each(order, settings):
+    few, many = (bytes_moved_per_frame(ORDERS[order](n), False, **settings) for n in (120, 1200))
+    assert many < 1.5 * few
+
+
+def test_so_do_reversed_frames_under_a_watermark_that_moves_on():
+    settings = {"time_window": -1, "max_gap": 10**6, "max_duration": 10**6}
+    few, many = (bytes_moved_per_frame(range(n)[::-1], True, **settings) for n in (120, 1200))
+    assert many < 1.5 * few

@@ -35,7 +35,7 @@ from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
 #: Each file has what one release wrote. The last is today's.
-RELEASES = ["format-1", "format-2"]
+RELEASES = ["format-1", "format-2", "format-3"]
 each_release = pytest.mark.parametrize("release", RELEASES)
 SPLIT = Settings(10, 0, straddle="split")
 FRAMES = [
@@ -259,22 +259,23 @@ def test_keys_are_told_apart_in_a_pipeline_as_in_the_twin(keys):
     assert [repr(coder.decode(each)) for each in encoded] == [repr(key) for key, _ in batches]
 
 
-def restored(worker, name):
+def restored(worker, release, name):
     shard_cache.CACHE = shard_cache.ShardCache()
     for bag_name, bag in zip(worker.bag_names, worker.state[SHARD_KEY], strict=True):
         if bag_name in ("head", "shelf0"):
-            bag.values = golden("format-2", f"{name} {bag_name}")
+            bag.values = golden(release, f"{name} {bag_name}")
     worker.timers[SHARD_KEY, "restored"] = LAST_ALARM
     return worker
 
 
-def test_a_shard_goes_on_from_its_log():
-    worker = restored(Worker(**SHARDED), "shard")
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_shard_goes_on_from_its_log(release):
+    worker = restored(Worker(**SHARDED), release, "shard")
     worker.send(*[(key, each) for key in "ab" for each in STREAM[9:]])
     expected = [(key, batch) for key in "ab" for batch in df.time_batch(STREAM, **HOP)[1:]]
     assert not differences(expected, worker.finish())
 
-    worker = restored(Worker(*SHARDED_NODE), "node shard")
+    worker = restored(Worker(*SHARDED_NODE), release, "node shard")
     worker.send(("a", frame(5, 10, [3])))
     assert worker.finish() == [("a", frame(0, 10, [2, 3, 1]))]
 

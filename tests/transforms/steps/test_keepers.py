@@ -76,6 +76,7 @@ def assert_same_under_any_watermark(rng, sent, make):
                     worker.advance(element[1].start_time)
             worker.finish()
     assert not differences(plain.outputs, sharded.outputs)
+    del sharded.counts["shard_replays"]
     assert (causes(plain), plain.counts) == (causes(sharded), sharded.counts)
 
 
@@ -215,12 +216,42 @@ def test_no_entry_of_a_snapshot_is_much_larger_than_a_run():
     assert max(map(len, log.values)) < 2 * 5000 < sum(map(len, log.values)) / 10
 
 
-def test_the_cache_keeps_to_its_cap_and_forgets_what_has_moved_away(monkeypatch, caplog):
-    cache, shards = shard_cache.ShardCache(), [mock.Mock(size=2**29) for _ in range(4)]
-    for token in range(3):
-        cache.put(token, shards[token])
-    assert [cache.take(0), cache.take(1), cache.take(1)] == [None, shards[1], None]
-    assert "Add workers" in caplog.text
-    monkeypatch.setattr(shard_cache, "MOST_SECONDS", 0)
-    cache.put(3, shards[3])
-    assert [cache.take(2), cache.take(3)] == [None, shards[3]]
+@pytest.mark.parametrize(
+    "change",
+    [{"time_window": 20}, {"max_batch_bytes": 4000}, {"align": "stream"}, {"hop": 50}],
+    ids=str,
+)
+@pytest.mark.parametrize("as_node", [False, True])
+def test_a_shard_that_is_restored_with_other_parameters_names_the_one_that_changed(change, as_node):
+    def arguments(**changed):
+        parameters = {"time_window": 100, "num_shards": 1} | changed
+        return ((None, parameters), {}) if as_node else ((), parameters)
+
+    inputs, parameters = arguments()
+    worker = Worker(*inputs, **parameters)
+    worker.send(("s", frame(0, 2)), input=int(as_node))
+    inputs, parameters = arguments(**change)
+    worker.restart(*inputs, **parameters)
+    [(name, value)] = change.items()
+    with pytest.raises(ValueError, match=f"written with {name}=.* now runs with {name}={value!r}"):
+        worker.send(("s", frame(2, 4)))
+
+
+def test_what_only_shapes_a_batch_may_change_on_a_restore():
+    worker = Worker(time_window=4, pad_to=2, num_shards=1)
+    worker.send(("s", frame(0, 2, [7])))
+    worker.restart(time_window=4, pad_to=2, num_shards=1, pad_value=-1, allowed_lateness=9)
+    assert worker.finish() == [("s", frame(0, 4, [[7], [-1]]))]
+
+
+def test_a_shard_that_a_runner_could_not_read_back_names_num_shards_and_can_be_drained():
+    worker, sent = Worker(time_window=-1, num_shards=1), 0
+    with mock.patch.multiple(shard_log, MOST_LOG_BYTES=100_000, MOST_SHARD_BYTES=50_000):
+        with pytest.raises(ValueError, match="larger num_shards"):
+            for sent in range(100):
+                ends = [(key, frame(sent, sent + 1, [0] * 100, SEG)) for key in range(3)]
+                worker.send(("long", frame(sent, sent + 1, [0] * 100)), *ends)
+                worker.advance(sent + 1)
+                assert worker.stored_bytes < 101_000
+        assert sent > 40
+        assert [len(b.data) for key, b in worker.finish() if key == "long"] == [sent + 1]

@@ -2,10 +2,11 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import beam_dataflow as df
-from tests.streams import EOS, SEG, frame
+from tests.streams import EOS, SEG, frame, twin_of
 from tests.worker import Worker
 
 NOW, YEAR, IDLE = 1_700_000_000_000, 365 * 86_400_000, 1000
@@ -112,3 +113,83 @@ def test_many_streams_with_a_frame_each_are_told_of_num_shards_once(start, caplo
     for time in range(3, 6):
         worker.send(*[(key, frame(time)) for key in range(50)])
     assert caplog.text.count("Give TimeBatch num_shards") == (not worker.inputs[0].num_shards)
+
+
+PAUSED = [{"time_window": 50, "align": "stream", "max_gap": 30}, {"batch_size": 5, "max_gap": 30}]
+
+
+@pytest.mark.parametrize("mode", [*MODES, {"time_window": 50, **SPLIT}, *PAUSED], ids=str)
+@pytest.mark.parametrize("error", [7, 135, 86_400_000])
+@pytest.mark.parametrize("wrong", [11, 12, 14])
+def test_one_wrong_end_time_costs_only_frames_of_its_own_batch(start, mode, error, wrong):
+    """Five frames make a batch. Where pauses end batches, no frame has a flag."""
+    period, flags = (100, 0) if "max_gap" in mode else (50, SEG * (mode["time_window"] == -1))
+    starts = [period * batch + 10 * number for batch in range(12) for number in range(5)]
+    frames = [frame(t, t + 10, [n] * 4, flags * (n % 5 == 4)) for n, t in enumerate(starts)]
+    frames[wrong].end_time += error
+    worker, rejected = start(**mode), []
+    for each in frames:
+        worker.advance(each.start_time)
+        worker.send(("s", each))
+    live = [batch for _, batch in worker.finish()], [each for (_, each), _ in worker.rejected]
+    bounded = twin_of(frames, lambda each, _: rejected.append(each), **mode), rejected
+    for batches, set_aside in (live, bounded):
+        lost = {int(each.data[0]) for each in set_aside} - {wrong}
+        assert len(lost) < 5
+        assert lost <= set(range(wrong, wrong + 5))
+        batched = {
+            int(value) for batch in batches if not batch.is_marker for value in batch.data.flat
+        }
+        assert batched | lost | {wrong} == set(range(60))
+
+
+def test_a_copy_of_a_long_frame_is_late_in_every_window_that_has_left(start):
+    worker, long = start(time_window=50, **SPLIT), ("s", frame(50, 275, range(9)))
+    worker.send(("s", frame(0, 50)))
+    worker.advance(1)
+    worker.send(long)
+    assert len(worker.outputs) == 5
+    worker.send(long)
+    assert [each.start_time for (_, each), _ in worker.rejected] == [50, 100, 150, 200]
+    assert len(worker.finish()) == 6
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [
+        {"batch_size": 5, "slide_stride": 1},
+        {"batch_size": 5, "slide_stride": 1, "max_gap": 30},
+        {"time_window": 50, "align": "stream", "hop": 10},
+        {"time_window": 50, "hop": 10},
+    ],
+    ids=str,
+)
+def test_a_stream_that_stops_after_a_full_batch_is_forgotten_with_what_it_carried(start, mode):
+    worker = start(**mode)
+    for day in range(2):
+        for time in range(0, 80, 10):
+            worker.send(("s", frame(time, time + 10, [day])), stamp=day * 86_400_000 + time)
+        worker.advance(day * 86_400_000 + 2 * IDLE)
+        assert (worker.stored_bytes, worker.timers) == (0, {})
+    assert [batch.data.ravel().tolist() for _, batch in worker.outputs] == [[0] * 5] * 4 + [
+        [1] * 5
+    ] * 4
+
+
+@pytest.mark.parametrize(
+    ("mode", "lengths"),
+    [
+        ({"time_window": -1, "max_gap": 300}, [40]),
+        ({"time_window": 2500, "align": "stream", "max_gap": 300}, [25, 15]),
+        ({"batch_size": 16, "max_gap": 300}, [16, 16, 8]),
+        ({"batch_size": 16, "timeout": 700}, [7, 7, 7, 7, 7, 5]),
+    ],
+    ids=str,
+)
+def test_the_watermark_closes_no_batch_between_two_blocks_of_a_steady_sensor(start, mode, lengths):
+    worker = start(**mode)
+    for second in range(0, 4000, 1000):
+        worker.advance(NOW + second)
+        block = df.FrameBlock(np.zeros(10), second + np.arange(10) * 100)
+        worker.send(("s", block), stamp=NOW + second)
+    assert [len(batch.data) for _, batch in worker.finish()] == lengths

@@ -1,0 +1,80 @@
+"""A shard's head: the token of its state, and the parameters under which its log was written.
+
+Format 2, big-endian::
+
+    u8 version, u64 num_shards, 16 bytes of token, and JSON: for each input, null if it is not
+    batched, or else those of its parameters that bear on the rules and differ from their defaults
+
+Format 1 has i64 ``max_delay`` and i64 ``idle_time`` for each input in place of the JSON. Its logs
+were written under the rules that ``Settings.old_rules`` keeps.
+"""
+
+import dataclasses
+import json
+import struct
+from typing import Any, NamedTuple
+
+from beam_dataflow.cutting.pairing import Inputs
+from beam_dataflow.settings import Settings
+from beam_dataflow.transforms.state.versions import SHARD
+
+_PREFIX, _DELAYS = struct.Struct(">BQ16s"), struct.Struct(">qq")
+#: These change no cut and no release.
+_NO_RULES = ("allowed_lateness", "interpolation", "num_shards", "pad_value", "padding")
+#: The frames that a stream has stored can be cut under other values of these.
+_MAY_CHANGE = ("max_delay", "idle_time")
+_DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in _NO_RULES}
+
+
+class Head(NamedTuple):
+    version: int
+    num_shards: int
+    token: bytes
+    parameters: bytes
+
+    def encode(self) -> bytes:
+        return _PREFIX.pack(self.version, self.num_shards, self.token) + self.parameters
+
+    @staticmethod
+    def decode(encoded: bytes) -> "Head":
+        SHARD.check(encoded[0])
+        version, num_shards, token = _PREFIX.unpack_from(encoded)
+        return Head(version, num_shards, token, encoded[_PREFIX.size :])
+
+    def writers(self, inputs: Inputs) -> Inputs:
+        """The parameters that wrote the log. Raises if these inputs cannot go on from it."""
+        if self.version == 1:
+            delays = _DELAYS.iter_unpack(self.parameters)
+            return [
+                each and dataclasses.replace(each, max_delay=delay, idle_time=idle, old_rules=True)
+                for each, (delay, idle) in zip(inputs, delays, strict=True)
+            ]
+        stored = json.loads(self.parameters)
+        if [each is None for each in stored] != [each is None for each in inputs]:
+            raise changed("with other inputs, or other input_attrs", "these")
+        return [
+            each and _writer(each, _DEFAULTS | then)
+            for each, then in zip(inputs, stored, strict=True)
+        ]
+
+
+def encode_parameters(inputs: Inputs) -> bytes:
+    stored = [
+        each and {n: v for n, v in each.only(_DEFAULTS).items() if v != _DEFAULTS[n]}
+        for each in inputs
+    ]
+    return json.dumps(stored, sort_keys=True, separators=(",", ":")).encode()
+
+
+def changed(then: str, now: str) -> ValueError:
+    return ValueError(
+        f"This job's state was written {then}, and it now runs with {now}. Set that as it was, "
+        "or drain the old job and start the new one without its state."
+    )
+
+
+def _writer(settings: Settings, stored: dict[str, Any]) -> Settings:
+    for name, then in stored.items():
+        if name not in _MAY_CHANGE and (now := getattr(settings, name)) != then:
+            raise changed(f"with {name}={then!r}", f"{name}={now!r}")
+    return dataclasses.replace(settings, **stored)
