@@ -1,4 +1,4 @@
-"""What the first release offered still works. That release wrote the golden files."""
+"""What each release offered still works. Each wrote its own golden files."""
 
 import json
 import pickle
@@ -7,21 +7,31 @@ from pathlib import Path
 import numpy as np
 import pytest
 from apache_beam import coders
+from apache_beam.transforms.window import GlobalWindow, IntervalWindow
 
 import beam_dataflow as df
+from beam_dataflow.elements import BARE
+from beam_dataflow.transforms.model import filling
+from beam_dataflow.transforms.model.labelling import Failed, Label, Nothing
 from tests.public_names import public_names
 
 GOLDEN = Path(__file__).parent / "golden"
-RELEASED = json.loads((GOLDEN / "api-1.json").read_text())
+RELEASED = {release: json.loads((GOLDEN / f"api-{release}.json").read_text()) for release in (1, 2)}
+each_release = pytest.mark.parametrize("release", RELEASED)
+
+BATCH = df.Frame(np.int16([[7], [0]]), 0, 4, flags=df.FlowFlag.SEG, meta="a")
+BLOCK = df.FrameBlock(
+    {"x": np.int16([7, 8])}, [0, 2], [2, 4], seqs=[5, 6], flags=df.FlowFlag.EOS, meta="a"
+)
 
 
-def stored(name):
-    return bytes.fromhex(json.loads((GOLDEN / "pickles-1.json").read_text())[name])
+def stored(release, name):
+    return bytes.fromhex(json.loads((GOLDEN / f"pickles-{release}.json").read_text())[name])
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_released_name_takes_the_arguments_that_it_took(name):
-    then, now = RELEASED[name] or [], public_names()[name] or []
+@pytest.mark.parametrize(("release", "name"), [(r, n) for r in RELEASED for n in RELEASED[r]])
+def test_a_released_name_takes_the_arguments_that_it_took(release, name):
+    then, now = RELEASED[release][name] or [], public_names()[name] or []
     assert set(then) <= set(now)
     positional = [each for each in then if "POSITIONAL" in each]
     assert now[: len(positional)] == positional
@@ -30,31 +40,65 @@ def test_a_released_name_takes_the_arguments_that_it_took(name):
         assert default or kind.startswith("VAR_")
 
 
-def test_a_pickled_batch_opens():
-    batch = pickle.loads(stored("batch"))
+@each_release
+def test_a_pickled_batch_opens(release):
+    batch = pickle.loads(stored(release, "batch"))
     assert type(batch) is df.Batch
-    assert batch == df.Frame(np.int16([[7], [0]]), 0, 4, flags=df.FlowFlag.SEG, meta="a")
+    assert batch == BATCH
     assert (batch.mask.tolist(), batch.spans.tolist()) == ([True, False], [[0, 2]])
 
 
-def test_pickled_errors_open_as_todays_classes():
-    errors = pickle.loads(stored("errors"))
-    assert len(errors) == 7
+@pytest.mark.parametrize(("release", "count"), [(1, 7), (2, 9)])
+def test_pickled_errors_open_as_todays_classes(release, count):
+    errors = pickle.loads(stored(release, "errors"))
+    assert len(errors) == count
     for error in errors:
         assert (type(error), str(error)) == (getattr(df, type(error).__name__), "the cause")
 
 
-def test_a_stored_dead_letter_opens():
-    decoded = coders.FastPrimitivesCoder().decode(stored("dead letter in Beam's coder"))
-    for element, failure in (pickle.loads(stored("dead letter")), decoded):
+@each_release
+def test_a_stored_dead_letter_opens(release):
+    decoded = coders.FastPrimitivesCoder().decode(stored(release, "dead letter in Beam's coder"))
+    for element, failure in (pickle.loads(stored(release, "dead letter")), decoded):
         assert element == ("s", df.Frame([1], 3, 2))
         assert failure[:2] == (df.InvalidFrameError, "the cause")
 
 
-def test_the_coders_in_a_job_graph_open_and_work():
-    frames, playheads = pickle.loads(stored("coders"))
+@each_release
+def test_the_coders_in_a_job_graph_open_and_work(release):
+    frames, playheads = pickle.loads(stored(release, "coders"))
     assert frames.decode(frames.encode(df.Frame([1], 2))) == df.Frame([1], 2)
-    playhead = playheads.decode(stored("playhead"))
+    playhead = playheads.decode(stored(release, "playhead"))
     position, state = playhead.cursors[1]
     assert (playhead.started, position, state["a"].tolist()) == (1.5, 320, [7])
-    assert playheads.encode(playhead) == stored("playhead")
+    assert playheads.encode(playhead) == stored(release, "playhead")
+
+
+def test_a_block_opens_from_its_pickle_and_with_the_coder_of_a_job_graph():
+    coder = pickle.loads(stored(2, "block coder"))
+    assert pickle.loads(stored(2, "block")) == BLOCK
+    assert coder.decode(stored(2, "block in its coder")) == BLOCK
+    assert coder.decode(coder.encode(BLOCK)) == BLOCK
+
+
+def check_examples(examples):
+    labels, ((data, mask), nothing, failed) = zip(*examples, strict=True)
+    assert {type(label) for label in labels} == {Label}
+    marker = df.Frame(None, 4, flags=df.FlowFlag.EOS)
+    assert [label[:2] for label in labels] == [("s", BATCH), (BARE, marker), ("s", BLOCK)]
+    assert (data.tolist(), mask.tolist()) == ([[7], [0]], [True, False])
+    assert (type(nothing), type(failed)) == (Nothing, Failed)
+    assert failed.failure[:2] == (ValueError, "the cause")
+
+
+def test_what_was_on_its_way_to_a_model_opens():
+    check_examples(coders.FastPrimitivesCoder().decode(stored(2, "examples in Beam's coder")))
+
+
+def test_what_waited_for_a_full_call_opens():
+    entries = [stored(2, f"waiting {kind}") for kind in ("batch", "marker", "failure")]
+    examples = list(map(filling._example, entries))
+    check_examples(examples)
+    assert {label.timestamp.micros for label, _ in examples} == {3999}
+    windows = [IntervalWindow(0, 0.004), GlobalWindow(), GlobalWindow()]
+    assert [label.window for label, _ in examples] == windows
