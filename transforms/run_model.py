@@ -30,7 +30,8 @@ class RunModel(RejectingTransform):
     batch's, as are its window and timestamp. Markers go round the model, unchanged.
 
     After ``with_exception_handling``, a call that raises is tried again batch by batch, and only
-    the batches that fail are set aside.
+    the batches that fail are set aside. The model may change its input and reuse its output: both
+    are copied.
 
     Args:
         model_handler: A callable that takes a list of the batches' data and returns a result for
@@ -84,7 +85,8 @@ class RunModel(RejectingTransform):
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)
-        handler = Labelled(Guarded(self._handler, keeps), is_filled=bool(self._batch_size))
+        guarded = Guarded(self._handler, self._collate, keeps)
+        handler = Labelled(guarded, is_filled=bool(self._batch_size))
         results = examples | "RunInference" >> RunInference(handler, **self._options)
         unlabel = WindowedParDo(UnlabelFn(self._handler, keeps), batches.windowing)
         if not keeps:

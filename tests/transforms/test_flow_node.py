@@ -150,6 +150,42 @@ def test_a_failed_call_is_set_aside_or_fails_the_pipeline(function, kind, cause,
 
 
 @bounded_and_streaming
+@pytest.mark.parametrize(
+    "inputs", [[None], [WINDOWS, None], [WINDOWS, WINDOWS | {"num_shards": 2}]], ids=str
+)
+def test_a_dead_letter_has_the_data_that_the_function_changed_as_it_came(inputs, streaming, sink):
+    def spoil(*arrays):
+        for array in arrays:
+            array += 1
+        raise ValueError("a bad batch")
+
+    with FN_API.pipeline(streaming=streaming) as p:
+        frames = sources(p, *[[frame(0, 5, [7])]] * len(inputs))
+        _, rejected = frames | node(spoil, *inputs).with_exception_handling()
+        rejected | sink.write()
+    [((_, batches), failure)] = sink.elements()
+    assert batches == ((frame(0, 5, [7]),) * 2 if inputs[1:] else frame(0, 5, [7]))
+    assert failure[1] == "a bad batch"
+
+
+def test_two_nodes_that_work_in_place_get_the_same_frame():
+    with FN_API.pipeline() as p:
+        [frames] = sources(p, [frame(0, 5, [7])])
+        for name in "ab":
+            negated = frames | name >> node(lambda data: np.negative(data, out=data), None)
+            assert_that(negated, results(frame(0, 5, [-7])), label=f"Check {name}")
+
+
+def test_results_outlast_the_buffer_that_the_function_fills_again():
+    buffer = np.zeros(1, int)
+    with FN_API.pipeline() as p:
+        frames = sources(p, [frame(1), frame(2)])
+        negated = frames | node(lambda data: np.negative(data, out=buffer), None)
+        held = negated | beam.BatchElements(9, 9) | beam.FlatMap()
+        assert_that(held, results(frame(1, data=[-1]), frame(2, data=[-2])))
+
+
+@bounded_and_streaming
 def test_a_batch_with_no_partner_fails_the_pipeline(streaming):
     p = FN_API.pipeline(streaming=streaming)
     sources(p, [frame(0, 5), frame(5, 10)], [frame(0, 5)]) | node(np.add, WINDOWS, WINDOWS)

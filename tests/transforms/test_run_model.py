@@ -1,4 +1,5 @@
 import random
+from argparse import Namespace
 from pathlib import Path
 
 import apache_beam as beam
@@ -285,3 +286,116 @@ def test_a_waiting_batch_of_format_1_is_read():
     label, data = filling._example(bytes.fromhex(golden))
     assert (label.key, label.batch, label.timestamp.micros) == ("a", df.Frame(None, 0, 5), 4999)
     assert (label.window.end, data.tolist()) == (1, [7])
+
+
+def tenth_in_place(clip):
+    clip /= 10
+    return clip
+
+
+def peaks(clips):
+    """Changes every clip, and only then finds the negative one."""
+    clips = [tenth_in_place(clip["x"] if isinstance(clip, dict) else clip) for clip in clips]
+    if any(clip.min() < 0 for clip in clips):
+        raise ValueError("a bad clip")
+    return [clip.max() for clip in clips]
+
+
+class Peaks(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return peaks(batch)
+
+
+def outcome(batches, run, folder):
+    """Each result's data by its start, and the batches that were set aside."""
+    good, bad = Sink(folder / "good"), Sink(folder / "bad")
+    with FN_API.pipeline() as pipeline:
+        source = pipeline | beam.Create(shuffled(batches))
+        results, rejected = source | run.with_exception_handling()
+        results | "Good" >> good.write()
+        rejected | "Bad" >> bad.write()
+    return {r.start_time: r.data for r in good.elements()}, [b for b, _ in bad.elements()]
+
+
+@pytest.mark.parametrize("wrap", [np.array, lambda x: {"x": np.array(x)}], ids=["array", "dict"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        df.RunModel(peaks, batch_size=4),
+        df.RunModel(Peaks(min_batch_size=4, max_batch_size=4)),
+        df.RunModel(lambda data, mask: peaks([data]) * len(mask), batch_size=4, collate=True),
+    ],
+    ids=["function", "handler", "collate"],
+)
+def test_a_retry_and_a_dead_letter_have_the_data_that_the_model_changed_as_it_came(
+    run, wrap, tmp_path
+):
+    batches = [df.Batch(wrap([value]), n) for n, value in enumerate([100.0, 200.0, -300.0, 400.0])]
+    results, rejected = outcome(batches, run, tmp_path)
+    assert results == {0: 10, 1: 20, 3: 40}
+    assert rejected == [df.Frame(wrap([-300.0]), 2)]
+
+
+def test_preprocessing_in_place_counts_once_and_spares_the_dead_letter(tmp_path):
+    batches = [df.Batch(np.array([value]), n) for n, value in enumerate([100.0, -200.0, 300.0])]
+    run = df.RunModel(Peaks().with_preprocess_fn(tenth_in_place), batch_size=3)
+    assert outcome(batches, run, tmp_path) == ({0: 1, 2: 3}, [df.Frame([-200.0], 1)])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [peaks, Peaks().with_no_batching(), Total().with_preprocess_fn(tenth_in_place)],
+    ids=["function", "no batching", "preprocessing"],
+)
+def test_two_models_that_work_in_place_get_the_same_batch(model):
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create([df.Frame([100.0], 0, 5)]) | df.TimeBatch(10)
+        for name in "ab":
+            results = batches | name >> df.RunModel(model)
+            values = results | f"Read {name}" >> beam.Map(lambda result: np.sum(result.data))
+            assert_that(values, equal_to([10]), label=f"Check {name}")
+
+
+def test_a_batch_that_is_in_a_call_for_each_of_its_windows_is_changed_once_in_each(sink):
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create([df.Batch(np.array([100.0]), 0)])
+        batches |= beam.WindowInto(beam.window.SlidingWindows(2, 1))
+        batches | df.RunModel(peaks, batch_size=2) | sink.write()
+    assert [result.data for result in sink.elements()] == [10, 10]
+
+
+class OneBuffer(Total):
+    """Doubles each clip into the same array, and fails on a negative one."""
+
+    def __init__(self, answer):
+        super().__init__()
+        self._answer, self._buffer = answer, np.zeros((2, 1))
+
+    def __call__(self, clips):
+        doubled = np.multiply(clips, 2, out=self._buffer[: len(clips)])
+        if doubled.min() < 0:
+            raise ValueError("a bad clip")
+        return self._answer(doubled)
+
+    def run_inference(self, batch, model, inference_args=None):
+        return self(batch)
+
+
+@pytest.mark.parametrize(
+    ("model", "read"),
+    [
+        (OneBuffer(np.asarray).__call__, lambda data: data),
+        (OneBuffer(lambda rows: {"y": rows}).__call__, lambda data: data["y"]),
+        (OneBuffer(lambda rows: [Namespace(y=row) for row in rows]).__call__, lambda data: data.y),
+        (OneBuffer(lambda rows: [PredictionResult(0, row) for row in rows]), lambda data: data),
+    ],
+    ids=["array", "dict", "objects", "handler"],
+)
+def test_results_outlast_the_buffer_that_the_model_fills_again(model, read):
+    batches = [df.Batch(np.array([value]), 0) for value in (1, 2, -3, 4, 5, 6)]
+    with FN_API.pipeline() as pipeline:
+        source = pipeline | beam.Create(shuffled(batches))
+        results, _ = source | df.RunModel(model, batch_size=2).with_exception_handling()
+        held = results | beam.BatchElements(9, 9)
+        values = held | beam.FlatMap(lambda results: [read(each.data)[0] for each in results])
+        assert_that(values, equal_to([2, 4, 8, 10, 12]))

@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
+from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
 
+from beam_dataflow.copying import copied
 from beam_dataflow.cutting.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
 
@@ -67,8 +68,8 @@ class Labelled(KeyedModelHandler):
 class Guarded:
     """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
 
-    def __init__(self, handler: ModelHandler, keeps_rejected: bool) -> None:
-        self._handler, self._keeps_rejected = handler, keeps_rejected
+    def __init__(self, handler: ModelHandler, collates: bool, keeps_rejected: bool) -> None:
+        self._handler, self._collates, self._keeps_rejected = handler, collates, keeps_rejected
 
     def __getattr__(self, name: str) -> Any:
         if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
@@ -107,14 +108,27 @@ class Guarded:
 
     def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
         if self._handler.should_skip_batching():
-            return [list(self._handler.run_inference(call, model, args)) for call in examples]
-        results = list(self._handler.run_inference(examples, model, args))
+            return [self._call(call, model, args) for call in examples]
+        results = self._call(examples, model, args)
         if len(results) != len(examples):
             raise ValueError(
                 f"{_name(self._handler)} gave {len(results)} results for "
                 f"{len(examples)} batches. It must give one for each, in their order."
             )
         return results
+
+    def _call(self, examples: Any, model: Any, args: Any) -> list[Any]:
+        # A model may change its input, which a retry, a dead letter or another step still needs.
+        if not self._collates:  # Collating makes new arrays anyway.
+            examples = copied(examples)
+        return list(map(_kept, self._handler.run_inference(examples, model, args)))
+
+
+def _kept(result: Any) -> Any:
+    """A result that stays as it is when the model fills its output buffer again."""
+    if isinstance(result, PredictionResult):
+        return result._replace(inference=copied(result.inference))
+    return copied(result)
 
 
 def _name(handler: ModelHandler) -> str:

@@ -9,6 +9,7 @@ from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
+from beam_dataflow.copying import copied
 from beam_dataflow.elements import keyed, unkeyed
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.transforms.steps.rejecting import REJECTED_TAG, set_aside
@@ -72,7 +73,8 @@ class LabelFn(beam.DoFn):
             raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
         if batch.is_marker:
             return Nothing()
-        data = _apply(self._steps, batch.data)
+        # Preprocessing may work in place, and other steps of the pipeline have the same batch.
+        data = _apply(self._steps, copied(batch.data)) if self._steps else batch.data
         return (data, getattr(batch, "mask", None)) if self._with_mask else data
 
 

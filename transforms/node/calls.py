@@ -7,6 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.copying import copied
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
@@ -72,11 +73,12 @@ class Call(Emit):
             stamp = max(item.stamp for item in items)
             if not self._by_window:
                 stamp = max(stamp, now)
-            for output in self._call(key, [item.load() for item in items]):
+            for output in self._call(key, items):
                 yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
 
-    def _call(self, key: Any, frames: list[Frame]) -> list[beam.pvalue.TaggedOutput]:
+    def _call(self, key: Any, items: Sequence[Item]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
+        frames = [item.load() for item in items]
         first, count = frames[0], len(self._wiring.results)
         flags = FlowFlag(0)
         for frame in frames:
@@ -87,10 +89,7 @@ class Call(Emit):
             try:
                 results = self._results(frames)
             except Exception as error:
-                self._counts[CALLS_FAILED] += 1
-                error.add_note(f"In a node's function, on {stream_text(key)}: {first!r}")
-                element = keyed(key, tuple(frames) if frames[1:] else first)
-                return [set_aside(element, error, self._keeps_rejected)]
+                return [self._failed(key, items, error)]
         times, fields = (first.start_time, first.end_time), {"seq": first.seq, "meta": first.meta}
         return [
             beam.pvalue.TaggedOutput(
@@ -114,7 +113,15 @@ class Call(Emit):
             )
         if any(result is None for result in results):
             raise TypeError("py_func returned None. Return an array for each output.")
-        return [results[index] for index in wiring.results]
+        # The function may fill the same buffer again while a later step still holds this result.
+        return [copied(results[index]) for index in wiring.results]
+
+    def _failed(self, key: Any, items: Sequence[Item], error: Exception) -> Any:
+        self._counts[CALLS_FAILED] += 1
+        frames = tuple(item.load() for item in items)  # Anew: the function may have changed them.
+        error.add_note(f"In a node's function, on {stream_text(key)}: {frames[0]!r}")
+        element = keyed(key, frames if frames[1:] else frames[0])
+        return set_aside(element, error, self._keeps_rejected)
 
     def _unpaired(self, key: Any, item: Item) -> Any:
         self._counts[UNPAIRED] += 1
@@ -150,7 +157,7 @@ class CallEach(Call):
         for rejected, fault in checked.invalid:
             yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
         for item in frame_items(0, checked.all_rows()):
-            yield from self._call(key, [item.load()])
+            yield from self._call(key, [item])
 
 
 class PairGroup(Call):
