@@ -35,7 +35,8 @@ class RunModel(RejectingTransform):
 
     Args:
         model_handler: A callable that takes a list of the batches' data and returns a result for
-            each. If it has ``setup()``, each worker process calls that once. Or an unkeyed
+            each: in a list or an array, as a table's rows, or in a dict with one of those for each
+            output. If it has ``setup()``, each worker process calls that once. Or an unkeyed
             ``ModelHandler``, whose pre- and postprocessing functions are applied. After its
             ``with_no_batching()``, a batch's ``data`` is the examples of one call, and the result
             is the list of their results.

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
 from apache_beam.testing.util import assert_that, equal_to
@@ -386,10 +388,11 @@ class OneBuffer(Total):
     [
         (OneBuffer(np.asarray).__call__, lambda data: data),
         (OneBuffer(lambda rows: {"y": rows}).__call__, lambda data: data["y"]),
+        (OneBuffer(pd.DataFrame).__call__, lambda data: data),
         (OneBuffer(lambda rows: [Namespace(y=row) for row in rows]).__call__, lambda data: data.y),
         (OneBuffer(lambda rows: [PredictionResult(0, row) for row in rows]), lambda data: data),
     ],
-    ids=["array", "dict", "objects", "handler"],
+    ids=["array", "dict", "table", "objects", "handler"],
 )
 def test_results_outlast_the_buffer_that_the_model_fills_again(model, read):
     batches = [df.Batch(np.array([value]), 0) for value in (1, 2, -3, 4, 5, 6)]
@@ -399,3 +402,95 @@ def test_results_outlast_the_buffer_that_the_model_fills_again(model, read):
         held = results | beam.BatchElements(9, 9)
         values = held | beam.FlatMap(lambda results: [read(each.data)[0] for each in results])
         assert_that(values, equal_to([2, 4, 8, 10, 12]))
+
+
+TWO = [df.Batch([1, 3], 0), df.Batch([10, 30], 1)]
+ROWS = [{"low": 1, "high": 3}, {"low": 10, "high": 30}]
+
+
+def extremes(clips):
+    return {"low": list(map(min, clips)), "high": list(map(max, clips))}
+
+
+class Tabular(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return pd.DataFrame(extremes(batch))
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (lambda clips: pd.DataFrame(extremes(clips), index=[9, 4]), ROWS),
+        (lambda clips: pa.table(extremes(clips)), ROWS),
+        (lambda clips: pa.record_batch(extremes(clips)), ROWS),
+        (Tabular(), ROWS),
+        (extremes, ROWS),
+        (lambda clips: {"a": pd.DataFrame(extremes(clips))}, [{"a": row} for row in ROWS]),
+        (lambda clips: {"a": extremes(clips)}, [{"a": row} for row in ROWS]),
+        (lambda clips: pd.Series(map(max, clips)), [3, 30]),
+        (lambda clips: map(max, clips), [3, 30]),
+        (lambda clips: clips, [[1, 3], [10, 30]]),
+        (lambda clips: tuple(np.array(max(clip)) for clip in clips), [3, 30]),
+        (lambda clips: tuple(clip * 2 for clip in clips), [[1, 3, 1, 3], [10, 30, 10, 30]]),
+        (lambda clips: tuple(f"{max(clip):02}" for clip in clips), ["03", "30"]),
+        (lambda clips: tuple({"low": low, "high": high} for low, high in clips), ROWS),
+    ],
+)
+def test_each_batch_gets_its_row_of_what_the_model_returns(model, expected, sink):
+    with FN_API.pipeline() as pipeline:
+        pipeline | beam.Create(shuffled(TWO)) | df.RunModel(model, batch_size=2) | sink.write()
+    assert {result.start_time: result.data for result in sink.elements()} == dict(
+        enumerate(expected)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (lambda clips: tuple(extremes(clips).values()), "a tuple of 2 sequences of 2 for 2"),
+        (lambda clips: (np.zeros((2, 5)), np.zeros(2)), "a tuple of 2 sequences of 2 for 2"),
+        (lambda clips: (clips, clips, clips), "3 results for 2 batches"),
+        (lambda clips: {"a": [1, 2], "b": [1]}, "outputs of the lengths {'a': 2, 'b': 1}"),
+        (lambda clips: {"label": "no"}, "'no'"),
+        (lambda clips: {1, 2}, "{1, 2}"),
+        (lambda clips: None, "None"),
+    ],
+)
+def test_what_is_not_plainly_a_result_for_each_batch_is_refused_with_the_dict_form(model, cause):
+    with pytest.raises(Exception) as raised:
+        check(TWO, df.RunModel(model, batch_size=2), [])
+    assert f"<lambda> gave {cause}" in str(raised.value)
+    assert '{"label": labels, "score": scores}' in str(raised.value)
+
+
+def test_a_handlers_tuple_is_refused_too_unless_it_holds_prediction_results():
+    class TwoOutputs(Total):
+        def run_inference(self, batch, model, inference_args=None):
+            return tuple(extremes(batch).values())
+
+    class InTuple(Total):
+        def run_inference(self, batch, model, inference_args=None):
+            return tuple(super().run_inference(batch, model))
+
+    with pytest.raises(Exception, match=r"TwoOutputs\.run_inference gave a tuple of 2 sequences"):
+        check(TWO, df.RunModel(TwoOutputs(), batch_size=2), [])
+    # A PredictionResult is itself a tuple of three.
+    totals = [df.Frame(4, 0), df.Frame(40, 1), df.Frame(7, 2)]
+    check([*TWO, df.Batch([7], 2)], df.RunModel(InTuple(), batch_size=3), totals)
+
+
+def test_two_outputs_in_a_tuple_are_set_aside_and_never_become_results(tmp_path):
+    run = df.RunModel(lambda clips: tuple(extremes(clips).values()), batch_size=2)
+    results, rejected = outcome(TWO, run, tmp_path)
+    assert results == {}
+    equal_to(TWO)(rejected)
+
+
+def test_a_table_that_has_a_column_twice_is_refused():
+    run = df.RunModel(lambda clips: pd.DataFrame(clips, columns=["a", "a"]))
+    with pytest.raises(Exception, match=r"the columns \['a', 'a'\]. Name each once"):
+        check(TWO, run, [])
+
+
+def test_a_tuple_for_a_single_batch_is_its_result():
+    check([df.Batch([7], 0)], df.RunModel(lambda clips: (clips[0],)), [df.Frame([7], 0)])

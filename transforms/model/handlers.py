@@ -1,14 +1,16 @@
 """The ``ModelHandler``s that ``RunModel`` gives to ``RunInference``."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import length_hint
 from typing import Any
 
-from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
+from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 
 from beam_dataflow.copying import copied
 from beam_dataflow.cutting.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
+from beam_dataflow.transforms.model.results import REMEDY, refuse_ambiguous, results_of
 
 
 class FunctionHandler(ModelHandler):
@@ -28,17 +30,7 @@ class FunctionHandler(ModelHandler):
 
     def run_inference(self, batch: Sequence[Any], model: Any, inference_args: Any = None) -> Any:
         arguments = collated(batch, self._pad_value) if self._collate else [batch]
-        results = model(*arguments, **inference_args or {})
-        if isinstance(results, Mapping):  # It has a column for each output.
-            return [
-                dict(zip(results, each, strict=True))
-                for each in zip(*results.values(), strict=True)
-            ]
-        if not isinstance(results, Iterable) or isinstance(results, str):
-            raise TypeError(
-                f"{_name(self)} gave {results!r:.50}. It must give a result for each batch."
-            )
-        return results
+        return model(*arguments, **inference_args or {})
 
     def validate_inference_args(self, inference_args: Any) -> None:
         pass
@@ -113,7 +105,7 @@ class Guarded:
         if len(results) != len(examples):
             raise ValueError(
                 f"{_name(self._handler)} gave {len(results)} results for "
-                f"{len(examples)} batches. It must give one for each, in their order."
+                f"{len(examples)} batches. {REMEDY}"
             )
         return results
 
@@ -121,14 +113,10 @@ class Guarded:
         # A model may change its input, which a retry, a dead letter or another step still needs.
         if not self._collates:  # Collating makes new arrays anyway.
             examples = copied(examples)
-        return list(map(_kept, self._handler.run_inference(examples, model, args)))
-
-
-def _kept(result: Any) -> Any:
-    """A result that stays as it is when the model fills its output buffer again."""
-    if isinstance(result, PredictionResult):
-        return result._replace(inference=copied(result.inference))
-    return copied(result)
+        count, name = length_hint(examples), _name(self._handler)
+        returned = self._handler.run_inference(examples, model, args)
+        refuse_ambiguous(returned, count, name)
+        return results_of(returned, name)
 
 
 def _name(handler: ModelHandler) -> str:
