@@ -45,8 +45,9 @@ class FlowNode(RejectingTransform):
     """Batches each input, pairs the batches, and calls a function on their data.
 
     Apply it to a PCollection of frames, or to a tuple of them. It gives a PCollection of
-    ``(key, Frame)`` or, for several outputs or none, a tuple of them. A result has the times,
-    ``seq`` and ``meta`` of input 0's batch, and the flags of all. Markers go round the function.
+    ``(key, Batch)`` or, for several outputs or none, a tuple of them. A result has the flags of
+    all inputs. Its ``mask`` is true where all are real, or is input 0's if their lengths differ.
+    Its other fields are those of input 0's batch. Markers go round the function.
 
     If every input is cut by the clock, batches pair by stream and window, and a result is in that
     window. Otherwise they pair by stream and start time, and results are in the global window.

@@ -185,6 +185,69 @@ def test_results_outlast_the_buffer_that_the_function_fills_again():
         assert_that(held, results(frame(1, data=[-1]), frame(2, data=[-2])))
 
 
+def instants(*times):
+    return [frame(time, time, [1.0], meta=time) for time in times]
+
+
+def padded(*mask):
+    return [df.Batch(np.ones(np.shape(mask)), 0, 4, mask=np.array(mask, bool))]
+
+
+def only_result(sink, function, inputs, streaming):
+    """Each input is its parameters and its frames."""
+    settings, frames = zip(*inputs, strict=True)
+    with FN_API.pipeline(streaming=streaming) as p:
+        sources(p, *frames) | node(function, *settings) | beam.Reshuffle() | sink.write()
+    [(_, result)] = sink.elements()
+    return result
+
+
+FOUR = {"time_window": 4}
+PAD = FOUR | {"pad_to": 4}
+#: The inputs, and the mask of their result.
+MASKS = {
+    "no padding": ([(FOUR, instants(0, 1)), (None, instants(0))], None),
+    "one input": ([(None, padded(1, 0))], [1, 0]),
+    "both padded": ([(PAD, instants(0, 1, 3)), (PAD, instants(0, 2, 3))], [1, 0, 0, 1]),
+    "shards": ([(PAD | {"num_shards": 2}, instants(1, 3)), (PAD, instants(0, 1))], [0, 1, 0, 0]),
+    "only the second padded": ([(FOUR, instants(0, 1, 2, 3)), (PAD, instants(1))], [0, 1, 0, 0]),
+    "counted": ([({"batch_size": 3, "padding": True}, instants(0, 1))], [1, 1, 0]),
+    "a plain frame": ([(None, [frame(0, 4, [5, 6])]), (None, padded(0, 1))], [0, 1]),
+    "a longer frame": ([(None, [frame(0, 4, [5, 6, 7])]), (None, padded(0, 1))], None),
+    "other lengths": ([(PAD, instants(0, 3)), (FOUR | {"pad_to": 1}, instants(0))], [1, 0, 0, 1]),
+    "a shorter first": ([(FOUR, [frame(0, 4, [5, 6, 7, 8])]), (PAD, instants(0))], None),
+    "a shorter third": (
+        [(PAD, instants(0, 1)), (PAD, instants(0)), (FOUR, instants(0))],
+        [1, 1, 0, 0],
+    ),
+    "a stack": ([(None, padded(1, 0)), (None, padded([1, 0], [1, 1]))], [[1, 0], [0, 0]]),
+    "other stacks": ([(None, padded([1, 0])), (None, padded([0, 1, 1]))], [[1, 0]]),
+}
+
+
+@bounded_and_streaming
+@pytest.mark.parametrize("case", MASKS)
+def test_a_results_mask_is_true_where_all_inputs_are_real_or_is_the_first_ones(
+    case, streaming, sink
+):
+    inputs, mask = MASKS[case]
+    result = only_result(sink, lambda *arrays: arrays[0], inputs, streaming)
+    assert type(result) is df.Batch
+    assert (None if result.mask is None else result.mask.tolist()) == mask
+
+
+@bounded_and_streaming
+def test_a_function_knows_padding_by_its_value_and_its_result_keeps_input_0s_frames(
+    streaming, sink
+):
+    settings = PAD | {"pad_value": np.nan}
+    inputs = [(settings, instants(0, 1, 3)), (settings, instants(0, 3))]
+    result = only_result(sink, lambda a, b: np.nanmean(a + b), inputs, streaming)
+    assert (result.data, result.mask.tolist()) == (2, [True, False, False, True])
+    assert result.spans.tolist() == [[0, 0], [1, 1], [3, 3]]
+    assert (result.lengths.tolist(), result.metas) == ([1, 1, 1], [0, 1, 3])
+
+
 @bounded_and_streaming
 def test_a_batch_with_no_partner_fails_the_pipeline(streaming):
     p = FN_API.pipeline(streaming=streaming)

@@ -10,6 +10,7 @@ import apache_beam as beam
 from beam_dataflow.copying import copied
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.masks import paired_mask
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
 from beam_dataflow.cutting.pairing import (
     UNBATCHED,
@@ -24,7 +25,7 @@ from beam_dataflow.cutting.pairing import (
 from beam_dataflow.cutting.rows import Row, put_in_order
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
@@ -79,22 +80,15 @@ class Call(Emit):
     def _call(self, key: Any, items: Sequence[Item]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
         frames = [item.load() for item in items]
-        first, count = frames[0], len(self._wiring.results)
-        flags = FlowFlag(0)
-        for frame in frames:
-            flags |= frame.flags
-        results: Sequence[Any] = [None] * count
-        if not first.is_marker:
+        results: Sequence[Any] = [None] * len(self._wiring.results)
+        if not frames[0].is_marker:
             self._counts[CALLS] += 1
             try:
                 results = self._results(frames)
             except Exception as error:
                 return [self._failed(key, items, error)]
-        times, fields = (first.start_time, first.end_time), {"seq": first.seq, "meta": first.meta}
         return [
-            beam.pvalue.TaggedOutput(
-                output_tag(number), keyed(key, Frame(data, *times, flags=flags, **fields))
-            )
+            beam.pvalue.TaggedOutput(output_tag(number), keyed(key, _result(data, frames)))
             for number, data in enumerate(results)
         ]
 
@@ -183,6 +177,25 @@ class PairGroup(Call):
                 items += batch_items(input, outcome.cuts, times, settings, self._by_window)
             yield from self._account(key, outcome, settings or UNBATCHED)
         yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
+
+
+def _result(data: Any, frames: list[Frame]) -> Batch:
+    """It has the flags of all inputs, the mask that they share, and the rest from input 0."""
+    first, flags = frames[0], FlowFlag(0)
+    for frame in frames:
+        flags |= frame.flags
+    result = Batch(
+        data,
+        first.start_time,
+        first.end_time,
+        flags=flags,
+        seq=first.seq,
+        meta=first.meta,
+        mask=paired_mask(frames),
+    )
+    if isinstance(first, Batch):
+        result.spans, result.lengths, result.metas = first.spans, first.lengths, first.metas
+    return result
 
 
 def _always(item: Item) -> bool:
