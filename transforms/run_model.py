@@ -44,8 +44,9 @@ class RunModel(RejectingTransform):
             handler's own settings hold, and a call has batches of one window.
         max_wait: In streaming, how many milliseconds a call waits to fill. Without it, a call
             takes what its bundle has.
-        collate: Call the callable with ``(data, mask)``: the batches stacked, each padded along
-            its first axis to the longest, and a bool array that is false for all padding.
+        collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
+            longest, and a bool array that is false for all padding. Both are along the axis of
+            the batches' own masks, or else the first.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
         **options: For ``RunInference``, such as ``inference_args``.
     """

@@ -283,6 +283,64 @@ def test_collate_stacks_a_call_and_masks_all_padding():
     check(batches, df.RunModel(echo, batch_size=2, collate=True, pad_value=-1), expected)
 
 
+def echo(data, mask):
+    return {"data": data, "mask": mask}
+
+
+@pytest.mark.parametrize("batch_dim", [0, 1, 2])
+@pytest.mark.parametrize("channels", [2, 4], ids=["oblong", "square"])
+def test_collate_masks_a_batchs_own_padding_along_any_axis(batch_dim, channels):
+    def samples(*values):
+        return np.moveaxis(np.tile(values, (channels, channels, 1)), -1, batch_dim)
+
+    frames = [("a", df.Frame(samples(1, 2, 3), 0, 3)), ("b", df.Frame(samples(4), 2, 3))]
+    expected = [
+        ("a", df.Frame({"data": samples(1, 2, 3, 0), "mask": [True, True, True, False]}, 0, 4)),
+        ("b", df.Frame({"data": samples(0, 0, 4, 0), "mask": [False, False, True, False]}, 0, 4)),
+    ]
+    run = df.RunModel(echo, batch_size=2, collate=True)
+    check(frames, df.TimeBatch(4, batch_dim, straddle="split", pad_to=4) | run, expected)
+
+
+def test_collate_pads_along_the_axis_of_the_batches_own_masks():
+    batches = [
+        df.Batch({"x": [[1, 0, 3], [4, 0, 6]]}, 0, mask=np.array([True, False, True])),
+        df.Batch({"x": [[7], [8]]}, 1),
+    ]
+    expected = [
+        df.Frame({"x": [[1, 0, 3], [4, 0, 6]], "mask": [True, False, True]}, 0),
+        df.Frame({"x": [[7, -1, -1], [8, -1, -1]], "mask": [True, False, False]}, 1),
+    ]
+    options = {"batch_size": 2, "collate": True, "pad_value": -1}
+    check(batches, df.RunModel(lambda data, mask: data | {"mask": mask}, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "own", "mask"),
+    [
+        ([5, 6], [True, False, False], [True, True]),
+        ([[1, 0], [0, 0]], [[True, False], [False, False]], [True, False]),
+    ],
+    ids=["an earlier model's result", "a batch of padded batches"],
+)
+def test_collate_has_one_entry_in_its_mask_for_each_item(data, own, mask):
+    expected = df.Frame({"data": data, "mask": mask}, 0)
+    check([df.Batch(data, 0, mask=np.array(own))], df.RunModel(echo, collate=True), [expected])
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [
+        ((1, 3), r"along axis 1 only, but the batches have the shapes \[\(1, 3\), \(2, 3\)\]"),
+        ((3, 2), "padded along different ones. Give their streams the same batch_dim"),
+    ],
+)
+def test_collate_refuses_batches_that_one_mask_cannot_describe(shape, cause):
+    batches = [df.Batch(np.ones(each), 0, mask=np.ones(3, bool)) for each in [(2, 3), shape]]
+    with pytest.raises(Exception, match=cause):
+        check(batches, df.RunModel(echo, batch_size=2, collate=True), [])
+
+
 def test_a_waiting_batch_of_format_1_is_read():
     golden = (Path(__file__).parent / "golden" / "waiting-call-1.hex").read_text()
     label, data = filling._example(bytes.fromhex(golden))
