@@ -31,7 +31,7 @@ class RunModel(RejectingTransform):
 
     After ``with_exception_handling``, a call that raises is tried again batch by batch, and only
     the batches that fail are set aside. The model may change its input and reuse its output: both
-    are copied.
+    are copied. A worker process has one model, which several threads may call at once.
 
     Args:
         model_handler: A callable that takes a list of the batches' data and returns a result for
@@ -43,7 +43,7 @@ class RunModel(RejectingTransform):
         batch_size: The most batches in a call, from any streams and windows. Without it, the
             handler's own settings hold, and a call has batches of one window.
         max_wait: In streaming, how many milliseconds a call waits to fill. Without it, a call
-            takes what its bundle has.
+            takes what its bundle has. With it, all batches of a worker process go through one key.
         collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
             longest, and a bool array that is false for all padding. Both are along the axis of
             the batches' own masks, or else the first.

@@ -1,4 +1,7 @@
 import random
+import subprocess
+import sys
+import threading
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,11 +12,14 @@ import pyarrow as pa
 import pytest
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils.timestamp import Timestamp
 
 import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.transforms.model import filling
-from tests.engines import BUNDLE_BASED, FN_API, Sink
+from beam_dataflow.transforms.model.labelling import Label
+from tests.engines import BUNDLE_BASED, FN_API, ROOT, Sink
 
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 
@@ -346,6 +352,39 @@ def test_a_waiting_batch_of_format_1_is_read():
     label, data = filling._example(bytes.fromhex(golden))
     assert (label.key, label.batch, label.timestamp.micros) == ("a", df.Frame(None, 0, 5), 4999)
     assert (label.window.end, data.tolist()) == (1, [7])
+
+
+def test_all_batches_of_a_process_wait_under_one_key_and_another_process_has_its_own():
+    def key(stream):
+        return filling._entry((Label(stream, None, Timestamp(0), GlobalWindow()), [1]))[0]
+
+    code = f"from {filling.__name__} import _PROCESS; print(_PROCESS.hex())"
+    other = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert key("a") == key("b") == filling._PROCESS != bytes.fromhex(other)
+
+
+class Meeting:
+    """A call returns only once a second one is running in the same object."""
+
+    def setup(self):
+        self._barrier = threading.Barrier(2, timeout=60)
+        self._local = threading.local()
+
+    def __call__(self, clips):
+        buffer = vars(self._local).setdefault("buffer", np.zeros(1, int))
+        buffer[:] = clips[0]
+        self._barrier.wait()
+        return [buffer]
+
+
+def test_two_threads_call_one_model_at_once_and_each_may_have_a_buffer(sink):
+    batches = [df.Batch([n], n) for n in (1, 2)]
+    flags = "--direct_num_workers=2", "--direct_running_mode=multi_threading"
+    with FN_API.pipeline(*flags) as pipeline:
+        # The runner deals the groups out to its workers in turn.
+        groups = pipeline | beam.Create(batches) | beam.GroupBy(lambda batch: batch.start_time)
+        groups | beam.FlatMapTuple(lambda _, group: group) | df.RunModel(Meeting()) | sink.write()
+    equal_to(batches)(sink.elements())
 
 
 def tenth_in_place(clip):
