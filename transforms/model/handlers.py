@@ -8,7 +8,7 @@ from typing import Any
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 
 from beam_dataflow.copying import copied
-from beam_dataflow.cutting.collating import collated
+from beam_dataflow.transforms.model.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
 from beam_dataflow.transforms.model.results import REMEDY, refuse_ambiguous, results_of
 
