@@ -30,20 +30,23 @@ class RunModel(RejectingTransform):
     batch's, as are its window and timestamp. Markers go round the model, unchanged.
 
     After ``with_exception_handling``, a call that raises is tried again batch by batch, and only
-    the batches that fail are set aside.
+    the batches that fail are set aside. The model may change its input and reuse its output: both
+    are copied. A worker process has one model, which several threads may call at once.
 
     Args:
         model_handler: A callable that takes a list of the batches' data and returns a result for
-            each. If it has ``setup()``, each worker process calls that once. Or an unkeyed
+            each: in a list or an array, as a table's rows, or in a dict with one of those for each
+            output. If it has ``setup()``, each worker process calls that once. Or an unkeyed
             ``ModelHandler``, whose pre- and postprocessing functions are applied. After its
             ``with_no_batching()``, a batch's ``data`` is the examples of one call, and the result
             is the list of their results.
         batch_size: The most batches in a call, from any streams and windows. Without it, the
             handler's own settings hold, and a call has batches of one window.
         max_wait: In streaming, how many milliseconds a call waits to fill. Without it, a call
-            takes what its bundle has.
-        collate: Call the callable with ``(data, mask)``: the batches stacked, each padded along
-            its first axis to the longest, and a bool array that is false for all padding.
+            takes what its bundle has. With it, all batches of a worker process go through one key.
+        collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
+            longest, and a bool array that is false for all padding. Both are along the axis of
+            the batches' own masks, or else the first.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
         **options: For ``RunInference``, such as ``inference_args``.
     """
@@ -84,7 +87,8 @@ class RunModel(RejectingTransform):
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)
-        handler = Labelled(Guarded(self._handler, keeps), is_filled=bool(self._batch_size))
+        guarded = Guarded(self._handler, self._collate, keeps)
+        handler = Labelled(guarded, is_filled=bool(self._batch_size))
         results = examples | "RunInference" >> RunInference(handler, **self._options)
         unlabel = WindowedParDo(UnlabelFn(self._handler, keeps), batches.windowing)
         if not keeps:

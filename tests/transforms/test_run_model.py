@@ -1,16 +1,25 @@
 import random
+import subprocess
+import sys
+import threading
+from argparse import Namespace
 from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler, PredictionResult
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils.timestamp import Timestamp
 
 import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.transforms.model import filling
-from tests.engines import BUNDLE_BASED, FN_API, Sink
+from beam_dataflow.transforms.model.labelling import Label
+from tests.engines import BUNDLE_BASED, FN_API, ROOT, Sink
 
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 
@@ -280,8 +289,305 @@ def test_collate_stacks_a_call_and_masks_all_padding():
     check(batches, df.RunModel(echo, batch_size=2, collate=True, pad_value=-1), expected)
 
 
+def echo(data, mask):
+    return {"data": data, "mask": mask}
+
+
+@pytest.mark.parametrize("batch_dim", [0, 1, 2])
+@pytest.mark.parametrize("channels", [2, 4], ids=["oblong", "square"])
+def test_collate_masks_a_batchs_own_padding_along_any_axis(batch_dim, channels):
+    def samples(*values):
+        return np.moveaxis(np.tile(values, (channels, channels, 1)), -1, batch_dim)
+
+    frames = [("a", df.Frame(samples(1, 2, 3), 0, 3)), ("b", df.Frame(samples(4), 2, 3))]
+    expected = [
+        ("a", df.Frame({"data": samples(1, 2, 3, 0), "mask": [True, True, True, False]}, 0, 4)),
+        ("b", df.Frame({"data": samples(0, 0, 4, 0), "mask": [False, False, True, False]}, 0, 4)),
+    ]
+    run = df.RunModel(echo, batch_size=2, collate=True)
+    check(frames, df.TimeBatch(4, batch_dim, straddle="split", pad_to=4) | run, expected)
+
+
+def test_collate_pads_along_the_axis_of_the_batches_own_masks():
+    batches = [
+        df.Batch({"x": [[1, 0, 3], [4, 0, 6]]}, 0, mask=np.array([True, False, True])),
+        df.Batch({"x": [[7], [8]]}, 1),
+    ]
+    expected = [
+        df.Frame({"x": [[1, 0, 3], [4, 0, 6]], "mask": [True, False, True]}, 0),
+        df.Frame({"x": [[7, -1, -1], [8, -1, -1]], "mask": [True, False, False]}, 1),
+    ]
+    options = {"batch_size": 2, "collate": True, "pad_value": -1}
+    check(batches, df.RunModel(lambda data, mask: data | {"mask": mask}, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "own", "mask"),
+    [
+        ([5, 6], [True, False, False], [True, True]),
+        ([[1, 0], [0, 0]], [[True, False], [False, False]], [True, False]),
+    ],
+    ids=["an earlier model's result", "a batch of padded batches"],
+)
+def test_collate_has_one_entry_in_its_mask_for_each_item(data, own, mask):
+    expected = df.Frame({"data": data, "mask": mask}, 0)
+    check([df.Batch(data, 0, mask=np.array(own))], df.RunModel(echo, collate=True), [expected])
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [
+        ((1, 3), r"along axis 1 only, but the batches have the shapes \[\(1, 3\), \(2, 3\)\]"),
+        ((3, 2), "padded along different ones. Give their streams the same batch_dim"),
+    ],
+)
+def test_collate_refuses_batches_that_one_mask_cannot_describe(shape, cause):
+    batches = [df.Batch(np.ones(each), 0, mask=np.ones(3, bool)) for each in [(2, 3), shape]]
+    with pytest.raises(Exception, match=cause):
+        check(batches, df.RunModel(echo, batch_size=2, collate=True), [])
+
+
 def test_a_waiting_batch_of_format_1_is_read():
     golden = (Path(__file__).parent / "golden" / "waiting-call-1.hex").read_text()
     label, data = filling._example(bytes.fromhex(golden))
     assert (label.key, label.batch, label.timestamp.micros) == ("a", df.Frame(None, 0, 5), 4999)
     assert (label.window.end, data.tolist()) == (1, [7])
+
+
+def test_all_batches_of_a_process_wait_under_one_key_and_another_process_has_its_own():
+    def key(stream):
+        return filling._entry((Label(stream, None, Timestamp(0), GlobalWindow()), [1]))[0]
+
+    code = f"from {filling.__name__} import _PROCESS; print(_PROCESS.hex())"
+    other = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    assert key("a") == key("b") == filling._PROCESS != bytes.fromhex(other)
+
+
+class Meeting:
+    """A call returns only once a second one is running in the same object."""
+
+    def setup(self):
+        self._barrier = threading.Barrier(2, timeout=60)
+        self._local = threading.local()
+
+    def __call__(self, clips):
+        buffer = vars(self._local).setdefault("buffer", np.zeros(1, int))
+        buffer[:] = clips[0]
+        self._barrier.wait()
+        return [buffer]
+
+
+def test_two_threads_call_one_model_at_once_and_each_may_have_a_buffer(sink):
+    batches = [df.Batch([n], n) for n in (1, 2)]
+    flags = "--direct_num_workers=2", "--direct_running_mode=multi_threading"
+    with FN_API.pipeline(*flags) as pipeline:
+        # The runner deals the groups out to its workers in turn.
+        groups = pipeline | beam.Create(batches) | beam.GroupBy(lambda batch: batch.start_time)
+        groups | beam.FlatMapTuple(lambda _, group: group) | df.RunModel(Meeting()) | sink.write()
+    equal_to(batches)(sink.elements())
+
+
+def tenth_in_place(clip):
+    clip /= 10
+    return clip
+
+
+def peaks(clips):
+    """Changes every clip, and only then finds the negative one."""
+    clips = [tenth_in_place(clip["x"] if isinstance(clip, dict) else clip) for clip in clips]
+    if any(clip.min() < 0 for clip in clips):
+        raise ValueError("a bad clip")
+    return [clip.max() for clip in clips]
+
+
+class Peaks(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return peaks(batch)
+
+
+def outcome(batches, run, folder):
+    """Each result's data by its start, and the batches that were set aside."""
+    good, bad = Sink(folder / "good"), Sink(folder / "bad")
+    with FN_API.pipeline() as pipeline:
+        source = pipeline | beam.Create(shuffled(batches))
+        results, rejected = source | run.with_exception_handling()
+        results | "Good" >> good.write()
+        rejected | "Bad" >> bad.write()
+    return {r.start_time: r.data for r in good.elements()}, [b for b, _ in bad.elements()]
+
+
+@pytest.mark.parametrize("wrap", [np.array, lambda x: {"x": np.array(x)}], ids=["array", "dict"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        df.RunModel(peaks, batch_size=4),
+        df.RunModel(Peaks(min_batch_size=4, max_batch_size=4)),
+        df.RunModel(lambda data, mask: peaks([data]) * len(mask), batch_size=4, collate=True),
+    ],
+    ids=["function", "handler", "collate"],
+)
+def test_a_retry_and_a_dead_letter_have_the_data_that_the_model_changed_as_it_came(
+    run, wrap, tmp_path
+):
+    batches = [df.Batch(wrap([value]), n) for n, value in enumerate([100.0, 200.0, -300.0, 400.0])]
+    results, rejected = outcome(batches, run, tmp_path)
+    assert results == {0: 10, 1: 20, 3: 40}
+    assert rejected == [df.Frame(wrap([-300.0]), 2)]
+
+
+def test_preprocessing_in_place_counts_once_and_spares_the_dead_letter(tmp_path):
+    batches = [df.Batch(np.array([value]), n) for n, value in enumerate([100.0, -200.0, 300.0])]
+    run = df.RunModel(Peaks().with_preprocess_fn(tenth_in_place), batch_size=3)
+    assert outcome(batches, run, tmp_path) == ({0: 1, 2: 3}, [df.Frame([-200.0], 1)])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [peaks, Peaks().with_no_batching(), Total().with_preprocess_fn(tenth_in_place)],
+    ids=["function", "no batching", "preprocessing"],
+)
+def test_two_models_that_work_in_place_get_the_same_batch(model):
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create([df.Frame([100.0], 0, 5)]) | df.TimeBatch(10)
+        for name in "ab":
+            results = batches | name >> df.RunModel(model)
+            values = results | f"Read {name}" >> beam.Map(lambda result: np.sum(result.data))
+            assert_that(values, equal_to([10]), label=f"Check {name}")
+
+
+def test_a_batch_that_is_in_a_call_for_each_of_its_windows_is_changed_once_in_each(sink):
+    with FN_API.pipeline() as pipeline:
+        batches = pipeline | beam.Create([df.Batch(np.array([100.0]), 0)])
+        batches |= beam.WindowInto(beam.window.SlidingWindows(2, 1))
+        batches | df.RunModel(peaks, batch_size=2) | sink.write()
+    assert [result.data for result in sink.elements()] == [10, 10]
+
+
+class OneBuffer(Total):
+    """Doubles each clip into the same array, and fails on a negative one."""
+
+    def __init__(self, answer):
+        super().__init__()
+        self._answer, self._buffer = answer, np.zeros((2, 1))
+
+    def __call__(self, clips):
+        doubled = np.multiply(clips, 2, out=self._buffer[: len(clips)])
+        if doubled.min() < 0:
+            raise ValueError("a bad clip")
+        return self._answer(doubled)
+
+    def run_inference(self, batch, model, inference_args=None):
+        return self(batch)
+
+
+@pytest.mark.parametrize(
+    ("model", "read"),
+    [
+        (OneBuffer(np.asarray).__call__, lambda data: data),
+        (OneBuffer(lambda rows: {"y": rows}).__call__, lambda data: data["y"]),
+        (OneBuffer(pd.DataFrame).__call__, lambda data: data),
+        (OneBuffer(lambda rows: [Namespace(y=row) for row in rows]).__call__, lambda data: data.y),
+        (OneBuffer(lambda rows: [PredictionResult(0, row) for row in rows]), lambda data: data),
+    ],
+    ids=["array", "dict", "table", "objects", "handler"],
+)
+def test_results_outlast_the_buffer_that_the_model_fills_again(model, read):
+    batches = [df.Batch(np.array([value]), 0) for value in (1, 2, -3, 4, 5, 6)]
+    with FN_API.pipeline() as pipeline:
+        source = pipeline | beam.Create(shuffled(batches))
+        results, _ = source | df.RunModel(model, batch_size=2).with_exception_handling()
+        held = results | beam.BatchElements(9, 9)
+        values = held | beam.FlatMap(lambda results: [read(each.data)[0] for each in results])
+        assert_that(values, equal_to([2, 4, 8, 10, 12]))
+
+
+TWO = [df.Batch([1, 3], 0), df.Batch([10, 30], 1)]
+ROWS = [{"low": 1, "high": 3}, {"low": 10, "high": 30}]
+
+
+def extremes(clips):
+    return {"low": list(map(min, clips)), "high": list(map(max, clips))}
+
+
+class Tabular(Total):
+    def run_inference(self, batch, model, inference_args=None):
+        return pd.DataFrame(extremes(batch))
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (lambda clips: pd.DataFrame(extremes(clips), index=[9, 4]), ROWS),
+        (lambda clips: pa.table(extremes(clips)), ROWS),
+        (lambda clips: pa.record_batch(extremes(clips)), ROWS),
+        (Tabular(), ROWS),
+        (extremes, ROWS),
+        (lambda clips: {"a": pd.DataFrame(extremes(clips))}, [{"a": row} for row in ROWS]),
+        (lambda clips: {"a": extremes(clips)}, [{"a": row} for row in ROWS]),
+        (lambda clips: pd.Series(map(max, clips)), [3, 30]),
+        (lambda clips: map(max, clips), [3, 30]),
+        (lambda clips: clips, [[1, 3], [10, 30]]),
+        (lambda clips: tuple(np.array(max(clip)) for clip in clips), [3, 30]),
+        (lambda clips: tuple(clip * 2 for clip in clips), [[1, 3, 1, 3], [10, 30, 10, 30]]),
+        (lambda clips: tuple(f"{max(clip):02}" for clip in clips), ["03", "30"]),
+        (lambda clips: tuple({"low": low, "high": high} for low, high in clips), ROWS),
+    ],
+)
+def test_each_batch_gets_its_row_of_what_the_model_returns(model, expected, sink):
+    with FN_API.pipeline() as pipeline:
+        pipeline | beam.Create(shuffled(TWO)) | df.RunModel(model, batch_size=2) | sink.write()
+    assert {result.start_time: result.data for result in sink.elements()} == dict(
+        enumerate(expected)
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (lambda clips: tuple(extremes(clips).values()), "a tuple of 2 sequences of 2 for 2"),
+        (lambda clips: (np.zeros((2, 5)), np.zeros(2)), "a tuple of 2 sequences of 2 for 2"),
+        (lambda clips: (clips, clips, clips), "3 results for 2 batches"),
+        (lambda clips: {"a": [1, 2], "b": [1]}, "outputs of the lengths {'a': 2, 'b': 1}"),
+        (lambda clips: {"label": "no"}, "'no'"),
+        (lambda clips: {1, 2}, "{1, 2}"),
+        (lambda clips: None, "None"),
+    ],
+)
+def test_what_is_not_plainly_a_result_for_each_batch_is_refused_with_the_dict_form(model, cause):
+    with pytest.raises(Exception) as raised:
+        check(TWO, df.RunModel(model, batch_size=2), [])
+    assert f"<lambda> gave {cause}" in str(raised.value)
+    assert '{"label": labels, "score": scores}' in str(raised.value)
+
+
+def test_a_handlers_tuple_is_refused_too_unless_it_holds_prediction_results():
+    class TwoOutputs(Total):
+        def run_inference(self, batch, model, inference_args=None):
+            return tuple(extremes(batch).values())
+
+    class InTuple(Total):
+        def run_inference(self, batch, model, inference_args=None):
+            return tuple(super().run_inference(batch, model))
+
+    with pytest.raises(Exception, match=r"TwoOutputs\.run_inference gave a tuple of 2 sequences"):
+        check(TWO, df.RunModel(TwoOutputs(), batch_size=2), [])
+    # A PredictionResult is itself a tuple of three.
+    totals = [df.Frame(4, 0), df.Frame(40, 1), df.Frame(7, 2)]
+    check([*TWO, df.Batch([7], 2)], df.RunModel(InTuple(), batch_size=3), totals)
+
+
+def test_two_outputs_in_a_tuple_are_set_aside_and_never_become_results(tmp_path):
+    run = df.RunModel(lambda clips: tuple(extremes(clips).values()), batch_size=2)
+    results, rejected = outcome(TWO, run, tmp_path)
+    assert results == {}
+    equal_to(TWO)(rejected)
+
+
+def test_a_table_that_has_a_column_twice_is_refused():
+    run = df.RunModel(lambda clips: pd.DataFrame(clips, columns=["a", "a"]))
+    with pytest.raises(Exception, match=r"the columns \['a', 'a'\]. Name each once"):
+        check(TWO, run, [])
+
+
+def test_a_tuple_for_a_single_batch_is_its_result():
+    check([df.Batch([7], 0)], df.RunModel(lambda clips: (clips[0],)), [df.Frame([7], 0)])

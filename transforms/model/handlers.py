@@ -1,13 +1,16 @@
 """The ``ModelHandler``s that ``RunModel`` gives to ``RunInference``."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import length_hint
 from typing import Any
 
 from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 
-from beam_dataflow.cutting.collating import collated
+from beam_dataflow.copying import copied
+from beam_dataflow.transforms.model.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
+from beam_dataflow.transforms.model.results import REMEDY, refuse_ambiguous, results_of
 
 
 class FunctionHandler(ModelHandler):
@@ -27,17 +30,7 @@ class FunctionHandler(ModelHandler):
 
     def run_inference(self, batch: Sequence[Any], model: Any, inference_args: Any = None) -> Any:
         arguments = collated(batch, self._pad_value) if self._collate else [batch]
-        results = model(*arguments, **inference_args or {})
-        if isinstance(results, Mapping):  # It has a column for each output.
-            return [
-                dict(zip(results, each, strict=True))
-                for each in zip(*results.values(), strict=True)
-            ]
-        if not isinstance(results, Iterable) or isinstance(results, str):
-            raise TypeError(
-                f"{_name(self)} gave {results!r:.50}. It must give a result for each batch."
-            )
-        return results
+        return model(*arguments, **inference_args or {})
 
     def validate_inference_args(self, inference_args: Any) -> None:
         pass
@@ -67,8 +60,8 @@ class Labelled(KeyedModelHandler):
 class Guarded:
     """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
 
-    def __init__(self, handler: ModelHandler, keeps_rejected: bool) -> None:
-        self._handler, self._keeps_rejected = handler, keeps_rejected
+    def __init__(self, handler: ModelHandler, collates: bool, keeps_rejected: bool) -> None:
+        self._handler, self._collates, self._keeps_rejected = handler, collates, keeps_rejected
 
     def __getattr__(self, name: str) -> Any:
         if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
@@ -107,14 +100,23 @@ class Guarded:
 
     def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
         if self._handler.should_skip_batching():
-            return [list(self._handler.run_inference(call, model, args)) for call in examples]
-        results = list(self._handler.run_inference(examples, model, args))
+            return [self._call(call, model, args) for call in examples]
+        results = self._call(examples, model, args)
         if len(results) != len(examples):
             raise ValueError(
                 f"{_name(self._handler)} gave {len(results)} results for "
-                f"{len(examples)} batches. It must give one for each, in their order."
+                f"{len(examples)} batches. {REMEDY}"
             )
         return results
+
+    def _call(self, examples: Any, model: Any, args: Any) -> list[Any]:
+        # A model may change its input, which a retry, a dead letter or another step still needs.
+        if not self._collates:  # Collating makes new arrays anyway.
+            examples = copied(examples)
+        count, name = length_hint(examples), _name(self._handler)
+        returned = self._handler.run_inference(examples, model, args)
+        refuse_ambiguous(returned, count, name)
+        return results_of(returned, name)
 
 
 def _name(handler: ModelHandler) -> str:
