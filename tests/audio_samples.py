@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import soundfile
 
 SPEECH = Path(__file__).parent.parent / "examples" / "speech.wav"
@@ -68,3 +69,11 @@ def manifest(folder):
 def contents(folder):
     paths = [path for path in Path(folder).rglob("*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def stored(folder):
+    """As ``contents``, with a Parquet file as its table, since its bytes name their library."""
+    return {
+        name: pq.read_table(Path(folder, name)) if name.endswith(".parquet") else data
+        for name, data in contents(folder).items()
+    }

@@ -8,7 +8,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
-from tests.audio_samples import contents, lines, speech, write_noise
+from tests.audio_samples import lines, speech, stored, write_noise
 from tests.media_samples import FLOOR, coded, pictures, write_video
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -37,16 +37,32 @@ def test_with_a_rate_and_mono_a_mixed_folder_gives_batches_of_one_shape(capsys):
     assert said.err == "beam-dataflow: warning: in/silent.mkv: it has no sound.\n"
 
 
-@pytest.mark.parametrize("format", ["npy", "parquet"])
-def test_split_channels_come_back_as_streams(format):
+@pytest.mark.parametrize(("format", "name"), [("npy", "format-3"), ("parquet", "format-3-parquet")])
+def test_split_channels_come_back_as_streams(format, name):
     samples = write_noise("call.wav", 0.04, 100, 2)
     assert batch(f"call.wav --time-window 20 --channels split --format {format}") == 0
-    for folder in "out", GOLDEN / "format-3":
+    for folder in "out", GOLDEN / name:
         got = [(key, batch.data.tolist()) for key, batch in df.load_batches(folder)]
         assert got == [
             (("call.wav", n), samples[at : at + 2, n].tolist()) for at in (0, 2) for n in (0, 1)
         ]
-    assert format == "parquet" or contents("out") == contents(GOLDEN / "format-3")
+    assert stored("out") == stored(GOLDEN / name)
+
+
+def test_a_folder_of_sound_in_parquet_is_loaded_and_is_still_what_the_command_writes():
+    samples, golden = write_noise("a.wav", 0.05, 100), GOLDEN / "format-2-sound"
+    assert batch("a.wav --time-window 30 --pad-to 3 --format parquet") == 0
+    got = [(b.data[b.mask].tolist(), b.meta["sample_rate"]) for _, b in df.load_batches(golden)]
+    assert got == [(samples[:3].tolist(), 100), (samples[3:].tolist(), 100)]
+    assert stored("out") == stored(golden)
+
+
+def test_a_folder_of_video_is_loaded_and_is_still_what_the_command_writes():
+    write_video("a.mkv", shown := pictures(3, 2, 4))
+    assert batch("a.mkv --video --batch-size 2") == 0
+    clips = [clip.data for _, clip in df.load_batches(GOLDEN / "format-2-video")]
+    np.testing.assert_equal(clips, [np.stack(shown[:2]), np.stack(shown[2:])])
+    assert stored("out") == stored(GOLDEN / "format-2-video")
 
 
 @pytest.mark.parametrize("format", ["npy", "parquet"])

@@ -9,7 +9,7 @@ import pytest
 import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.output import batch_files
-from tests.audio_samples import SPEECH, contents, lines, speech
+from tests.audio_samples import SPEECH, lines, speech, stored
 
 GOLDEN = Path(__file__).parent / "golden"
 TABLE = ["batch", "t.csv", "--time-column=t", "--time-unit=ms", "--key-column=id", "--output=out"]
@@ -119,8 +119,4 @@ def test_a_folder_of_format_2_is_loaded_and_is_still_what_the_command_writes(for
     golden = GOLDEN / f"format-2-{format}"
     assert main([*TABLE, "--time-window=40", "--pad-to=10", f"--format={format}"]) == 0
     assert described(df.load_batches(golden)) == described(df.time_batch(FRAMES, 40, pad_to=10))
-    # A Parquet file names the library that wrote it.
-    ours, pinned = (
-        {n: n.endswith("parquet") or d for n, d in contents(f).items()} for f in ("out", golden)
-    )
-    assert ours == pinned
+    assert stored("out") == stored(golden)

@@ -67,6 +67,7 @@ def test_split_gives_each_channel_its_own_lines_and_subtitles(run):
     assert said == [(0, 0), (1000, 0), (1000, 1)]
     cues = {path.suffixes[0]: path.read_text().count("-->") for path in Path("out").rglob("*.srt")}
     assert cues == {".0": 2, ".1": 1}
+    assert contents("out") == contents(GOLDEN.with_name("golden_transcript_split"))
 
 
 def test_a_bad_file_is_named_and_the_others_are_transcribed(run, capsys):
