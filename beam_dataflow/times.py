@@ -18,6 +18,7 @@ LAST_ALARM = END_OF_TIME - MS
 NEVER = 2**63 - 1
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_PER_MICROSECOND = {"ns": 10**3, "ps": 10**6, "fs": 10**9, "as": 10**12}
 _FLOATS, _INTS, _NOT_INTS = (float, np.floating), (int, np.integer), (bool, np.timedelta64)
 
 
@@ -47,13 +48,17 @@ def _since_1970(time: Any) -> int | None:
 
 def micros_of_dates(dates: np.ndarray) -> np.ndarray:
     """Rounds ``datetime64`` values to the microsecond. One that is no time gives ``NEVER``."""
-    floor = dates.astype("M8[us]")
-    micros = floor.astype(np.int64)
-    if np.datetime_data(dates.dtype)[0] in ("ns", "ps", "fs", "as"):
-        return np.where(
-            np.isnat(dates), NEVER, micros + (dates - floor >= np.timedelta64(500, "ns"))
-        )
-    return np.where(floor.astype(dates.dtype) == dates, micros, NEVER)  # It may have overflowed.
+    is_time = ~np.isnat(dates)
+    unit, step = np.datetime_data(dates.dtype)
+    if per_micro := _PER_MICROSECOND.get(unit):
+        whole, rest = np.divmod(dates.astype(np.int64), per_micro)
+        return np.where(is_time, whole * step + (rest * step + per_micro // 2) // per_micro, NEVER)
+    # A date too far off for microseconds is not converted: numpy would raise, or wrap around.
+    farthest = np.datetime64(NEVER, "us").astype(dates.dtype).astype(np.int64)
+    is_time &= np.abs(dates.astype(np.int64)) < farthest
+    micros = np.full(dates.shape, NEVER, np.int64)
+    micros[is_time] = dates[is_time].astype("M8[us]").astype(np.int64)
+    return micros
 
 
 def plain_duration(name: str, value: Any) -> Any:
@@ -65,7 +70,7 @@ def plain_duration(name: str, value: Any) -> Any:
         whole, rest = divmod(
             value, np.timedelta64(millisecond) if isinstance(value, np.generic) else millisecond
         )
-    except TypeError:  # Months and years have no fixed length.
+    except (TypeError, OverflowError):  # Months and years have no fixed length; or it is too long.
         rest = True
     if rest or value != value:
         raise ValueError(f"{name} must be a whole number of milliseconds, not {value!r}.")

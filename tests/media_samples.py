@@ -29,9 +29,10 @@ def write_video(
     """``times`` and ``sound_at``, where a second of noise starts, are milliseconds."""
     with av.open(str(path), "w", format) as file:
         track = file.add_stream(codec, 25, options={"crf": "0"})
-        track.height, track.width = pictures[0].shape[:2]
-        track.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
-        track.time_base = track.codec_context.time_base = Fraction(1, 1000)
+        encoder = track.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
+        track.time_base = encoder.time_base = Fraction(1, 1000)
         if matrix:
             track.set_display_rotation(*matrix[:1], hflip=matrix[1])
         if sound_at is not None:
@@ -55,7 +56,7 @@ def _add_sound(file, samples, codec, rate, layout, start=0):
     samples = np.asarray(samples, np.float32).reshape(len(samples), -1)
     layout = layout or ("mono", "stereo")[samples.shape[1] - 1]
     track = file.add_stream(codec, rate, layout=layout, options={"strict": "experimental"})
-    track.bit_rate = 48_000 * samples.shape[1]
+    track.codec_context.bit_rate = 48_000 * samples.shape[1]
 
     def write():
         frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)

@@ -26,20 +26,20 @@ class CodedSound:
             if (track := container.track("audio")) is None:
                 raise NoTrack("it has no sound")
             frames = container.frames(track)
-            first = list(itertools.islice(frames, 1))
-            if not first and (self.warnings or not track.sample_rate or not track.channels):
+            first, codec = list(itertools.islice(frames, 1)), track.codec_context
+            if not first and (self.warnings or not codec.sample_rate or not codec.channels):
                 raise Undecodable("none of its sound could be decoded")
         except BaseException:
             container.close()
             raise
         self._frames, self._track = itertools.chain(first, frames), track
-        self._tick, sample = float(track.time_base), first[0] if first else track
+        self._tick, sample = float(track.time_base), first[0] if first else codec
         self._layout = _in_wav_order(sample.layout)
         self.channels: int = sample.layout.nb_channels
         self.sample_rate: int = sample.sample_rate
-        if container.format == "ogg" and track.codec_context.name == "opus":
+        if container.format == "ogg" and codec.name == "opus":
             # Opus is decoded at 48 kHz, but its header has the rate of the recording.
-            recorded = int.from_bytes(track.extradata[12:16], "little") or 48_000
+            recorded = int.from_bytes(codec.extradata[12:16], "little") or 48_000
             self.sample_rate = next((r for r in _OPUS_RATES if r >= recorded), 48_000)
 
     def seek(self, sample: int) -> int:

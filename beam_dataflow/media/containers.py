@@ -33,10 +33,10 @@ class Container:
         storage.seek(0)
         # With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
         options["protocol_whitelist"] = "none"
+        # av 18 fails on a tag that is not UTF-8 without this argument, which av 19 does not take.
+        tags = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
         try:
-            self._input: Any = av.open(
-                storage, "r", format, container_options=options, metadata_errors="ignore"
-            )
+            self._input: Any = av.open(storage, "r", format, container_options=options, **tags)
         except av.FFmpegError as error:
             raise Undecodable("its format is unknown, or its header or index is damaged") from error
         self.format: str = self._input.format.name.partition(",")[0]

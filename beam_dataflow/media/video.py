@@ -42,7 +42,7 @@ class VideoReader:
                 container = closing.enter_context(contextlib.closing(Container(self.storage)))
                 if (track := container.track("video")) is None:
                     raise NoTrack("it has no pictures")
-                track.thread_type = "AUTO"
+                track.codec_context.thread_type = "AUTO"
                 self._period = 1 / float(track.guessed_rate or _USUAL_RATE)
                 self._tick, pictures = float(track.time_base), container.frames(track)
                 if (first := next(pictures, None)) is None:

@@ -84,12 +84,14 @@ def test_a_lossless_file_gives_its_samples(format, codec):
         *[(format, "aac", 16_000) for format in ("ipod", "mp4", "mov", "3gp")],
         ("webm", "libopus", 48_000),
         ("ogg", "libopus", 16_000),
-        ("mp3", "libmp3lame", 16_000),
+        ("mp3", None, 16_000),
     ],
 )
 def test_a_lossy_file_gives_its_sound_in_time_and_gains_no_sample(format, codec, rate):
     wanted = tone(rate)[:-48]
-    samples, warning = read(coded(wanted, format, codec, rate))
+    # av 19 writes a wrong delay into an MP3's header, so libsndfile writes that one.
+    data = coded(wanted, format, codec, rate) if codec else encoded(wanted, rate, format=format)
+    samples, warning = read(data)
     assert (samples.shape, warning) == (wanted.shape, None)
     assert np.abs(samples - wanted)[2000:-2000].mean() < 0.03
 
@@ -99,6 +101,12 @@ def test_a_file_that_states_no_exact_length_is_read_too(format, codec):
     samples, warning = read(coded(tone(16_000), format, codec))
     assert (len(samples), warning) == (pytest.approx(32_000, abs=2048), None)
     assert np.abs(np.fft.rfft(samples[:16_000])).argmax() == 440
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    data = coded(SPEECH, "matroska", "flac")
+    assert b"Lavf" in data
+    np.testing.assert_array_equal(read(data.replace(b"Lavf", b"caf\xe9"))[0], SPEECH)
 
 
 def test_amr_is_read():
