@@ -1,10 +1,12 @@
 # Every target sets up what it needs, inside this folder.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 BIN := .venv/bin
 OLDEST := .venv-oldest/bin
+NEWEST := .venv-newest/bin
 SPEECH := .venv-speech/bin
 
-.PHONY: demo test test-oldest test-runners test-flink test-kafka test-speech lint bench bench-flink prism
+.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
@@ -17,6 +19,10 @@ test: .venv/.installed-test
 test-oldest: .venv-oldest/.installed
 	$(OLDEST)/pytest -q tests/transforms tests/test_released.py tests/pipelines/test_batch.py \
 		--ignore=tests/transforms/speech/test_run_model.py
+
+# `make test` on the newest Python that Beam supports, where pip picks newer libraries too.
+test-newest: .venv-newest/.installed
+	$(NEWEST)/pytest -q
 
 test-runners: prism
 	$(BIN)/pytest -q -m "runners and not speech"
@@ -71,6 +77,13 @@ endif
 .venv-oldest/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv-oldest
 	$(OLDEST)/pip install -q --disable-pip-version-check -e '.[test]' 'apache-beam[aws,gcp]==2.69.0'
+	@touch $@
+
+.venv-newest/.installed: pyproject.toml setup.py
+	@command -v $(NEWEST_PYTHON) >/dev/null || \
+		{ echo "Install Python 3.14, or set NEWEST_PYTHON to its program."; exit 1; }
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	$(NEWEST)/pip install -q --disable-pip-version-check -e '.[test]'
 	@touch $@
 
 .venv-speech/.installed: pyproject.toml setup.py
