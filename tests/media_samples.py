@@ -23,6 +23,28 @@ def coded(samples, format, codec, rate=16_000, layout=None, into=io.BytesIO):
     return buffer.getvalue()
 
 
+def write_with_gaps(path, parts, codec="pcm_s16le", format=None, flash_at=None):
+    """``parts`` has samples at 16 kHz by their first index. ``flash_at`` has a white picture."""
+    with av.open(str(path), "w", format) as file:
+        sound = file.add_stream(codec, 16_000, layout="mono")
+        sound.codec_context.bit_rate = 32_000  # At its default, av 19's AAC encoder never returns.
+        if flash_at:
+            video = file.add_stream("ffv1", 25, width=16, height=16)
+            for millis, shade in (0, 0), (flash_at, 255):
+                frame = av.VideoFrame.from_ndarray(np.full((16, 16, 3), shade, np.uint8), "rgb24")
+                frame.pts, frame.time_base = millis, Fraction(1, 1000)
+                file.mux(video.encode(frame))
+        size = 1024
+        for first, samples in parts.items():
+            for at in range(0, len(samples), size):
+                frame = av.AudioFrame.from_ndarray(samples[None, at : at + size], "flt", "mono")
+                frame.sample_rate, frame.pts = 16_000, first + at
+                frame.time_base = Fraction(1, 16_000)
+                file.mux(sound.encode(frame))
+        file.mux(sound.encode(None))
+    return str(path)
+
+
 def write_video(
     path, pictures, times=None, sound_at=None, codec="libx264rgb", matrix=None, format=None
 ):

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 
 from beam_dataflow.media.containers import Container
+from beam_dataflow.media.gaps import Gaps
 from beam_dataflow.media.storage import NoTrack, Undecodable
 
 #: FFmpeg's names for the speakers, in the order of a WAV's channels.
 _SPEAKERS = "FL FR FC LFE BL BR FLC FRC BC SL SR TC TFL TFC TFR TBL TBC TBR".split()  # noqa: SIM905
 _OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
-#: In most formats, a frame's time can be off by so many seconds.
-_WOBBLE = 0.1
+#: Their times only count samples, and FFmpeg takes all of those to be of the file's first rate.
+_TIMED_BY_SAMPLES = ("aac", "ac3", "eac3", "flac", "mp3", "ogg")
+#: A gap is filled with so many samples at a time, so that a long one takes no more memory.
+_SILENCE_SAMPLES = 2**14
 
 
 class CodedSound:
-    """A ``Sound``. If its rate or channels change on the way, they are converted to the first."""
+    """A ``Sound``. If its rate or channels change on the way, they are converted to the first.
+
+    A gap becomes silence, so that a sample's index tells its time in the file.
+    """
 
     def __init__(self, container: Container) -> None:
         self._container = container
@@ -37,6 +43,7 @@ class CodedSound:
         self._layout = _in_wav_order(sample.layout)
         self.channels: int = sample.layout.nb_channels
         self.sample_rate: int = sample.sample_rate
+        self._first_rate = self.sample_rate
         if container.format == "ogg" and codec.name == "opus":
             # Opus is decoded at 48 kHz, but its header has the rate of the recording.
             recorded = int.from_bytes(codec.extradata[12:16], "little") or 48_000
@@ -48,8 +55,7 @@ class CodedSound:
 
     def blocks(self) -> Iterator[np.ndarray]:
         position, length = 0, self._stated_length()
-        blocks = (each.to_ndarray().reshape(-1, self.channels) for each in self._converted())
-        for block, after in itertools.pairwise(itertools.chain(blocks, [None])):
+        for block, after in itertools.pairwise(itertools.chain(self._converted(), [None])):
             assert block is not None
             if after is None and 0 < length - position < len(block):
                 block = block[: length - position]  # The encoder filled its last block up.
@@ -59,32 +65,37 @@ class CodedSound:
     def close(self) -> None:
         self._container.close()
 
-    def _converted(self) -> Iterator[Any]:
+    def _converted(self) -> Iterator[np.ndarray]:
         import av
 
-        for _, frames in itertools.groupby(self._timed(), _kind_of):
+        filled = 0
+        # A converter holds samples back, so it ends at a gap, as it does at a change of kind.
+        for (missing, *_), timed in itertools.groupby(self._timed(), _gaps_and_kind):
+            due = round(missing * self.sample_rate)
+            for at in range(filled, due, _SILENCE_SAMPLES):
+                yield np.zeros((min(_SILENCE_SAMPLES, due - at), self.channels), np.float32)
+            filled = due
             converter = av.AudioResampler("flt", self._layout, self.sample_rate)
-            for frame in itertools.chain(frames, [None]):
-                yield from converter.resample(frame)
+            for frame in itertools.chain((frame for _, frame in timed), [None]):
+                for each in converter.resample(frame):
+                    yield each.to_ndarray().reshape(-1, self.channels)
 
-    def _timed(self) -> Iterator[Any]:
-        """Gives the frames, and warns if their times show that some are not there."""
-        first, missing, decoded = None, 0.0, 0.0
-        for frame in self._frames:
-            if frame.pts is not None:
-                time = frame.pts * self._tick - decoded
-                first = time if first is None else first
-                missing = time - first
-            decoded += frame.samples / frame.sample_rate
-            yield frame
-        if self.seconds:  # Some old encoders number their frames wrongly.
-            missing = min(missing, self.seconds - decoded)
-        is_known = any("damaged" in warning for warning in self.warnings)
-        if missing > (0.001 if self._container.format == "flac" else _WOBBLE) and not is_known:
-            self.warnings.append(
-                f"it is damaged or has gaps: {missing:,.2f} s are missing, so later sound comes "
-                "early (ffmpeg -af aresample=async=1 can fill them)"
-            )
+    def _timed(self) -> Iterator[tuple[float, Any]]:
+        """Pairs each frame with the seconds of sound that are missing before it, in all."""
+        gaps = Gaps(self.seconds, is_flac=self._container.format == "flac")
+        for frame, after in itertools.pairwise(itertools.chain(self._frames, [None])):
+            gaps.add(self._start(frame), frame.samples / frame.sample_rate, self._start(after))
+            yield gaps.missing, frame
+        self.warnings += gaps.warnings()
+
+    def _start(self, frame: Any) -> float | None:
+        if frame is None or frame.pts is None:
+            return None
+        if self._container.format in _TIMED_BY_SAMPLES and frame.sample_rate != self._first_rate:
+            return None
+        if (self._container.format, self._track.codec_context.name) == ("avi", "aac"):
+            return None  # FFmpeg counts a large packet as two, which would look like a gap.
+        return frame.pts * self._tick
 
     def _stated_length(self) -> int:
         track = self._track
@@ -93,8 +104,9 @@ class CodedSound:
         return round(track.duration * track.time_base * self.sample_rate)
 
 
-def _kind_of(frame: Any) -> tuple[str, str, int]:
-    return frame.format.name, frame.layout.name, frame.sample_rate
+def _gaps_and_kind(timed: tuple[float, Any]) -> tuple[float, str, str, int]:
+    missing, frame = timed
+    return missing, frame.format.name, frame.layout.name, frame.sample_rate
 
 
 def _in_wav_order(layout: Any) -> Any:

@@ -117,8 +117,19 @@ class AudioReader:
             import soxr
 
             stream = soxr.ResampleStream(rate, self.sample_rate, self.channels, "float32")
-            yield from map(stream.resample_chunk, blocks)
+            yield from map(stream.resample_chunk, self._finite(blocks))
             yield stream.resample_chunk(self._ready[:0], last=True)
+
+    def _finite(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        """The resampler would spread one NaN or infinity over hundreds of samples."""
+        count = 0
+        for block in blocks:
+            is_finite = np.isfinite(block)
+            bad = block.size - np.count_nonzero(is_finite)
+            count += bad
+            yield np.where(is_finite, block, np.float32(0)) if bad else block
+        if count:
+            self.warnings.append(f"{count:,} NaN or infinite sample(s) were resampled as silence")
 
 
 def _sound_of(storage: Storage, name: str) -> Sound:

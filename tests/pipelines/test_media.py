@@ -9,7 +9,7 @@ import pytest
 import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
 from tests.audio_samples import lines, speech, stored, write_noise
-from tests.media_samples import FLOOR, coded, pictures, write_video
+from tests.media_samples import FLOOR, coded, pictures, write_video, write_with_gaps
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 GOLDEN = Path(__file__).parent / "golden"
@@ -35,6 +35,13 @@ def test_with_a_rate_and_mono_a_mixed_folder_gives_batches_of_one_shape(capsys):
     said = capsys.readouterr()
     assert "0 rejections. Skipped 2 .txt, 1 .jpg. Wrote" in said.out
     assert said.err == "beam-dataflow: warning: in/silent.mkv: it has no sound.\n"
+
+
+def test_a_gap_in_the_sound_gives_silent_batches_and_a_warning(capsys):
+    write_with_gaps("a.mkv", dict.fromkeys([0, 48_000], np.full(16_000, 0.5, "f4")))
+    assert batch("a.mkv --time-window 1000") == 0
+    assert [each.data.mean() for _, each in df.load_batches("out")] == [0.5, 0, 0, 0.5]
+    assert "warning: a.mkv: it is damaged or has gaps" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("format", "name"), [("npy", "format-3"), ("parquet", "format-3-parquet")])

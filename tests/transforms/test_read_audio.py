@@ -8,7 +8,7 @@ import pytest
 import beam_dataflow as df
 from tests.audio_samples import SPEECH, write_noise
 from tests.engines import FN_API, Sink, counters
-from tests.media_samples import pictures, write_video
+from tests.media_samples import pictures, write_video, write_with_gaps
 
 SOURCES = [df.ReadAudio, lambda *args, **kwargs: df.PlayAudio(*args, speed=np.inf, **kwargs)]
 both_sources = pytest.mark.parametrize("source", SOURCES, ids=["ReadAudio", "PlayAudio"])
@@ -44,6 +44,22 @@ def test_split_makes_a_stream_of_each_channel(source, tmp_path, sink):
     streams = {key: batch.data for key, batch in df.time_batch(sink.elements(), -1, 0)}
     a, b = str(tmp_path / "a.wav"), str(tmp_path / "b.wav")
     np.testing.assert_equal(streams, {(a, 0): both[:, 0], (a, 1): both[:, 1], (b, 0): mono})
+
+
+@pytest.mark.parametrize("rate", [None, 8000])
+@pytest.mark.parametrize("how", ["ReadAudio", "batched", "PlayAudio"])
+def test_sound_meets_its_pictures_after_a_gap(how, rate, tmp_path, sink, caplog):
+    parts = {0: np.zeros(16_000, "f4"), 48_000: np.full(16_000, 0.5, "f4")}
+    path = write_with_gaps(tmp_path / "a.mkv", parts, flash_at=3000)
+    with FN_API.pipeline() as pipeline:
+        source = SOURCES[how == "PlayAudio"](path, sample_rate=rate)
+        sound = pipeline | (source.batched(df.TimeBatch(100, 0)) if how == "batched" else source)
+        sound | "Sound" >> sink.write()
+        pipeline | df.ReadVideo(path) | "Pictures" >> sink.write()
+    strong = [each for _, each in sink.elements() if each.data.mean() > 0.4]
+    starts = [min(f.start_time for f in strong if f.data.ndim == rank) for rank in (1, 3)]
+    assert starts == [3000, 3000]
+    assert "silence stands for 2.00 s" in caplog.text
 
 
 @both_sources

@@ -83,7 +83,7 @@ def test_a_bad_file_is_set_aside_only_if_the_reader_or_the_whole_says_so(read, e
 
 
 @pytest.mark.parametrize(
-    ("read", "part"), [(df.ReadAudio, "coded._kind_of"), (df.ReadVideo, "video.to_millis")]
+    ("read", "part"), [(df.ReadAudio, "coded._gaps_and_kind"), (df.ReadVideo, "video.to_millis")]
 )
 def test_a_decoder_that_gives_up_in_mid_file_fails_only_that_file(read, part, tmp_path):
     source = read(FLOOR).batched(df.TimeBatch(-1, 0)).with_exception_handling()

@@ -148,6 +148,22 @@ def test_resampling_keeps_a_tones_pitch_level_timing_and_length(rate):
     np.testing.assert_array_equal(read(data, 9001, sample_rate=16_000)[0], both[9001:])
 
 
+@pytest.mark.parametrize("mono", [False, True])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_resampling_takes_a_sample_that_is_no_number_for_silence(bad, mono):
+    def stereo(value):
+        samples = np.column_stack([tone(44_100)] * 2)
+        samples[50_000] = value
+        return samples, encoded(samples, 44_100, format="WAV", subtype="FLOAT")
+
+    (written, data), (_, mended) = stereo(bad), stereo(0)
+    samples, warning = read(data, sample_rate=16_000, mono=mono)
+    np.testing.assert_array_equal(samples, read(mended, sample_rate=16_000, mono=mono)[0])
+    assert np.isfinite(samples).all()
+    assert warning.startswith(f"{1 if mono else 2} NaN or infinite")
+    np.testing.assert_array_equal(read(data)[0], written)
+
+
 def test_several_channels_are_columns():
     channels = np.stack([PCM, -PCM, PCM // 2], axis=1)
     samples, _ = read(encoded(channels, 44_100, format="FLAC"))
@@ -242,6 +258,7 @@ def test_a_damaged_flac_goes_on_after_the_damage_from_whatever_sample_it_is_read
     np.testing.assert_array_equal(samples[:36_000], SPEECH[:36_000])
     np.testing.assert_array_equal(samples[-60_000:], SPEECH[-60_000:])
     assert "damaged" in warning
+    assert len(samples) == len(SPEECH)
     for start in (30_001, len(samples) - 5):
         np.testing.assert_array_equal(read(bytes(data), start)[0], samples[start:])
 
