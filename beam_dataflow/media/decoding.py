@@ -133,9 +133,11 @@ class AudioReader:
 
 
 def _sound_of(storage: Storage, name: str) -> Sound:
+    import soundfile
+
     plain = None
     if not storage.at(0, 4).startswith(_COMPRESSED):
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(soundfile.LibsndfileError):
             plain = PlainSound(storage)
     if plain and not plain.is_for_ffmpeg:
         return plain

@@ -22,7 +22,7 @@ _SIZES = re.compile(r"(?:SSND|Data Size|data|riff) *: (\d+) \(should be (\d+)\)"
 
 
 class PlainSound:
-    """A ``Sound``. Raises ``RuntimeError`` if libsndfile does not know the file."""
+    """A ``Sound``. Raises ``LibsndfileError`` if libsndfile does not know the file."""
 
     def __init__(self, storage: Storage) -> None:
         import soundfile
@@ -60,6 +60,8 @@ class PlainSound:
         return self._position
 
     def blocks(self) -> Iterator[np.ndarray]:
+        import soundfile
+
         count = max(1, _VALUES_IN_A_BLOCK // self.channels)
         # To convert samples, libsndfile would ask for them in small pieces, which is slow.
         dtype = "int16" if self._file.subtype == "PCM_16" else "float32"
@@ -67,7 +69,7 @@ class PlainSound:
             try:
                 block = self._file.read(min(count, self._length - at), dtype, always_2d=True)
                 yield block * np.float32(2**-15) if dtype == "int16" else block
-            except RuntimeError:
+            except soundfile.LibsndfileError:
                 self.warnings.append(f"it is damaged after {at / self.sample_rate:,.2f} s")
                 return
         if more := self._storage.second_file(self._storage.tell()):

@@ -65,10 +65,15 @@ class Storage:
                 raise self.failure
 
     def guarded(self, decoded: Iterator[T]) -> Iterator[T]:
-        """If a decoder gives up in mid-file, that ends this file and not the job."""
+        """If a decoder gives up in mid-file, that ends this file and not the job.
+
+        Any other error is our own. It is raised, so that the file is not blamed for it.
+        """
+        import av
+
         try:
             yield from decoded
-        except Exception as error:
+        except av.FFmpegError as error:
             self.failure = self.failure or Undecodable(f"the decoder gave up ({error})")
 
     def second_file(self, offset: int) -> str | None:

@@ -95,7 +95,8 @@ def _parquet(file: pq.ParquetFile, part: range | None) -> Iterator[Piece]:
     with_nulls = {c.path_in_schema for c in chunks if c.statistics and c.statistics.null_count}
     part = range(len(groups)) if part is None else part
     first, total = sum(group.num_rows for group in groups[: part.start]), file.metadata.num_rows
-    if not any(groups[number].num_rows for number in part):
+    stop = first + sum(groups[number].num_rows for number in part)
+    if first == stop:
         yield Piece(file.schema_arrow.empty_table(), first, [])
         return
     rows = max(1, PIECE_CELLS // len(file.schema_arrow))
@@ -104,6 +105,8 @@ def _parquet(file: pq.ParquetFile, part: range | None) -> Iterator[Piece]:
         table = pa.Table.from_batches([batch])
         yield Piece(table, first, lines, with_nulls=with_nulls, share=len(batch) / total)
         first += len(batch)
+    if first != stop:
+        raise TableError("It is damaged: its rows are not as many as it states. Write it again.")
 
 
 def _delimited(head: list[str], lines: Iterator[str], choice: Choice | None) -> Iterator[Piece]:

@@ -244,3 +244,13 @@ def test_a_real_sensor_gives_one_batch_of_one_shape_for_each_window(sink):
     assert np.diff(starts).tolist() == [2000] * 8
     assert {batch.data.shape for _, batch in sink.elements()} == {(100, 3)}
     assert sum(len(batch.spans) for _, batch in sink.elements()) == 800
+
+
+def test_a_parquet_file_that_gives_fewer_rows_than_it_states_is_refused():
+    pq.write_table(pa.table({"t": range(50)}), buffer := io.BytesIO())
+    # The footer counts the rows of the file, of the column and of the row group.
+    fifty, none = b"\x16\x64", b"\x16\x00"
+    head, file, column, group = buffer.getvalue().rsplit(fifty, 3)
+    damaged = io.BytesIO(head + fifty + file + none + column + fifty + group)
+    with pytest.raises(df.TableError, match="not as many as it states"):
+        list(formats.pieces_of(damaged, None))

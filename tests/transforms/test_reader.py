@@ -3,6 +3,7 @@
 import shutil
 from unittest import mock
 
+import av
 import pytest
 
 import beam_dataflow as df
@@ -87,9 +88,34 @@ def test_a_bad_file_is_set_aside_only_if_the_reader_or_the_whole_says_so(read, e
 )
 def test_a_decoder_that_gives_up_in_mid_file_fails_only_that_file(read, part, tmp_path):
     source = read(FLOOR).batched(df.TimeBatch(-1, 0)).with_exception_handling()
-    with mock.patch(f"beam_dataflow.media.{part}", side_effect=ValueError("not supported")):
+    with mock.patch(f"beam_dataflow.media.{part}", side_effect=av.InvalidDataError(1, "odd")):
         [message] = result_of(source, tmp_path)[2]
-    assert "floor.mp4: the decoder gave up (not supported)" in message
+    assert "floor.mp4: the decoder gave up ([Errno 1] odd)" in message
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, NotImplementedError])
+@pytest.mark.parametrize(
+    ("source", "part"),
+    [
+        (df.ReadAudio(FLOOR), "av.open"),
+        (df.ReadAudio(FLOOR), "av.AudioResampler"),
+        (df.ReadAudio(SPEECH), "beam_dataflow.media.plain.PlainSound._is_truncated"),
+        (df.ReadAudio(SPEECH, sample_rate=8000), "soxr.ResampleStream"),
+        (df.ReadVideo(FLOOR), "av.open"),
+        (df.ReadVideo(FLOOR), "beam_dataflow.media.video.to_millis"),
+        (
+            df.ReadTable(SPEECH.with_name("wrist.csv"), "phone timestamp"),
+            "beam_dataflow.tables.conversion.Converter.blocks",
+        ),
+    ],
+)
+def test_an_error_of_our_own_fails_the_job_and_blames_no_file(source, part, error, tmp_path):
+    with (
+        mock.patch(part, side_effect=error("our slip")),
+        pytest.raises(Exception, match="our slip") as raised,
+    ):
+        result_of(source.with_exception_handling(), tmp_path)
+    assert "cannot read" not in str(raised.value)
 
 
 def test_a_threshold_counts_frames(tmp_path):

@@ -9,9 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
-
 from beam_dataflow.transforms.io import stores
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -128,11 +125,11 @@ def find(patterns: Iterable[str], kind: Kind) -> Found:
 
 
 def open_file(path: str) -> BinaryIO:
-    """Opens a file that was found. Each file system raises errors of its own."""
+    """Opens a file that was found. Its storage fails with ``OSError``."""
     name = _unescaped(path)
     if _is_local_file(name) and not os.path.isfile(name):
         raise OSError("it is a pipe or a device. Save it to a file first")
-    return FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
+    return stores.open_file(name)
 
 
 def _is_local_file(path: str) -> bool:

@@ -2,11 +2,12 @@
 
 import contextlib
 import glob
+import io
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
-from apache_beam.io.filesystem import BeamIOError, FileMetadata
+from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata
 from apache_beam.io.filesystems import FileSystems
 
 
@@ -26,6 +27,38 @@ def failing_as_os_error(path: str) -> Iterator[None]:
         if cause is error and isinstance(error, OSError):
             raise
         raise OSError(f"{path}: {cause}") from error
+
+
+def open_file(path: str) -> BinaryIO:
+    """Opens a file for reading. Whatever goes wrong with its storage is an ``OSError``."""
+    with failing_as_os_error(path):
+        file = FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+    return file if is_local(path) else io.BufferedReader(_RemoteFile(file, path))
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file, self._path = file, path
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with failing_as_os_error(self._path):
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with failing_as_os_error(self._path):
+            return self._file.seek(offset, whence)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def has_folders(path: str) -> bool:

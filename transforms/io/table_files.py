@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import itertools
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import BARE
@@ -21,6 +23,16 @@ from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
 
 #: If none of the first so many files can be read, the arguments are at fault.
 _FILES_TRIED = 5
+#: What storage, gzip and Parquet raise for a bad file. Any other error is our own.
+_FAULTS_OF_A_FILE = (
+    TableError,
+    OSError,
+    EOFError,
+    zlib.error,
+    pa.ArrowInvalid,
+    pa.ArrowNotImplementedError,
+    UnicodeDecodeError,
+)
 
 
 def tried_on(paths: list[str], choice: Choice) -> Choice:
@@ -108,6 +120,6 @@ def _reading(path: str) -> Iterator[Any]:
     try:
         with open_file(path) as file:
             yield file
-    except Exception as error:  # Each file system and each format has errors of its own.
+    except _FAULTS_OF_A_FILE as error:
         remedy = "" if isinstance(error, TableError) else ". Check the file, or leave it out."
         raise _Unreadable(f"cannot read {path}: {error}{remedy}") from error

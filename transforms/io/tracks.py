@@ -37,7 +37,8 @@ class Ending(NamedTuple):
 class _Track:
     """``ending`` is None until the last frame has been made.
 
-    A file that cannot be read raises nothing: it has its ending at once.
+    A file that cannot be read raises nothing: it has its ending at once. An error of our own
+    is raised.
     """
 
     _reader: Any
@@ -49,7 +50,7 @@ class _Track:
             self._reader = make_reader(open_file(path))
         except NoTrack as error:
             self.ending = Ending(path, warning=f"{path}: {error}.")
-        except Exception as error:  # Each file system has errors of its own.
+        except (OSError, Undecodable) as error:
             self.ending = Ending(path, error=_unreadable(path, error))
 
     def close(self) -> None:
@@ -60,7 +61,7 @@ class _Track:
     def _end(self, seconds: float) -> None:
         self._reader.close()
         warnings, failure = self._reader.warnings, self._reader.storage.failure
-        if isinstance(failure, Exception):
+        if isinstance(failure, OSError | Undecodable):
             self.ending = Ending(self.path, seconds, error=_unreadable(self.path, failure))
         elif failure:
             raise failure

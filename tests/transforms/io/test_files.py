@@ -1,8 +1,10 @@
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import soundfile
+from apache_beam.io.filesystemio import DownloaderStream
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -58,6 +60,15 @@ def test_so_they_do_in_a_remote_store(store):
     cases = [case for case in FOUND if "hdfs" not in store.root or "/*" not in case[0][0]]
     check_finding(f"{store.root}/", cases)
     assert find_audio([store.root])[0] == sorted(f"{store.root}/{name}" for name in NAMES)
+
+
+def test_a_remote_store_that_fails_in_mid_file_raises_an_os_error(store, monkeypatch):
+    FileSystems.set_options(PipelineOptions(store.flags))
+    store.put("a.wav", b"abc")
+    with open_file(f"{store.root}/a.wav") as file:
+        monkeypatch.setattr(DownloaderStream, "readinto", Mock(side_effect=Exception("reset")))
+        with pytest.raises(OSError, match=r"a\.wav: reset"):
+            file.read(3)
 
 
 def test_a_glob_works_inside_a_folder_with_brackets(root):
