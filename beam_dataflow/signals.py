@@ -9,6 +9,9 @@ import numpy as np
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.times import MS, plain_duration, to_micros, to_millis
 
+#: A few rows of over a thousand values each, at a rate of sound, are channels and not samples.
+_MOST_CHANNELS, _WIDEST_SAMPLE, _LOWEST_SOUND_RATE = 64, 1024, 1000
+
 
 def frames_from_array(
     array: Any,
@@ -36,6 +39,8 @@ def frames_from_array(
     for name, value in (("sample_rate", sample_rate), ("frame_duration", frame_duration)):
         if not 0 < value < math.inf:
             raise ValueError(f"{name} must be a positive number, not {value}.")
+    if samples.ndim == 2 and sample_rate >= _LOWEST_SOUND_RATE:
+        _refuse_channels_first(*samples.shape)
     origin = to_micros(start_time)
     if origin is None:
         raise ValueError(f"start_time must be a finite number of milliseconds, not {start_time}.")
@@ -52,3 +57,11 @@ def frames_from_array(
     ]
     frames[-1].flags = flags
     return frames
+
+
+def _refuse_channels_first(rows: int, columns: int) -> None:
+    if 0 < rows <= _MOST_CHANNELS and columns > _WIDEST_SAMPLE:
+        raise ValueError(
+            f"array must have its samples along axis 0, but its shape {rows, columns} seems to "
+            f"have channels first. Give array.T, or array[:, None] if it is {rows} wide sample(s)."
+        )
