@@ -20,9 +20,9 @@ _WRITES = {
     "batch": (
         "manifest.jsonl",
         "batches",
-        rf"{_STREAM}/(\d{{12,}}-\d{{12,}}|-?\d+_-?\d+)\.npy|part-\d{{5,}}\.parquet",
+        rf"{_STREAM}/(\d+/)?(\d{{12,}}-\d{{12,}}|-?\d+_-?\d+)\.npy|part-\d{{5,}}\.parquet",
     ),
-    "transcribe": ("transcript.jsonl", "subtitles", rf"{_STREAM}\.srt"),
+    "transcribe": ("transcript.jsonl", "subtitles", rf"{_STREAM}(\.\d+)?\.srt"),
 }
 
 

@@ -70,6 +70,14 @@ def test_split_gives_each_channel_its_own_lines_and_subtitles(run):
     assert contents("out") == contents(GOLDEN.with_name("golden_transcript_split"))
 
 
+def test_overwrite_leaves_no_subtitles_of_split_channels(run):
+    soundfile.write("in/call.wav", np.resize([[0.5, 0.5], [-0.5, -0.5]], (16_000, 2)), 16_000)
+    assert run("--channels", "split") == 0
+    assert len(contents("out/subtitles")) == 2
+    assert run("--overwrite") == 0
+    assert list(contents("out/subtitles")) == ["call-741aa5c028ae.srt"]
+
+
 def test_a_bad_file_is_named_and_the_others_are_transcribed(run, capsys):
     write("a.wav", (0.5, 16_000))
     Path("in/bad.wav").write_text("not audio")

@@ -67,6 +67,24 @@ def test_overwrite_spares_what_the_user_has_put_beside_or_into_a_result():
     assert contents("out") == contents("fresh") | dict.fromkeys(mine, b"mine")
 
 
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        "call.wav --time-window=300 --channels=split",
+        "call.wav --time-window=300 --channels=split --format=parquet",
+        "call.wav --time-window=300 --hop=100 --batch-dim=-1",
+        "t.csv --time-window=300 --time-column=t --time-unit=s --key-column=id",
+    ],
+)
+def test_overwrite_leaves_no_file_of_any_kind_of_result(earlier):
+    write_noise("call.wav", 1, channels=2)
+    Path("t.csv").write_text("t,id,x\n-1.5,é,1\n2,,2\n3,a/b,3\n", "utf-8")
+    assert main(["batch", *earlier.split(), "--output=out"]) < 2
+    assert contents("out/batches")
+    assert main([*USUAL, "--overwrite"]) == main([*USUAL, "--output=fresh"]) == 0
+    assert contents("out") == contents("fresh")
+
+
 def with_a_second_run(monkeypatch, first, second):
     """Runs the second command whole, as the first one's pipeline ends. Returns both statuses."""
     run_pipeline, statuses = Job._run_pipeline, []
