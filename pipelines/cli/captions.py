@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import sys
 import threading
 import time
 
-from beam_dataflow.pipelines.cli.console import WIPE, in_background
+from beam_dataflow.pipelines.cli.console import in_background, show
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import RESULTS
 from beam_dataflow.pipelines.output.subtitles import clock_time
@@ -45,12 +44,4 @@ class _Captions:
             name = line["stream"] + (f" channel {line['channel']}" if "channel" in line else "")
             if (identity := (name, line["start_time"])) not in self._shown:
                 self._shown.add(identity)
-                _print(f"{clock_time(line['start_time'])}\t{name}\t{line['text']}")
-
-
-def _print(line: str) -> None:
-    # The progress line may be there, and the terminal may lack the speaker's script.
-    wipe = WIPE if sys.stdout.isatty() else ""
-    encoding = sys.stdout.encoding or "utf-8"
-    text = line.encode(encoding, "backslashreplace").decode(encoding)
-    print(f"{wipe}{text}\n", end="", flush=True)
+                show(f"{clock_time(line['start_time'])}\t{name}\t{line['text']}")

@@ -30,6 +30,15 @@ def say(kind: str, message: str) -> None:
     print(f"{wipe}{PROGRAM}: {kind}: {line}", file=screen(), flush=True)
 
 
+def show(line: str) -> None:
+    """Writes a line of the result to stdout."""
+    # The progress line may be there, and the terminal may lack some of the letters.
+    wipe = WIPE if sys.stdout.isatty() else ""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = line.encode(encoding, "backslashreplace").decode(encoding)
+    print(f"{wipe}{text}\n", end="", flush=True)
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

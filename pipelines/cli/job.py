@@ -14,7 +14,7 @@ from apache_beam.runners.runner import PipelineState
 
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
-from beam_dataflow.pipelines.cli.console import counted, say, silence_workers
+from beam_dataflow.pipelines.cli.console import counted, say, show, silence_workers
 from beam_dataflow.pipelines.cli.cut_files import CutFiles, CutTables
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
@@ -150,7 +150,7 @@ class Job:
         amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of {self._kind.name}"
         if self._kind is TABLES:
             amount = counted(sum(ending.rows for ending in endings), "row")
-        print(
+        show(
             f"{counted(files, 'file')}, {amount}, {counted(count, noun, plural)}, "
             f"{counted(rejected or 0, 'rejection')}.{self._skipped()} "
             f"Wrote {self._args.output.rstrip('/')}/{index}"

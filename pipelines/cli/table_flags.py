@@ -29,8 +29,11 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
 
 def choice_of(args: argparse.Namespace) -> Choice | None:
     """What to read of the inputs, if they are tables."""
+    # In an ASCII locale, Python leaves the other letters of a column's name as undecoded bytes.
     given = {
-        name: value for name, flag in _FLAGS.items() if (value := getattr(args, flag)) is not None
+        name: value.encode(errors="surrogateescape").decode(errors="replace")
+        for name, flag in _FLAGS.items()
+        if (value := getattr(args, flag)) is not None
     }
     if args.time_column is None:
         if given:

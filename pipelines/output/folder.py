@@ -29,7 +29,11 @@ class OutputFolder:
         self.scratch = f"{UNFINISHED}/{uuid.uuid4().hex}"
 
     def path(self, name: str) -> str:
-        return os.path.join(self.root, *name.split("/")) if self.is_local else f"{self.root}/{name}"
+        if not self.is_local:
+            return f"{self.root}/{name}"
+        # Names are UTF-8 on disk whatever the locale, so every machine reads the same folder.
+        inner = os.fsdecode(name.encode(errors="surrogateescape"))
+        return os.path.join(self.root, *inner.split("/"))
 
     def write(self, name: str, data: bytes) -> None:
         """Writes a file. Workers may do so twice, or at once."""
@@ -70,11 +74,9 @@ class OutputFolder:
         top = self.path(folder)
         if not self.is_local:
             return [path[len(top) + 1 :] for path in stores.files_under(top)]
-        return [
-            os.path.join(inner, name)[len(top) + 1 :].replace(os.sep, "/")
-            for inner, _, names in os.walk(top)
-            for name in names
-        ]
+        paths = [os.path.join(inner, name) for inner, _, names in os.walk(top) for name in names]
+        names = [path[len(top) + 1 :].replace(os.sep, "/") for path in paths]
+        return [os.fsencode(name).decode(errors="surrogateescape") for name in names]
 
     def exists(self, name: str) -> bool:
         """Whether there is a file or an inner folder of that name."""

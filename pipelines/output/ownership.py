@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line
+from beam_dataflow.transforms.io.files import system_path
 
 #: The latest version of a folder's layout and fields. Format 2 added tables, video and Parquet,
 #: and 3 split channels. A folder is labelled with the lowest that has what it holds.
@@ -58,7 +59,7 @@ class Ownership:
         resolve = os.path.realpath if folder.is_local else str
         doomed = tuple(os.path.join(resolve(folder.path(name)), "") for name in vouched)
         for path in self._inputs if doomed else []:
-            if resolve(path).startswith(doomed):
+            if resolve(system_path(path)).startswith(doomed):
                 raise CommandError(f"--overwrite would delete the input {path}. Move it first.")
         return earlier
 

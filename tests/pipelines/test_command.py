@@ -208,3 +208,22 @@ def test_beams_flags_work_among_the_inputs():
     flags = [*FN_API_PROCESSES.flags(), "--job_name", "cuts", "2.wav", "--output=two"]
     assert main([*words, *flags, "--", "--known_only_to_the_runner=1"]) == 0
     assert contents("two") == contents("one")
+
+
+@pytest.mark.parametrize(
+    ("words", "stream"),
+    [
+        ("in", "in/café.wav"),
+        ("t.csv --time-column=durée --time-unit=s --key-column=who", "café"),
+    ],
+)
+def test_an_ascii_locale_replaces_a_result_with_the_same_one(words, stream):
+    write_noise("in/café.wav", 0.1)
+    Path("in/notes.é").touch()
+    Path("t.csv").write_text("durée,who,x\n0,café,1.5\n", "utf-8")
+    words = ["batch", *words.split(), "--time-window=50", "--overwrite", "--runner=FnApiRunner"]
+    assert main([*words, "--output=fresh"]) == main([*words, "--output=é", "--time-window=20"]) == 0
+    in_ascii = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([*COMMAND, *words, "--output=é"], env=in_ascii, check=True)
+    assert contents("é") == contents("fresh")
+    assert {line["stream"] for line in manifest("é")} == {stream}

@@ -126,7 +126,7 @@ def find(patterns: Iterable[str], kind: Kind) -> Found:
 
 def open_file(path: str) -> BinaryIO:
     """Opens a file that was found. Its storage fails with ``OSError``."""
-    name = _unescaped(path)
+    name = system_path(path)
     if _is_local_file(name) and not os.path.isfile(name):
         raise OSError("it is a pipe or a device. Save it to a file first")
     return stores.open_file(name)
@@ -143,14 +143,15 @@ def _escaped(path: str) -> str:
     """
     if not _has_bytes(path):
         return path
-    path = _ESCAPE.sub(r"\\x5cx\1", path)
-    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return os.fsencode(_ESCAPE.sub(r"\\x5cx\1", path)).decode(errors="backslashreplace")
 
 
-def _unescaped(path: str) -> str:
+def system_path(path: str) -> str:
+    """The path of a file that was found, as the system takes it in this process's locale."""
     if not _has_bytes(path):
         return path
-    return _ESCAPE.sub(lambda byte: bytes.fromhex(byte[1]).decode(errors="surrogateescape"), path)
+    name = _ESCAPE.sub(lambda byte: bytes.fromhex(byte[1]).decode(errors="surrogateescape"), path)
+    return os.fsdecode(name.encode(errors="surrogateescape"))
 
 
 def _has_bytes(path: str) -> bool:
