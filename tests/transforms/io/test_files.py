@@ -4,7 +4,6 @@ from unittest.mock import Mock
 
 import pytest
 import soundfile
-from apache_beam.io.filesystemio import DownloaderStream
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -62,13 +61,14 @@ def test_so_they_do_in_a_remote_store(store):
     assert find_audio([store.root])[0] == sorted(f"{store.root}/{name}" for name in NAMES)
 
 
-def test_a_remote_store_that_fails_in_mid_file_raises_an_os_error(store, monkeypatch):
-    FileSystems.set_options(PipelineOptions(store.flags))
-    store.put("a.wav", b"abc")
-    with open_file(f"{store.root}/a.wav") as file:
-        monkeypatch.setattr(DownloaderStream, "readinto", Mock(side_effect=Exception("reset")))
+@pytest.mark.parametrize("step", ["read", "seek"])
+def test_a_remote_store_that_fails_in_mid_file_raises_an_os_error(step, monkeypatch):
+    failing = Mock(**{"seek.return_value": 0})
+    monkeypatch.setattr(FileSystems, "open", lambda *_, **__: failing)
+    with open_file("s3://bucket/a.wav") as file:
+        getattr(failing, step).side_effect = Exception("reset")
         with pytest.raises(OSError, match=r"a\.wav: reset"):
-            file.read(3)
+            getattr(file, step)(3)
 
 
 def test_a_glob_works_inside_a_folder_with_brackets(root):
