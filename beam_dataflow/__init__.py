@@ -1,5 +1,12 @@
 """TimeBatch for Apache Beam: timestamped tensors in, model-sized batches out."""
 
+import os
+
+# In a clone without symbolic links, which is git's default on Windows, the links to transforms/ and
+# pipelines/ are text files. Those folders are then found beside this one.
+if os.path.isfile(os.path.join(__path__[0], "transforms")):
+    __path__.append(os.path.dirname(__path__[0]))
+
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.errors import (
     AudioError,

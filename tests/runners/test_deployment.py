@@ -19,6 +19,7 @@ from tests.test_imports import MODULES
 
 pytestmark = pytest.mark.runners
 SPEECH = ROOT / "examples" / "speech.wav"
+OFFLINE = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"
 RUN_PICKLED = """
 import sys
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -54,6 +55,13 @@ def git_url(source, folder):
     return f"git+{source.as_uri()}"
 
 
+def clone_without_links(source, folder):
+    """As git makes it on Windows."""
+    run("git", "clone", "-c", "core.symlinks=false", git_url(source, folder)[len("git+") :], folder)
+    assert (folder / "beam_dataflow" / "transforms").is_file()
+    return folder
+
+
 @pytest.fixture
 def source(tmp_path):
     """A copy, since building writes beside the source."""
@@ -75,7 +83,7 @@ def environment(tmp_path):
     return folder / "bin", packages
 
 
-@pytest.mark.parametrize("package", [staged_for_setup_file, wheel, git_url])
+@pytest.mark.parametrize("package", [staged_for_setup_file, wheel, git_url, clone_without_links])
 def test_the_package_works_outside_the_checkout(
     package, source, environment, tmp_path, monkeypatch
 ):
@@ -85,8 +93,7 @@ def test_the_package_works_outside_the_checkout(
     python = scripts / "python"
     assert subprocess.run([python, "-c", "import beam_dataflow"], capture_output=True).returncode
     (tmp_path / "dist").mkdir()
-    offline = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"
-    run(python, "-m", "pip", "install", *offline, package(source, tmp_path / "dist"))
+    run(python, "-m", "pip", "install", *OFFLINE, package(source, tmp_path / "dist"))
     shutil.rmtree(source)
     assert [path.name for path in packages.glob("*/py.typed")] == ["py.typed"]
     assert [path.parent.name for path in packages.glob("*/__init__.py")] == ["beam_dataflow"]
@@ -102,3 +109,15 @@ def test_the_package_works_outside_the_checkout(
     assert "Batch(<float32 (8000,)>, 500, 1000" in printed
     summary = run(scripts / "beam-dataflow", "batch", SPEECH, "--time-window=500", "--output=out")
     assert f"{len(printed.splitlines())} batches" in summary
+
+
+def test_a_clone_without_links_imports_in_place_and_after_an_editable_install(
+    source, environment, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    python, clone = environment[0] / "python", clone_without_links(source, tmp_path / "clone")
+    code = "from beam_dataflow.pipelines import command; print(command.__file__)"
+    wanted = f"{clone / 'pipelines' / 'command.py'}\n"
+    assert run(python, "-c", code, cwd=clone) == wanted
+    run(python, "-m", "pip", "install", *OFFLINE, "-e", clone)
+    assert run(python, "-c", code, cwd=tmp_path) == wanted
