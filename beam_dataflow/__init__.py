@@ -20,11 +20,11 @@ from beam_dataflow.errors import (
     VideoError,
 )
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
-from beam_dataflow.pipelines.output.batch_files import load_batches
 from beam_dataflow.plotting.pictures import plot_batches
 from beam_dataflow.signals import frames_from_array
 from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
+from beam_dataflow.transforms.io.batch_folders import load_batches
 from beam_dataflow.transforms.play_audio import PlayAudio
 from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.read_table import ReadTable

@@ -16,15 +16,11 @@ from beam_dataflow.pipelines.cli.job import Job
 from beam_dataflow.pipelines.cli.media_flags import AUDIO_OPTIONS, add_media_arguments, kind_of
 from beam_dataflow.pipelines.cli.table_flags import add_table_arguments, choice_of
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.pipelines.output.batch_files import (
-    MANIFEST,
-    load_batches,
-    write_batch,
-    write_parquet,
-)
+from beam_dataflow.pipelines.output.batch_files import write_batch, write_parquet
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.transforms.io.batch_folders import MANIFEST, load_batches
 from beam_dataflow.transforms.io.files import AUDIO
 from beam_dataflow.transforms.io.stores import failing_as_os_error
 from beam_dataflow.transforms.read_video import ReadVideo

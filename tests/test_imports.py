@@ -1,11 +1,13 @@
 """Imports run one way between the folders, and the rules know nothing of Beam."""
 
 import ast
+import importlib
 import subprocess
 import sys
 
 import pytest
 
+import beam_dataflow
 from tests.engines import ROOT
 
 #: A room may import itself and those before it. Files directly in a folder count as one room.
@@ -77,3 +79,14 @@ def test_importing_is_silent_without_beams_gcp_extra():
     code = "import sys; sys.modules['apitools'] = None; import beam_dataflow"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_library_does_not_import_the_commands():
+    code = "import sys, beam_dataflow; sys.exit('beam_dataflow.pipelines' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("module", ["batch", "output.batch_files"])
+def test_load_batches_is_still_where_it_was_released(module):
+    released = importlib.import_module(f"beam_dataflow.pipelines.{module}")
+    assert released.load_batches is beam_dataflow.load_batches

@@ -3,9 +3,6 @@
 import base64
 import io
 import itertools
-import json
-import os
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,10 +13,12 @@ import pyarrow.parquet as pq
 from beam_dataflow.frames import Batch
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
 from beam_dataflow.pipelines.output.journal import Record, stream_fields
-from beam_dataflow.pipelines.output.ownership import FORMAT, LABEL
 from beam_dataflow.times import to_micros
+from beam_dataflow.transforms.io.batch_folders import load_batches, mask_of
 
-MANIFEST = "manifest.jsonl"
+#: ``load_batches`` was released under this module's path too.
+__all__ = ["load_batches", "write_batch", "write_parquet"]
+
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20
 GROUP_BYTES = 16 * 2**20
@@ -102,63 +101,9 @@ def _table(lines: list[Record]) -> pa.Table:
     columns = {name: pa.array([line[name] for line in lines], kind) for name, kind in kinds.items()}
     arrays = [np.frombuffer(base64.b64decode(line["data"]), line["dtype"]) for line in lines]
     columns["data"] = pa.array(arrays)
-    masks: list[Any] = [[] if (mask := _mask(line)) is None else mask for line in lines]
+    masks: list[Any] = [[] if (mask := mask_of(line)) is None else mask for line in lines]
     columns["mask"] = pa.array(masks, pa.list_(pa.bool_()))
     for name in ("sample_rate", "channel"):
         if name in lines[0]:
             columns[name] = pa.array([line[name] for line in lines])
     return pa.table(columns)
-
-
-def _mask(line: Record) -> np.ndarray | None:
-    if "real_items" not in line:
-        return None
-    mask = np.zeros(line["shape"][0], bool)
-    for start, stop in line["real_items"]:
-        mask[start:stop] = True
-    return mask
-
-
-def load_batches(folder: str | os.PathLike[str]) -> Iterator[tuple[Any, Batch]]:
-    """Reads what ``beam-dataflow batch`` wrote, in either format, a little at a time.
-
-    Gives ``(stream, Batch)``, sorted by stream and time. For audio, ``meta`` has ``sample_rate``.
-    After ``--channels split``, the stream is ``(path, channel)``.
-    """
-    source = OutputFolder(os.fspath(folder))
-    if not source.exists(MANIFEST) or not source.exists(LABEL):
-        raise FileNotFoundError(f"{source.root} holds no finished result of beam-dataflow batch.")
-    if (version := json.loads(source.read(LABEL))["format"]) > FORMAT:
-        raise ValueError(f"{source.root} has format {version}. Upgrade beam-dataflow to read it.")
-    return _batches(source)
-
-
-def _batches(folder: OutputFolder) -> Iterator[tuple[Any, Batch]]:
-    with folder.open(MANIFEST) as manifest:
-        for path, lines in itertools.groupby(map(json.loads, manifest), lambda line: line["path"]):
-            with folder.open(path) as file:
-                for line, data in zip(lines, _arrays(file, path), strict=False):
-                    key = (line["stream"], line["channel"]) if "channel" in line else line["stream"]
-                    yield key, _batch(line, data.reshape(line["shape"]))
-
-
-def _arrays(file: Any, path: str) -> Iterator[np.ndarray]:
-    if path.endswith(".npy"):
-        yield np.load(io.BytesIO(file.read()), allow_pickle=False)
-        return
-    parquet = pq.ParquetFile(file)
-    for group in range(parquet.num_row_groups):
-        for cell in parquet.read_row_group(group, ["data"])["data"]:
-            yield cell.values.to_numpy(zero_copy_only=False, writable=True)
-
-
-def _batch(line: Record, data: np.ndarray) -> Batch:
-    rate = line.get("sample_rate")
-    meta = rate and {"sample_rate": rate}
-    batch = Batch(
-        data, line["start_time"], line["end_time"], flags=line["flags"], meta=meta, mask=_mask(line)
-    )
-    if batch.mask is not None and (samples := re.search(r"/(\d+)-(\d+)\.npy$", line["path"])):
-        # The mask tells where the samples are in the array, but not when they were.
-        batch.spans = np.array([samples.groups()], float) * 1000 / rate
-    return batch

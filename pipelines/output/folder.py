@@ -14,26 +14,19 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io.folders import Folder
 
 #: Holds a folder for each run, with its journal and half-written files, until the run has finished.
 UNFINISHED = ".unfinished"
 
 
-class OutputFolder:
-    """Names are relative to the folder, with "/". A file appears whole or not at all."""
+class OutputFolder(Folder):
+    """A file appears whole or not at all."""
 
     def __init__(self, path: str) -> None:
-        self.is_local = stores.is_local(path)
-        self.root = os.path.abspath(path) if self.is_local else path.rstrip("/")
+        super().__init__(path)
         #: The inner folder that only this run writes to.
         self.scratch = f"{UNFINISHED}/{uuid.uuid4().hex}"
-
-    def path(self, name: str) -> str:
-        if not self.is_local:
-            return f"{self.root}/{name}"
-        # Names are UTF-8 on disk whatever the locale, so every machine reads the same folder.
-        inner = os.fsdecode(name.encode(errors="surrogateescape"))
-        return os.path.join(self.root, *inner.split("/"))
 
     def write(self, name: str, data: bytes) -> None:
         """Writes a file. Workers may do so twice, or at once."""
@@ -61,28 +54,6 @@ class OutputFolder:
             os.replace(draft, target)
         else:
             stores.rename(draft, target)
-
-    def open(self, name: str) -> BinaryIO:
-        return FileSystems.open(self.path(name), compression_type=CompressionTypes.UNCOMPRESSED)
-
-    def read(self, name: str) -> bytes:
-        with stores.failing_as_os_error(self.path(name)), self.open(name) as file:
-            return file.read()
-
-    def names(self, folder: str) -> list[str]:
-        """The files under an inner folder, to any depth, relative to that folder."""
-        top = self.path(folder)
-        if not self.is_local:
-            return [path[len(top) + 1 :] for path in stores.files_under(top)]
-        paths = [os.path.join(inner, name) for inner, _, names in os.walk(top) for name in names]
-        names = [path[len(top) + 1 :].replace(os.sep, "/") for path in paths]
-        return [os.fsencode(name).decode(errors="surrogateescape") for name in names]
-
-    def exists(self, name: str) -> bool:
-        """Whether there is a file or an inner folder of that name."""
-        if self.is_local:
-            return os.path.lexists(self.path(name))
-        return stores.exists(self.path(name)) or bool(self.names(name))
 
     def delete(self, names: list[str]) -> None:
         """Removes files, and inner folders whose names end in "/", if they are there."""

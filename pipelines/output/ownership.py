@@ -8,18 +8,15 @@ from collections.abc import Iterator
 
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line
+from beam_dataflow.transforms.io.batch_folders import FORMAT, LABEL, MANIFEST
 from beam_dataflow.transforms.io.files import system_path
 
-#: The latest version of a folder's layout and fields. Format 2 added tables, video and Parquet,
-#: and 3 split channels. A folder is labelled with the lowest that has what it holds.
-FORMAT = 3
-LABEL = "format.json"
 REJECTED = "rejected.jsonl"
 _STREAM = r"[\w-]+-[0-9a-f]{12}"
 #: For each command: its index, its inner folder, and the names of the files that it writes there.
 _WRITES = {
     "batch": (
-        "manifest.jsonl",
+        MANIFEST,
         "batches",
         rf"{_STREAM}/(\d+/)?(\d{{12,}}-\d{{12,}}|-?\d+_-?\d+)\.npy|part-\d{{5,}}\.parquet",
     ),

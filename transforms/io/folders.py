@@ -1,0 +1,43 @@
+"""Reads a folder on any of Beam's file systems."""
+
+import os
+from typing import BinaryIO
+
+from beam_dataflow.transforms.io import stores
+
+
+class Folder:
+    """Names are relative to the folder, with "/"."""
+
+    def __init__(self, path: str) -> None:
+        self.is_local = stores.is_local(path)
+        self.root = os.path.abspath(path) if self.is_local else path.rstrip("/")
+
+    def path(self, name: str) -> str:
+        if not self.is_local:
+            return f"{self.root}/{name}"
+        # Names are UTF-8 on disk whatever the locale, so every machine reads the same folder.
+        inner = os.fsdecode(name.encode(errors="surrogateescape"))
+        return os.path.join(self.root, *inner.split("/"))
+
+    def open(self, name: str) -> BinaryIO:
+        return stores.open_file(self.path(name))
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
+
+    def names(self, folder: str) -> list[str]:
+        """The files under an inner folder, to any depth, relative to that folder."""
+        top = self.path(folder)
+        if not self.is_local:
+            return [path[len(top) + 1 :] for path in stores.files_under(top)]
+        paths = [os.path.join(inner, name) for inner, _, names in os.walk(top) for name in names]
+        names = [path[len(top) + 1 :].replace(os.sep, "/") for path in paths]
+        return [os.fsencode(name).decode(errors="surrogateescape") for name in names]
+
+    def exists(self, name: str) -> bool:
+        """Whether there is a file or an inner folder of that name."""
+        if self.is_local:
+            return os.path.lexists(self.path(name))
+        return stores.exists(self.path(name)) or bool(self.names(name))
