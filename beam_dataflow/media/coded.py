@@ -84,6 +84,7 @@ class CodedSound:
         """Pairs each frame with the seconds of sound that are missing before it, in all."""
         gaps = Gaps(self.seconds, is_flac=self._container.format == "flac")
         for frame, after in itertools.pairwise(itertools.chain(self._frames, [None])):
+            assert frame is not None
             gaps.add(self._start(frame), frame.samples / frame.sample_rate, self._start(after))
             yield gaps.missing, frame
         self.warnings += gaps.warnings()

@@ -125,7 +125,7 @@ class AudioReader:
         count = 0
         for block in blocks:
             is_finite = np.isfinite(block)
-            bad = block.size - np.count_nonzero(is_finite)
+            bad = block.size - int(np.count_nonzero(is_finite))
             count += bad
             yield np.where(is_finite, block, np.float32(0)) if bad else block
         if count:

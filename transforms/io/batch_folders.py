@@ -57,14 +57,8 @@ def _arrays(file: Any, path: str) -> Iterator[np.ndarray]:
 def _batch(line: dict[str, Any], data: np.ndarray) -> Batch:
     rate = line.get("sample_rate")
     meta = rate and {"sample_rate": rate}
-    batch = Batch(
-        data,
-        line["start_time"],
-        line["end_time"],
-        flags=line["flags"],
-        meta=meta,
-        mask=mask_of(line),
-    )
+    times = line["start_time"], line["end_time"]
+    batch = Batch(data, *times, flags=line["flags"], meta=meta, mask=mask_of(line))
     if batch.mask is not None and (samples := re.search(r"/(\d+)-(\d+)\.npy$", line["path"])):
         # The mask tells where the samples are in the array, but not when they were.
         batch.spans = np.array([samples.groups()], float) * 1000 / rate
