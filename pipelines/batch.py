@@ -22,8 +22,9 @@ from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.transforms.io.batch_folders import MANIFEST, load_batches
 from beam_dataflow.transforms.io.files import AUDIO
+from beam_dataflow.transforms.io.source import audio_tracks
 from beam_dataflow.transforms.io.stores import failing_as_os_error
-from beam_dataflow.transforms.read_video import ReadVideo
+from beam_dataflow.transforms.read_video import video_tracks
 
 SUMMARY = "Cut audio, video or tables into batches, and write them with a manifest."
 
@@ -54,15 +55,12 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         except TableError as error:
             raise CommandError(in_flags(str(error))) from error
     elif args.video:
-        video = ReadVideo(job.found, fps=args.fps, size=args.size)
-        batches = job.batches(video, batching(settings))
+        batches = job.batches(video_tracks(args.fps, args.size), batching(settings))
     else:
-        audio = job.audio(
-            **{name: getattr(args, name) for name in AUDIO_OPTIONS if getattr(args, name)}
-        )
-        if settings.batch_dim == STACK:
-            audio._fill_last_frames(settings.pad_value)
-        batches = job.batches(audio, batching(settings))
+        given = {name: getattr(args, name) for name in AUDIO_OPTIONS if getattr(args, name)}
+        # A file's last frame is filled up, so that it can be stacked on the others.
+        fill = settings.pad_value if settings.batch_dim == STACK else None
+        batches = job.batches(audio_tracks(**given, fill=fill), batching(settings))
     as_npy = args.format == "npy"
     job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder, as_npy))
     with job.run(version=1 if as_npy and kind is AUDIO else 2):

@@ -22,6 +22,7 @@ from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.journal import Record, stream_fields
 from beam_dataflow.pipelines.output.subtitles import write_subtitles
 from beam_dataflow.settings import SEGMENTS
+from beam_dataflow.transforms.io.source import audio_tracks
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.speech.recognition import LONGEST, SpeechModel
 from beam_dataflow.transforms.time_batch import TimeBatch
@@ -73,9 +74,9 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
     job = Job(args, beam_flags)
     model = _checked_model(args.model, args.language, may_be_silent=not by_utterance)
 
-    source = job.audio(sample_rate=RATE, channels=args.channels, detect_voice=by_utterance)
+    tracks = audio_tracks(sample_rate=RATE, channels=args.channels, detect_voice=by_utterance)
     job.record(
-        job.batches(source, cut)
+        job.batches(tracks, cut)
         | "SkipSilence" >> beam.Filter(may_have_speech)
         | "Recognize" >> RunModel(model, batch_size=_CLIPS_PER_CALL, max_wait=_MAX_WAIT)
         | "ToLines" >> beam.FlatMapTuple(_lines)

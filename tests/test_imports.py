@@ -90,3 +90,14 @@ def test_the_library_does_not_import_the_commands():
 def test_load_batches_is_still_where_it_was_released(module):
     released = importlib.import_module(f"beam_dataflow.pipelines.{module}")
     assert released.load_batches is beam_dataflow.load_batches
+
+
+def test_the_commands_use_no_private_name_of_the_library():
+    used = set()
+    for path in (ROOT / "pipelines").rglob("*.py"):
+        used |= {name.rpartition(".")[2] for name in imported_by(path)}
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+                used.add(node.attr)
+    private = {name for name in used if name.startswith("_") and not name.endswith("__")}
+    assert private <= {"_asdict", "_option_string_actions"}  # Both are the standard library's.

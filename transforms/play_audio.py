@@ -4,10 +4,11 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.transforms.io.files import Found, Inputs
+from beam_dataflow.transforms.io.files import Inputs
 from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.io.source import (
-    AudioSource,
+    MediaSource,
+    audio_tracks,
     checked_duration,
     checked_int,
     checked_number,
@@ -15,7 +16,7 @@ from beam_dataflow.transforms.io.source import (
 from beam_dataflow.transforms.runners import Engine, engines_of
 
 
-class PlayAudio(AudioSource):
+class PlayAudio(MediaSource):
     """Plays audio files as an unbounded PCollection of ``(path, Frame)``.
 
     The frames, their window and their timestamps are those of ``ReadAudio``, as is the handling
@@ -38,7 +39,7 @@ class PlayAudio(AudioSource):
 
     def __init__(
         self,
-        inputs: Inputs | Found,
+        inputs: Inputs,
         *,
         speed: float = 1,
         frame_duration: float = 20,
@@ -48,7 +49,7 @@ class PlayAudio(AudioSource):
         channels: str = "keep",
         detect_voice: bool = False,
     ) -> None:
-        super().__init__(inputs, frame_duration, sample_rate, channels, detect_voice)
+        super().__init__(inputs, audio_tracks(frame_duration, sample_rate, channels, detect_voice))
         self._playing: dict[str, Any] = {
             "speed": checked_number("speed", speed),
             "watermark_lag": checked_duration("watermark_lag", watermark_lag, zero=True),
@@ -58,11 +59,13 @@ class PlayAudio(AudioSource):
     def display_data(self) -> dict[str, Any]:
         return super().display_data() | self._playing | {"speed": f"{self._playing['speed']:g}x"}
 
-    def _read(self, begin: beam.pvalue.PBegin, paths: list[str]) -> tuple[Any, Any]:
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        paths = self._paths(begin)
         engines = engines_of(begin.pipeline.runner)
         if self._playing["players"] > 1 and Engine.PRISM in engines and Engine.FLINK not in engines:
             raise ValueError(
                 f"players must be 1 on Prism and DirectRunner, not {self._playing['players']}: "
                 "with more, Prism's watermark runs ahead and frames are dropped as late."
             )
-        return begin | "Live" >> Play(paths, self._open_track, self._element_type, **self._playing)
+        frames, endings = begin | "Live" >> Play(paths, self._tracks, **self._playing)
+        return self._result(frames, endings)

@@ -1,11 +1,11 @@
 """``ReadAudio``: the sound of files as bounded streams of frames."""
 
-from beam_dataflow.transforms.io.files import Found, Inputs
-from beam_dataflow.transforms.io.source import AudioSource
+from beam_dataflow.transforms.io.files import Inputs
+from beam_dataflow.transforms.io.source import audio_tracks
 from beam_dataflow.transforms.reader import Reader
 
 
-class ReadAudio(AudioSource, Reader):
+class ReadAudio(Reader):
     """Reads recordings and the sound of videos as a bounded PCollection of ``(path, Frame)``.
 
     Each file is a stream that starts at 0 ms, and whose last frame has EOS. The data is float32,
@@ -28,11 +28,11 @@ class ReadAudio(AudioSource, Reader):
 
     def __init__(
         self,
-        inputs: Inputs | Found,
+        inputs: Inputs,
         *,
         frame_duration: float = 20,
         sample_rate: int | None = None,
         channels: str = "keep",
         detect_voice: bool = False,
     ) -> None:
-        super().__init__(inputs, frame_duration, sample_rate, channels, detect_voice)
+        super().__init__(inputs, audio_tracks(frame_duration, sample_rate, channels, detect_voice))

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from beam_dataflow.transforms.io.files import VIDEO, Found, Inputs
-from beam_dataflow.transforms.io.source import checked_int, checked_number
+from beam_dataflow.transforms.io.files import VIDEO, Inputs
+from beam_dataflow.transforms.io.source import Tracks, checked_int, checked_number
 from beam_dataflow.transforms.io.tracks import VideoTrack
 from beam_dataflow.transforms.reader import Reader
 
@@ -27,22 +27,24 @@ class ReadVideo(Reader):
         size: Scale them to ``(height, width)``. By default all get the size of the file's first.
     """
 
-    _kind = VIDEO
-
     def __init__(
         self,
-        inputs: Inputs | Found,
+        inputs: Inputs,
         *,
         fps: float | None = None,
         size: tuple[int, int] | None = None,
     ) -> None:
-        super().__init__(inputs)
-        if fps is not None:
-            fps = checked_number("fps", fps, most=HIGHEST_FPS)
-        if size is not None:
-            if not isinstance(size, Sequence) or len(size) != 2:
-                raise TypeError(f"size must be (height, width), not {size!r}.")
-            height, width = (checked_int("size", side, most=LONGEST_SIDE) for side in size)
-            size = height, width
-        self._shown = {"fps": fps, "size": size and "{}x{}".format(*size)}
-        self._open_track = functools.partial(VideoTrack, fps=fps, size=size)
+        super().__init__(inputs, video_tracks(fps, size))
+
+
+def video_tracks(fps: float | None, size: tuple[int, int] | None) -> Tracks:
+    """Checks the arguments of ``ReadVideo``."""
+    if fps is not None:
+        fps = checked_number("fps", fps, most=HIGHEST_FPS)
+    if size is not None:
+        if not isinstance(size, Sequence) or len(size) != 2:
+            raise TypeError(f"size must be (height, width), not {size!r}.")
+        height, width = (checked_int("size", side, most=LONGEST_SIDE) for side in size)
+        size = height, width
+    shown = {"fps": fps, "size": size and "{}x{}".format(*size)}
+    return Tracks(VIDEO, functools.partial(VideoTrack, fps=fps, size=size), shown)

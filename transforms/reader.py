@@ -28,16 +28,14 @@ class Reader(MediaSource):
             )
         return Batched(self, transform)
 
-    def _read(self, begin: beam.pvalue.PBegin, paths: list[str]) -> tuple[Any, Any]:
-        read = beam.ParDo(ReadFrames(self._open_track)).with_output_types(self._element_type)
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        paths, tracks = self._paths(begin), self._tracks
+        read = beam.ParDo(ReadFrames(tracks.open)).with_output_types(tracks.element_type)
         outputs = begin | "Paths" >> beam.Create(paths) | "Read" >> read.with_outputs(ENDINGS)
-        return outputs[None], outputs[ENDINGS]
+        return self._result(outputs[None], outputs[ENDINGS])
 
 
 class Batched(RejectingTransform):
-    #: One for each file, once the transform is applied. The commands report them.
-    _endings: beam.PCollection
-
     def __init__(self, reader: Reader, transform: Batching) -> None:
         super().__init__()
         self._reader, self._transform = reader, transform
@@ -49,20 +47,35 @@ class Batched(RejectingTransform):
         return self._reader.display_data() | self._transform.display_data()
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        result, _ = self._read_and_cut(begin)
+        return result
+
+    def _read_and_cut(self, begin: beam.pvalue.PBegin) -> tuple[Any, beam.PCollection]:
+        """Gives the transform's result, and an ``Ending`` for each file."""
         reader, transform = self._reader, self._transform
         settings = transform._fix_settings()
-        keys = Keys(convert_to_beam_type(reader._element_type))
+        keys = Keys(convert_to_beam_type(reader._tracks.element_type))
         keeps_frames = self._keeps_rejected or transform._keeps_rejected
-        read = beam.ParDo(ReadBatches(reader._open_track, settings, keys, keeps_frames))
+        read = beam.ParDo(ReadBatches(reader._tracks.open, settings, keys, keeps_frames))
         paths = reader._paths(begin)
-        batches, self._endings, rejected = split_outputs(
+        batches, endings, rejected = split_outputs(
             begin | "Paths" >> beam.Create(paths), "Cut", read, Any, ["main", ENDINGS]
         )
         batches.element_type = keys.element_type(Batch)
-        unread = reader._report(self._endings, self._keeps_rejected or reader._keeps_rejected)
+        unread = reader._report(endings, self._keeps_rejected or reader._keeps_rejected)
         batches = into_windows(batches, settings, "Window")
         if not keeps_frames:
-            return reader._finish([self._endings], batches, [unread])
-        counts = self._endings | "Count" >> beam.Map(lambda e: Several(e.rows + bool(e.error)))
+            return reader._finish([endings], batches, [unread]), endings
+        counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + bool(e.error)))
         handling = self if self._keeps_rejected else transform
-        return handling._finish([counts], batches, [unread, rejected])
+        return handling._finish([counts], batches, [unread, rejected]), endings
+
+
+class BatchedWithEndings(Batched):
+    """For the commands, which report on each file. Gives the batches, dead letters and endings."""
+
+    _keeps_rejected = True
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        (batches, rejected), endings = self._read_and_cut(begin)
+        return batches, rejected, endings

@@ -18,9 +18,11 @@ from beam_dataflow.tables.choice import Choice
 from beam_dataflow.times import to_micros, to_millis
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.count_batch import CountBatch
-from beam_dataflow.transforms.io.source import MediaSource
+from beam_dataflow.transforms.io.files import Found
+from beam_dataflow.transforms.io.playing import Play
+from beam_dataflow.transforms.io.source import Tracks
 from beam_dataflow.transforms.io.table_files import read_tables
-from beam_dataflow.transforms.reader import Reader
+from beam_dataflow.transforms.reader import BatchedWithEndings, Reader
 from beam_dataflow.transforms.time_batch import TimeBatch
 
 
@@ -33,21 +35,30 @@ def batching(settings: Settings) -> Batching:
 class CutFiles(beam.PTransform):
     """Gives ``(key, Batch)``, markers too. Rejections and each file's ending go to the journal."""
 
-    def __init__(self, source: MediaSource, transform: Batching, journal: Journal) -> None:
+    def __init__(
+        self,
+        found: Found,
+        tracks: Tracks,
+        playing: dict[str, Any] | None,
+        transform: Batching,
+        journal: Journal,
+    ) -> None:
+        """``playing`` has the arguments of ``Play`` for a live run."""
         super().__init__()
-        self._source, self._transform, self._journal = source, transform, journal
+        self._found, self._tracks, self._playing = found, tracks, playing
+        self._transform, self._journal = transform, journal
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        source = self._source
-        if not isinstance(source, Reader):
+        if self._playing is not None:
             # Savepoints of live runs hold the names of these steps.
-            frames, endings = source._read(begin, source._paths(begin))
+            play = Play(self._found.paths, self._tracks, **self._playing)
+            frames, endings = begin | "Live" >> play
             return _cut_and_record(frames, endings, [], self._transform, self._journal)
-        batched = source.batched(self._transform).with_exception_handling()
-        batches, bad = begin | "Read" >> batched
+        reader = Reader(self._found, self._tracks)
+        batches, bad, endings = begin | "Read" >> BatchedWithEndings(reader, self._transform)
         # A whole file's failure is in its ending.
         rejected = bad | "Frames" >> beam.Filter(lambda letter: not isinstance(letter[0], str))
-        _record(batched._endings, rejected, self._journal)
+        _record(endings, rejected, self._journal)
         return batches
 
 

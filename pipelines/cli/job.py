@@ -26,11 +26,9 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.files import AUDIO, TABLES, Kind, find
-from beam_dataflow.transforms.io.source import AudioSource, MediaSource
+from beam_dataflow.transforms.io.source import Tracks
 from beam_dataflow.transforms.io.table_files import columns_of, tried_on
 from beam_dataflow.transforms.io.tracks import Ending
-from beam_dataflow.transforms.play_audio import PlayAudio
-from beam_dataflow.transforms.read_audio import ReadAudio
 
 _LOG = logging.getLogger(__name__)
 
@@ -76,16 +74,11 @@ class Job:
         except ValueError as error:
             raise CommandError(str(error)) from error
 
-    def audio(self, **options: Any) -> AudioSource:
-        """``ReadAudio`` on the inputs or, with ``--live``, ``PlayAudio``."""
-        if self._playing is None:
-            return ReadAudio(self.found, **options)
-        return PlayAudio(self.found, **options, **self._playing)
-
-    def batches(self, source: MediaSource, transform: Batching) -> beam.PCollection:
-        """``source.batched(transform)``, or for a live one ``source | transform``."""
+    def batches(self, tracks: Tracks, transform: Batching) -> beam.PCollection:
+        """Reads the inputs, or with ``--live`` plays them, and cuts them."""
         transform.num_shards = self._args.num_shards
-        return self._pipeline | "CutFiles" >> CutFiles(source, transform, self._journal)
+        cut = CutFiles(self.found, tracks, self._playing, transform, self._journal)
+        return self._pipeline | "CutFiles" >> cut
 
     def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:
         """The same for tables. Raises ``TableError`` if the choice fits none of the first."""

@@ -12,7 +12,7 @@ import apache_beam as beam
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from beam_dataflow.transforms.io.source import ENDINGS
+from beam_dataflow.transforms.io.source import ENDINGS, Tracks
 from beam_dataflow.transforms.io.tracks import AudioTrack, OpenTrack, as_element
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadProvider
 
@@ -32,8 +32,7 @@ class Play(beam.PTransform):
     def __init__(
         self,
         paths: list[str],
-        open_track: OpenTrack,
-        element_type: Any,
+        tracks: Tracks,
         *,
         speed: float = 1,
         watermark_lag: float = 0,
@@ -43,7 +42,8 @@ class Play(beam.PTransform):
         # Prism takes the watermark of whichever restriction ran last, not the least of them all.
         # So a restriction covers a list of files, and by default there is only one.
         self._lists = [paths[first::players] for first in range(min(players, len(paths)))]
-        self._fn, self._element_type = _PlayFn(open_track, speed, watermark_lag), element_type
+        self._fn = _PlayFn(tracks.open, speed, watermark_lag)
+        self._element_type = tracks.element_type
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         play = beam.ParDo(self._fn).with_output_types(self._element_type)

@@ -6,7 +6,7 @@ import logging
 import math
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 
@@ -15,7 +15,7 @@ from beam_dataflow.frames import Frame
 from beam_dataflow.media.framers import FixedFramer
 from beam_dataflow.media.voice import RATE, VoiceFramer
 from beam_dataflow.times import is_int, plain_duration
-from beam_dataflow.transforms.io.files import AUDIO, Found, Inputs, as_patterns, find
+from beam_dataflow.transforms.io.files import AUDIO, Found, Inputs, Kind, as_patterns, find
 from beam_dataflow.transforms.io.tracks import AudioTrack, Ending, OpenTrack
 from beam_dataflow.transforms.steps.counters import counter
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside
@@ -30,33 +30,34 @@ CHANNELS = ("keep", "mono", "split")
 _LOG = logging.getLogger(__name__)
 
 
-class MediaSource(RejectingTransform):
-    """Finds the files, has a subclass read them, and reports what came of each."""
+class Tracks(NamedTuple):
+    """How each file becomes frames."""
 
-    _kind = AUDIO
-    _key_type: Any = str
-    _open_track: OpenTrack
+    kind: Kind
+    open: OpenTrack
     #: The arguments that a runner shows.
-    _shown: dict[str, Any]
+    shown: dict[str, Any]
+    key_type: Any = str
 
-    def __init__(self, inputs: Inputs | Found) -> None:
+    @property
+    def element_type(self) -> Any:
+        return tuple[self.key_type, Frame]  # type: ignore[name-defined]
+
+
+class MediaSource(RejectingTransform):
+    """Finds the files, and reports what came of each. A subclass reads them."""
+
+    def __init__(self, inputs: Inputs | Found, tracks: Tracks) -> None:
         super().__init__()
         # The commands have searched already.
         self._found = inputs if isinstance(inputs, Found) else None
         self._patterns = inputs.paths if isinstance(inputs, Found) else as_patterns(inputs)
-
-    def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        frames, endings = self._read(begin, self._paths(begin))
-        return self._finish([endings], frames, [self._report(endings, self._keeps_rejected)])
+        self._tracks = tracks
 
     def display_data(self) -> dict[str, Any]:
         more = len(self._patterns) - 3
         inputs = ", ".join(self._patterns[:3]) + (f" and {more} more" if more > 0 else "")
-        return {"inputs": inputs} | {n: value for n, value in self._shown.items() if value}
-
-    @property
-    def _element_type(self) -> Any:
-        return tuple[self._key_type, Frame]  # type: ignore[name-defined]
+        return {"inputs": inputs} | {n: value for n, value in self._tracks.shown.items() if value}
 
     def _paths(self, begin: beam.pvalue.PBegin) -> list[str]:
         if not isinstance(begin, beam.pvalue.PBegin):
@@ -64,52 +65,44 @@ class MediaSource(RejectingTransform):
             raise TypeError(f"{name} is a source: write pipeline | {name}(inputs).")
         if self._found:
             return self._found.paths
-        found = find(self._patterns, self._kind)
+        found = find(self._patterns, self._tracks.kind)
         if found.skipped:
             _LOG.warning("Skipped by their extension: %s.", found.skipped_text())
         if found.barren:
-            raise FileNotFoundError(self._kind.none_in(found.barren))
+            raise FileNotFoundError(self._tracks.kind.none_in(found.barren))
         return found.paths
 
-    def _read(self, begin: beam.pvalue.PBegin, paths: list[str]) -> tuple[Any, Any]:
-        """Gives the frames and the endings."""
-        raise NotImplementedError
+    def _result(self, frames: beam.PCollection, endings: beam.PCollection) -> Any:
+        return self._finish([endings], frames, [self._report(endings, self._keeps_rejected)])
 
     def _report(self, endings: beam.PCollection, keeps_rejected: bool) -> beam.PCollection:
-        return endings | "Report" >> beam.FlatMap(_account_for, self._kind.name, keeps_rejected)
+        kind = self._tracks.kind.name
+        return endings | "Report" >> beam.FlatMap(_account_for, kind, keeps_rejected)
 
 
-class AudioSource(MediaSource):
-    def __init__(
-        self,
-        inputs: Inputs | Found,
-        frame_duration: float,
-        sample_rate: int | None,
-        channels: str,
-        detect_voice: bool,
-    ) -> None:
-        super().__init__(inputs)
-        duration = checked_duration("frame_duration", frame_duration)
-        if sample_rate is not None:
-            sample_rate = checked_int("sample_rate", sample_rate, most=HIGHEST_RATE)
-        if channels not in CHANNELS:
-            raise ValueError(f'channels must be "keep", "mono" or "split", not {channels!r}.')
-        if channels == "split":
-            self._key_type = tuple[str, int]
-        if detect_voice:
-            _check_voice(sample_rate, channels)
-        shape: dict[str, Any] = {"sample_rate": sample_rate, "channels": channels}
-        self._shown = shape | {"frame_duration": duration, "detect_voice": detect_voice}
-        fixed = functools.partial(FixedFramer, frame_duration=duration)
-        self._open_track = functools.partial(
-            AudioTrack, make_framer=VoiceFramer if detect_voice else fixed, **shape
-        )
-
-    def _fill_last_frames(self, fill: float) -> None:
-        """For the command, so that a file's last frame can be stacked on the others."""
-        duration = self._shown["frame_duration"]
-        framer = functools.partial(FixedFramer, frame_duration=duration, fill=fill)
-        self._open_track = functools.partial(self._open_track, make_framer=framer)
+def audio_tracks(
+    frame_duration: float = 20,
+    sample_rate: int | None = None,
+    channels: str = "keep",
+    detect_voice: bool = False,
+    fill: float | None = None,
+) -> Tracks:
+    """Checks the arguments of ``ReadAudio``. ``fill`` is as for ``FixedFramer``."""
+    duration = checked_duration("frame_duration", frame_duration)
+    if sample_rate is not None:
+        sample_rate = checked_int("sample_rate", sample_rate, most=HIGHEST_RATE)
+    if channels not in CHANNELS:
+        raise ValueError(f'channels must be "keep", "mono" or "split", not {channels!r}.')
+    if detect_voice:
+        _check_voice(sample_rate, channels)
+    shape: dict[str, Any] = {"sample_rate": sample_rate, "channels": channels}
+    fixed = functools.partial(FixedFramer, frame_duration=duration, fill=fill)
+    return Tracks(
+        AUDIO,
+        functools.partial(AudioTrack, make_framer=VoiceFramer if detect_voice else fixed, **shape),
+        shown=shape | {"frame_duration": duration, "detect_voice": detect_voice},
+        key_type=tuple[str, int] if channels == "split" else str,
+    )
 
 
 def _check_voice(sample_rate: int | None, channels: str) -> None:
