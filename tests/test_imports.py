@@ -100,4 +100,4 @@ def test_the_commands_use_no_private_name_of_the_library():
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
                 used.add(node.attr)
     private = {name for name in used if name.startswith("_") and not name.endswith("__")}
-    assert private <= {"_asdict", "_option_string_actions"}  # Both are the standard library's.
+    assert private <= {"_asdict", "_option_string_actions", "_thread"}  # The standard library's.
