@@ -84,12 +84,14 @@ def test_a_lossless_file_gives_its_samples(format, codec):
         *[(format, "aac", 16_000) for format in ("ipod", "mp4", "mov", "3gp")],
         ("webm", "libopus", 48_000),
         ("ogg", "libopus", 16_000),
-        ("mp3", "libmp3lame", 16_000),
+        ("mp3", None, 16_000),
     ],
 )
 def test_a_lossy_file_gives_its_sound_in_time_and_gains_no_sample(format, codec, rate):
     wanted = tone(rate)[:-48]
-    samples, warning = read(coded(wanted, format, codec, rate))
+    # av 19 writes a wrong delay into an MP3's header, so libsndfile writes that one.
+    data = coded(wanted, format, codec, rate) if codec else encoded(wanted, rate, format=format)
+    samples, warning = read(data)
     assert (samples.shape, warning) == (wanted.shape, None)
     assert np.abs(samples - wanted)[2000:-2000].mean() < 0.03
 
@@ -99,6 +101,12 @@ def test_a_file_that_states_no_exact_length_is_read_too(format, codec):
     samples, warning = read(coded(tone(16_000), format, codec))
     assert (len(samples), warning) == (pytest.approx(32_000, abs=2048), None)
     assert np.abs(np.fft.rfft(samples[:16_000])).argmax() == 440
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    data = coded(SPEECH, "matroska", "flac")
+    assert b"Lavf" in data
+    np.testing.assert_array_equal(read(data.replace(b"Lavf", b"caf\xe9"))[0], SPEECH)
 
 
 def test_amr_is_read():
@@ -138,6 +146,22 @@ def test_resampling_keeps_a_tones_pitch_level_timing_and_length(rate):
     np.testing.assert_allclose(both[800:-800, 0], tone(16_000)[800:-800], atol=1e-4)
     np.testing.assert_allclose(mono, both[:, 0] / 2, atol=1e-6)
     np.testing.assert_array_equal(read(data, 9001, sample_rate=16_000)[0], both[9001:])
+
+
+@pytest.mark.parametrize("mono", [False, True])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_resampling_takes_a_sample_that_is_no_number_for_silence(bad, mono):
+    def stereo(value):
+        samples = np.column_stack([tone(44_100)] * 2)
+        samples[50_000] = value
+        return samples, encoded(samples, 44_100, format="WAV", subtype="FLOAT")
+
+    (written, data), (_, mended) = stereo(bad), stereo(0)
+    samples, warning = read(data, sample_rate=16_000, mono=mono)
+    np.testing.assert_array_equal(samples, read(mended, sample_rate=16_000, mono=mono)[0])
+    assert np.isfinite(samples).all()
+    assert warning.startswith(f"{1 if mono else 2} NaN or infinite")
+    np.testing.assert_array_equal(read(data)[0], written)
 
 
 def test_several_channels_are_columns():
@@ -234,6 +258,7 @@ def test_a_damaged_flac_goes_on_after_the_damage_from_whatever_sample_it_is_read
     np.testing.assert_array_equal(samples[:36_000], SPEECH[:36_000])
     np.testing.assert_array_equal(samples[-60_000:], SPEECH[-60_000:])
     assert "damaged" in warning
+    assert len(samples) == len(SPEECH)
     for start in (30_001, len(samples) - 5):
         np.testing.assert_array_equal(read(bytes(data), start)[0], samples[start:])
 

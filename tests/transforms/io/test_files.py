@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import soundfile
@@ -58,6 +59,16 @@ def test_so_they_do_in_a_remote_store(store):
     cases = [case for case in FOUND if "hdfs" not in store.root or "/*" not in case[0][0]]
     check_finding(f"{store.root}/", cases)
     assert find_audio([store.root])[0] == sorted(f"{store.root}/{name}" for name in NAMES)
+
+
+@pytest.mark.parametrize("step", ["read", "seek"])
+def test_a_remote_store_that_fails_in_mid_file_raises_an_os_error(step, monkeypatch):
+    failing = Mock(**{"seek.return_value": 0})
+    monkeypatch.setattr(FileSystems, "open", lambda *_, **__: failing)
+    with open_file("s3://bucket/a.wav") as file:
+        getattr(failing, step).side_effect = Exception("reset")
+        with pytest.raises(OSError, match=r"a\.wav: reset"):
+            getattr(file, step)(3)
 
 
 def test_a_glob_works_inside_a_folder_with_brackets(root):
