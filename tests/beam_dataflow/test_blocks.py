@@ -21,7 +21,7 @@ def test_iterating_gives_the_frames():
     ]
 
 
-@pytest.mark.parametrize("wrong", [np.nan, np.inf, 1e18, np.datetime64("NaT")], ids=str)
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, 1e18, np.datetime64("NaT", "ms")], ids=str)
 def test_a_bad_frame_is_set_aside_alone(wrong):
     times = TIMES.astype("M8[ms]" if isinstance(wrong, np.datetime64) else float)
     times[3], rejected = wrong, []
@@ -81,7 +81,7 @@ def test_a_date_counts_from_1970(time):
     assert df.frames_from_array([[1]], 1, start_time=time)[0].start_time == expected.start_time
 
 
-@pytest.mark.parametrize("time", [pd.NaT, np.datetime64("NaT"), np.datetime64(10**15, "D")])
+@pytest.mark.parametrize("time", [pd.NaT, np.datetime64("NaT", "ms"), np.datetime64(10**15, "D")])
 def test_what_is_no_date_is_invalid(time):
     with pytest.raises(df.InvalidFrameError, match="not a finite number"):
         df.time_batch([df.Frame([1], time)], 10)
