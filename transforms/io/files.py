@@ -9,9 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
-
 from beam_dataflow.transforms.io import stores
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -128,11 +125,11 @@ def find(patterns: Iterable[str], kind: Kind) -> Found:
 
 
 def open_file(path: str) -> BinaryIO:
-    """Opens a file that was found. Each file system raises errors of its own."""
-    name = _unescaped(path)
+    """Opens a file that was found. Its storage fails with ``OSError``."""
+    name = system_path(path)
     if _is_local_file(name) and not os.path.isfile(name):
         raise OSError("it is a pipe or a device. Save it to a file first")
-    return FileSystems.open(name, compression_type=CompressionTypes.UNCOMPRESSED)
+    return stores.open_file(name)
 
 
 def _is_local_file(path: str) -> bool:
@@ -146,14 +143,15 @@ def _escaped(path: str) -> str:
     """
     if not _has_bytes(path):
         return path
-    path = _ESCAPE.sub(r"\\x5cx\1", path)
-    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return os.fsencode(_ESCAPE.sub(r"\\x5cx\1", path)).decode(errors="backslashreplace")
 
 
-def _unescaped(path: str) -> str:
+def system_path(path: str) -> str:
+    """The path of a file that was found, as the system takes it in this process's locale."""
     if not _has_bytes(path):
         return path
-    return _ESCAPE.sub(lambda byte: bytes.fromhex(byte[1]).decode(errors="surrogateescape"), path)
+    name = _ESCAPE.sub(lambda byte: bytes.fromhex(byte[1]).decode(errors="surrogateescape"), path)
+    return os.fsdecode(name.encode(errors="surrogateescape"))
 
 
 def _has_bytes(path: str) -> bool:

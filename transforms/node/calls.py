@@ -7,8 +7,10 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.copying import copied
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.masks import paired_mask
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
 from beam_dataflow.cutting.pairing import (
     UNBATCHED,
@@ -23,7 +25,7 @@ from beam_dataflow.cutting.pairing import (
 from beam_dataflow.cutting.rows import Row, put_in_order
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.runs import decode_run
@@ -72,30 +74,21 @@ class Call(Emit):
             stamp = max(item.stamp for item in items)
             if not self._by_window:
                 stamp = max(stamp, now)
-            for output in self._call(key, [item.load() for item in items]):
+            for output in self._call(key, items):
                 yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
 
-    def _call(self, key: Any, frames: list[Frame]) -> list[beam.pvalue.TaggedOutput]:
+    def _call(self, key: Any, items: Sequence[Item]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
-        first, count = frames[0], len(self._wiring.results)
-        flags = FlowFlag(0)
-        for frame in frames:
-            flags |= frame.flags
-        results: Sequence[Any] = [None] * count
-        if not first.is_marker:
+        frames = [item.load() for item in items]
+        results: Sequence[Any] = [None] * len(self._wiring.results)
+        if not frames[0].is_marker:
             self._counts[CALLS] += 1
             try:
                 results = self._results(frames)
             except Exception as error:
-                self._counts[CALLS_FAILED] += 1
-                error.add_note(f"In a node's function, on {stream_text(key)}: {first!r}")
-                element = keyed(key, tuple(frames) if frames[1:] else first)
-                return [set_aside(element, error, self._keeps_rejected)]
-        times, fields = (first.start_time, first.end_time), {"seq": first.seq, "meta": first.meta}
+                return [self._failed(key, items, error)]
         return [
-            beam.pvalue.TaggedOutput(
-                output_tag(number), keyed(key, Frame(data, *times, flags=flags, **fields))
-            )
+            beam.pvalue.TaggedOutput(output_tag(number), keyed(key, _result(data, frames)))
             for number, data in enumerate(results)
         ]
 
@@ -114,7 +107,15 @@ class Call(Emit):
             )
         if any(result is None for result in results):
             raise TypeError("py_func returned None. Return an array for each output.")
-        return [results[index] for index in wiring.results]
+        # The function may fill the same buffer again while a later step still holds this result.
+        return [copied(results[index]) for index in wiring.results]
+
+    def _failed(self, key: Any, items: Sequence[Item], error: Exception) -> Any:
+        self._counts[CALLS_FAILED] += 1
+        frames = tuple(item.load() for item in items)  # Anew: the function may have changed them.
+        error.add_note(f"In a node's function, on {stream_text(key)}: {frames[0]!r}")
+        element = keyed(key, frames if frames[1:] else frames[0])
+        return set_aside(element, error, self._keeps_rejected)
 
     def _unpaired(self, key: Any, item: Item) -> Any:
         self._counts[UNPAIRED] += 1
@@ -150,7 +151,7 @@ class CallEach(Call):
         for rejected, fault in checked.invalid:
             yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
         for item in frame_items(0, checked.all_rows()):
-            yield from self._call(key, [item.load()])
+            yield from self._call(key, [item])
 
 
 class PairGroup(Call):
@@ -176,6 +177,25 @@ class PairGroup(Call):
                 items += batch_items(input, outcome.cuts, times, settings, self._by_window)
             yield from self._account(key, outcome, settings or UNBATCHED)
         yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
+
+
+def _result(data: Any, frames: list[Frame]) -> Batch:
+    """It has the flags of all inputs, the mask that they share, and the rest from input 0."""
+    first, flags = frames[0], FlowFlag(0)
+    for frame in frames:
+        flags |= frame.flags
+    result = Batch(
+        data,
+        first.start_time,
+        first.end_time,
+        flags=flags,
+        seq=first.seq,
+        meta=first.meta,
+        mask=paired_mask(frames),
+    )
+    if isinstance(first, Batch):
+        result.spans, result.lengths, result.metas = first.spans, first.lengths, first.metas
+    return result
 
 
 def _always(item: Item) -> bool:
