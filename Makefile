@@ -6,7 +6,7 @@ OLDEST := .venv-oldest/bin
 NEWEST := .venv-newest/bin
 SPEECH := .venv-speech/bin
 
-.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism
+.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism boot
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
@@ -27,7 +27,7 @@ test-newest: .venv-newest/.installed
 test-runners: prism
 	$(BIN)/pytest -q -m "runners and not speech"
 
-test-flink: .venv/.installed-test
+test-flink: boot
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
 
 test-kafka: .venv/.installed-test
@@ -55,15 +55,22 @@ bench-flink: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink benchmarks.live_scaling
 	$(BIN)/python -m tests.with_flink benchmarks.latency
 
-# Builds Prism at the installed Beam's version, unless PRISM names one.
+# Builds a Go program of the installed Beam's version into .tools/NAME-VERSION, unless a variable
+# names one: $(call beam-program,NAME,PACKAGE,VARIABLE).
+define beam-program
+	@test -n "$($(3))" && exit 0; \
+	version=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'); \
+	folder="$(CURDIR)/.tools/$(1)-$$version"; \
+	test -x "$$folder/$(notdir $(2))" && exit 0; \
+	command -v go >/dev/null || { echo "Install Go to build $(1), or set $(3) to its program."; exit 1; }; \
+	GOBIN="$$folder" go install github.com/apache/beam/sdks/v2/$(2)@v$$version
+endef
+
 prism: .venv/.installed-test
-ifndef PRISM
-	@version=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'); \
-	folder="$(CURDIR)/.tools/prism-$$version"; \
-	test -x "$$folder/prism" && exit 0; \
-	command -v go >/dev/null || { echo "Install Go to build Prism, or set PRISM to its program."; exit 1; }; \
-	GOBIN="$$folder" go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$version
-endif
+	$(call beam-program,prism,go/cmd/prism,PRISM)
+
+boot: .venv/.installed-test
+	$(call beam-program,boot,python/container,BEAM_BOOT)
 
 .venv/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
