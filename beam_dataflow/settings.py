@@ -95,13 +95,13 @@ class Settings:
         return self.time_window > 0 and self.straddle == "split"
 
     @property
-    def slots(self) -> int | None:
+    def fixed_items(self) -> int | None:
         """The number of items, if every batch has just so many, spread over its window."""
         return self.pad_to or self.resample_to
 
     @property
     def counts_items(self) -> bool:
-        return bool(self.slots or self.batch_size)
+        return bool(self.fixed_items or self.batch_size)
 
     def only(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -24,6 +24,8 @@ _FLOATS, _INTS, _NOT_INTS = (float, np.floating), (int, np.integer), (bool, np.t
 
 def to_micros(time: Any) -> int | None:
     """Rounds a time to the microsecond. Returns None if it is no finite number or date."""
+    if type(time) is int:
+        return time * MS
     if isinstance(time, _FLOATS):
         try:
             return round(float(time) * MS)
@@ -84,7 +86,7 @@ def to_millis(micros: int) -> int | float:
 
 def is_int(value: object) -> bool:
     """Whether a value is a Python or numpy integer. Bools and timedeltas are not."""
-    return isinstance(value, _INTS) and not isinstance(value, _NOT_INTS)
+    return type(value) is int or (isinstance(value, _INTS) and not isinstance(value, _NOT_INTS))
 
 
 def span_text(start: int, end: int) -> str:

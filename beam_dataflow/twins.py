@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from beam_dataflow.cutting.advice import Advisor
+from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.cutting.columns import Columns
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
-from beam_dataflow.cutting.rows import Row
 from beam_dataflow.elements import identity, key_and_frame, keyed
 from beam_dataflow.errors import FrameError, InvalidFrameError
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
@@ -71,28 +71,28 @@ def _known(parameters: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 
 
 def _cut_streams(frames: Iterable[Any], settings: Settings, on_error: OnError) -> list[Any]:
-    checker, advisor = Checker(settings), Advisor()
-    streams: dict[Hashable, tuple[Any, list[Row], list[Columns]]] = {}
+    checker, rule, advisor = Checker(settings), rule_for(settings), Advisor()
+    streams: dict[Hashable, tuple[Any, CheckedFrames]] = {}
     for element in frames:
         try:
-            key, frame = key_and_frame(element)
+            key, value = key_and_frame(element)
         except InvalidFrameError as error:
             on_error(element, error)
             continue
-        _, rows, columns = streams.setdefault(identity(key), (key, [], []))
-        checked = checker.check_any(key, frame)
-        rows += checked.rows
-        columns += checked.columns
-        for rejected, fault in checked.invalid:
+        checked, invalid = checker.check(key, value, 0, value.meta)
+        _, stream = streams.setdefault(identity(key), (key, checked))
+        if stream is not checked:
+            stream.extend(checked)
+        for rejected, fault in invalid:
             on_error(keyed(key, rejected), fault)
 
     results = []
-    for key, rows, columns in streams.values():
-        outcome = Cutter(settings).cut_all(rows, columns)
-        for rejection in outcome.rejections:
-            on_error(keyed(key, rejection.row.to_frame()), rejection.error(key))
-        advisor.review(key, outcome.counts, settings)
-        results += [keyed(key, join(cut, settings)) for cut in outcome.cuts]
+    for key, stream in streams.values():
+        for outcome in Cutter(rule).cut(stream):
+            for rejection in outcome.rejections:
+                on_error(keyed(key, rejection.frame.to_frame()), rejection.error(key))
+            advisor.review(key, outcome.counts, settings)
+            results += [keyed(key, join(cut, settings)) for cut in outcome.cuts]
     return results
 
 

@@ -3,13 +3,15 @@
 import random
 
 from beam_dataflow.cutting import outcomes
+from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.backlog import SHELVES
+from beam_dataflow.streaming.pending import BAGS
 from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.times import NEVER, to_micros
-from beam_dataflow.transforms.state.cells import Cells
+from beam_dataflow.transforms.state.stream_state import StreamStore
 
 
 class Bag:
@@ -40,8 +42,8 @@ class Simulation:
         self.settings = Settings(*args, **kwargs)
         self.checker = Checker(self.settings)
         self.counts = self.checker.counts
-        self.bags = [Bag() for _ in range(SHELVES + 1)]
-        self.timer, self.probes = None, set()
+        self.bags = [Bag() for _ in range(BAGS + 1)]
+        self.timer, self.watermark_timers = None, set()
         self.batches, self.cuts, self.times, self.errors = [], [], [], []
 
     def send(self, *frames, stamp=None):
@@ -50,20 +52,22 @@ class Simulation:
         )
 
     def send_stamped(self, frames):
-        rows = []
+        checked = CheckedFrames()
         for frame, stamp in frames:
-            valid, invalid = self.checker.check("s", frame, stamp)
-            rows += valid
+            valid, invalid = self.checker.check("s", frame, stamp, frame.meta)
+            checked.extend(valid)
             self.errors += invalid
-        return self._call(Stream.receive, rows) if rows else []
+        return self._call(Stream.receive, checked) if checked else []
 
     def advance(self, watermark, rounds=None):
         """Fires the timers that the watermark has passed. A round fires those set before it."""
         limit = NEVER if watermark is None else to_micros(watermark)
         released = []
-        while due := sorted(t for t in {self.timer, *self.probes} if t is not None and t < limit):
+        while due := sorted(
+            t for t in {self.timer, *self.watermark_timers} if t is not None and t < limit
+        ):
             for time in due if rounds else due[:1]:
-                self.probes.discard(time)
+                self.watermark_timers.discard(time)
                 released += self._call(Stream.wake, time)
             if rounds and not (rounds := rounds - 1):
                 break
@@ -80,17 +84,21 @@ class Simulation:
 
     @property
     def is_forgotten(self):
-        return self.timer is None and not self.probes and not any(b.values for b in self.bags)
+        return (
+            self.timer is None
+            and not self.watermark_timers
+            and not any(b.values for b in self.bags)
+        )
 
     def _call(self, method, argument):
-        stream = Stream(self.settings, Cells(self.bags))
+        stream = Stream(rule_for(self.settings), StreamStore(self.bags))
         release = method(stream, argument)
         self.timer = stream.timer
-        self.probes.update(release.probes)
+        self.watermark_timers.update(release.watermark_timers)
         outcome = release.outcome
         self.counts.add(outcome.counts)
         self.counts[outcomes.REJECTED] += len(outcome.rejections)
-        self.errors += [(each.row.to_frame(), each.error("s")) for each in outcome.rejections]
+        self.errors += [(each.frame.to_frame(), each.error("s")) for each in outcome.rejections]
         batches = [join(cut, self.settings) for cut in outcome.cuts]
         self.batches += batches
         self.cuts += outcome.cuts

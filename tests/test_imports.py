@@ -16,6 +16,7 @@ ROOMS = [
     "beam_dataflow.cutting",
     "beam_dataflow.twins",
     "beam_dataflow.streaming",
+    "beam_dataflow.pairing",
     "beam_dataflow.media",
     "beam_dataflow.tables",
     "beam_dataflow.plotting",

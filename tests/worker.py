@@ -11,11 +11,11 @@ import numpy as np
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import create
 
-from beam_dataflow.cutting.pairing import UNBATCHED, shared_shards
+from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import NEVER, to_micros
 from beam_dataflow.transforms.node.calls import Wiring
-from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
+from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps import counters, packing
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
@@ -52,15 +52,14 @@ class Worker:
         self.inputs = [each and Settings(**each) for each in node_inputs or [settings]]
         shards = shared_shards(self.inputs)
         if node_inputs:
-            self.step = (PairShard if shards else PairStream)(
-                Wiring(np.append, self.inputs, [0, 1], [0]), keys, True
-            )
+            self.step = PairStream(Wiring(np.append, self.inputs, [0, 1], [0]), keys, True)
         else:
             self.step = (CutShard if shards else CutStream)(self.inputs[0], keys, True)
-        self.bag_names = self.step._binding().bags
-        self._taken = list(inspect.signature(self.step.process).parameters)[2:]
+        self.bag_names = self.step._opener.bag_names
+        self._taken = len(inspect.signature(self.step.process).parameters) - 2
         self.packs = [
-            packing.streaming_pack(each or UNBATCHED, keys, True, shards) for each in self.inputs
+            packing.PackLive(each or UNBATCHED, keys, True, num_shards=shards)
+            for each in self.inputs
         ]
         for pack in self.packs:
             pack.setup()
@@ -83,8 +82,7 @@ class Worker:
         def calls():
             for element in tagged:
                 timer = Timer(self.timers, element[0])
-                bags = dict(zip(self.bag_names, self.state[element[0]], strict=True))
-                yield from self.step.process(element, timer, *map(bags.get, self._taken))
+                yield from self.step.process(element, timer, *self.state[element[0]][: self._taken])
 
         self._bundle(calls)
 
@@ -119,9 +117,8 @@ class Worker:
                 del self.timers[key, tag]
             elif not again:
                 continue
-            bags = dict(zip(self.bag_names, self.state[key], strict=True))
             yield from self.step.wake(
-                key, Timestamp(micros=time), tag, Timer(self.timers, key), **bags
+                key, Timestamp(micros=time), tag, Timer(self.timers, key), *self.state[key]
             )
 
     def _bundle(self, calls):

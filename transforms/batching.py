@@ -8,11 +8,10 @@ import apache_beam as beam
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
-from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.bounded import CutGroup, group_early
-from beam_dataflow.transforms.steps.packing import pack
+from beam_dataflow.transforms.steps.bounded import CutGroup
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.shuffling import shuffle
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
@@ -57,19 +56,15 @@ class Batching(RejectingTransform):
         if not isinstance(frames, beam.PCollection):
             raise TypeError(f"Apply {type(self).__name__} to one PCollection of frames.")
         settings, keys = self._fix_settings(), Keys(frames.element_type)
-        arguments, streaming = (settings, keys, self._keeps_rejected), is_streaming(frames)
-        runs, invalid = pack(frames, *arguments, streaming, settings.num_shards)
-        if streaming:
-            guard_state([frames])
+        shuffled = shuffle([frames], [settings], keys, self._keeps_rejected, is_node=False)
+        cut: type[beam.DoFn] = CutGroup
+        if shuffled.is_live:
             self._warn_of_late_frames([frames])
-            runs = in_own_stage(runs)
-            cut = WindowedParDo((CutShard if settings.num_shards else CutStream)(*arguments))
-        else:
-            runs, cut = group_early(runs), WindowedParDo(CutGroup(*arguments))
-        batches, rejected = split_outputs(runs, "Cut", cut, keys.element_type(Batch))
-        return self._finish(
-            [frames], into_windows(batches, settings, "Window"), [invalid, rejected]
-        )
+            cut = CutShard if settings.num_shards else CutStream
+        step = WindowedParDo(cut(settings, keys, self._keeps_rejected))
+        batches, rejected = split_outputs(shuffled.frames, "Cut", step, keys.element_type(Batch))
+        batches = into_windows(batches, settings, "Window")
+        return self._finish([frames], batches, [*shuffled.rejected, rejected])
 
     def _fix_settings(self) -> Settings:
         self._check()

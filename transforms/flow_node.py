@@ -4,23 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam import typehints
 
-from beam_dataflow.cutting.pairing import UNBATCHED, Inputs, shared_clock, shared_shards
 from beam_dataflow.frames import Frame
+from beam_dataflow.pairing.matching import shared_clock
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
-from beam_dataflow.transforms.node.pair_stream import PairShard, PairStream
-from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
+from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.node_cells import INDEX
-from beam_dataflow.transforms.steps.bounded import group_early
-from beam_dataflow.transforms.steps.packing import pack
+from beam_dataflow.transforms.state.node_state import INDEX
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.shuffling import shuffle
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
-
-_TAGGED_RUN = typehints.Tuple[bytes, typehints.Tuple[int, bytes]]
 
 
 class FuncProcessPoint:
@@ -138,18 +133,13 @@ class FlowNode(RejectingTransform):
         rejected: list[beam.PCollection] = []
         if list(wiring.inputs) == [None]:
             before, step = sources[0], beam.ParDo(CallEach(*arguments))
-        elif any(map(is_streaming, sources)):
-            guard_state(sources)
-            self._warn_of_late_frames(sources)
-            before = in_own_stage(
-                self._runs(sources, wiring.inputs, keys, rejected, streaming=True)
-            )
-            step = WindowedParDo(
-                (PairShard if shared_shards(wiring.inputs) else PairStream)(*arguments)
-            )
         else:
-            before = self._runs(sources, wiring.inputs, keys, rejected, streaming=False)
-            before, step = group_early(before), WindowedParDo(PairGroup(*arguments))
+            before, rejected, is_live = shuffle(
+                sources, wiring.inputs, keys, self._keeps_rejected, is_node=True
+            )
+            if is_live:
+                self._warn_of_late_frames(sources)
+            step = WindowedParDo((PairStream if is_live else PairGroup)(*arguments))
 
         tags = list(map(output_tag, range(self._output_num)))
         *outputs, failed = split_outputs(before, "Call", step, keys.element_type(Frame), tags)
@@ -158,30 +148,6 @@ class FlowNode(RejectingTransform):
             outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
         results = outputs[0] if len(outputs) == 1 else tuple(outputs)
         return self._finish(sources, results, [*rejected, failed])
-
-    def _runs(
-        self,
-        sources: list[beam.PCollection],
-        inputs: Inputs,
-        keys: Keys,
-        rejected: list[beam.PCollection],
-        streaming: bool,
-    ) -> beam.PCollection:
-        """All inputs' runs, each with its input's number. Adds their dead letters to the list."""
-        # Partners must land in one group, so every input is grouped in spans of time or none is.
-        in_spans = all(each and each.by_clock and not each.hop for each in inputs)
-        tagged = []
-        for number, (frames, settings) in enumerate(zip(sources, inputs, strict=True)):
-            runs, invalid = pack(
-                *(frames, settings or UNBATCHED, keys, self._keeps_rejected, streaming),
-                num_shards=shared_shards(inputs),
-                in_spans=in_spans,
-                suffix=str(number),
-            )
-            rejected.append(invalid)
-            tag = beam.Map(_with_input, number).with_output_types(_TAGGED_RUN)
-            tagged.append(runs | f"Tag{number}" >> tag)
-        return tuple(tagged) | "Merge" >> beam.Flatten()
 
     def _connect(self, side: str, wires: dict[int, int], outer: int, pp: Any, inner: int) -> None:
         if not isinstance(pp, FuncProcessPoint):
@@ -215,10 +181,6 @@ class FlowNode(RejectingTransform):
             sorted(arguments, key=arguments.__getitem__),
             [results[n] for n in range(self._output_num)],
         )
-
-
-def _with_input(element: tuple[bytes, bytes], input: int) -> tuple[bytes, tuple[int, bytes]]:
-    return element[0], (input, element[1])
 
 
 def _checked(name: str, value: Any, allowed: range) -> int:

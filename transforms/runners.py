@@ -42,12 +42,9 @@ def is_streaming(pcoll: beam.PCollection) -> bool:
     return bool(options.view_as(StandardOptions).streaming)
 
 
-def keeps_watermarks(pipeline: beam.Pipeline) -> bool:
-    """False where it is certain that bounded input has none, so that none needs holding.
-
-    Holding one costs FnApiRunner several times as much for each key as the grouping itself.
-    """
-    return engines_of(pipeline.runner) != Engine.FN_API
+def runs_in_memory(pipeline: beam.Pipeline) -> bool:
+    """Whether it is certain that the runner is FnApiRunner, which holds a whole job's data."""
+    return engines_of(pipeline.runner) == Engine.FN_API
 
 
 def in_own_stage(pcoll: beam.PCollection) -> beam.PCollection:

@@ -1,33 +1,39 @@
-"""Checks each frame by itself and turns it into rows."""
+"""Checks each frame by itself, and puts it into the form that the cutter reads."""
 
-import contextlib
 import functools
-from collections.abc import Iterable, Mapping
-from itertools import compress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.cutting.columns import FEWEST, Columns
-from beam_dataflow.cutting.layouts import Layout, Shape, layout_of
+from beam_dataflow.cutting.block_columns import columns_of, part_of
+from beam_dataflow.cutting.checked import (
+    MARKER_RANK,
+    RANK_OF_FLAGS,
+    Buffer,
+    CheckedFrame,
+    CheckedFrames,
+    Payload,
+    column_of,
+    new_frame,
+)
+from beam_dataflow.cutting.grid import Grid, Times
+from beam_dataflow.cutting.layouts import NO_DATA, Layout, Shape, layout_of
 from beam_dataflow.cutting.masks import item_masks
 from beam_dataflow.cutting.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.cutting.padding import padding_fault
-from beam_dataflow.cutting.rows import MARKER_RANK, RANK_OF_FLAGS, Row, new_row
 from beam_dataflow.cutting.splitting import filled, split_at
-from beam_dataflow.cutting.vectors import micros_of, plain_array
-from beam_dataflow.cutting.windows import Windows
 from beam_dataflow.elements import plain_key, stream_text
 from beam_dataflow.errors import InvalidFrameError
-from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
     END_OF_TIME,
     MS,
     NEVER,
+    SLACK,
     is_int,
     span_text,
     to_micros,
@@ -37,16 +43,10 @@ from beam_dataflow.values import as_tensor
 
 #: A frame that is set aside before it reaches the cutter.
 Invalid = tuple[Frame, InvalidFrameError]
-_FLAG_TYPES = (int, FlowFlag)
-
-
-class Checked(NamedTuple):
-    rows: list[Row]
-    columns: list[Columns]
-    invalid: list[Invalid]
-
-    def all_rows(self) -> list[Row]:
-        return self.rows + [row for each in self.columns for row in each.rows()]
+#: A smaller block is checked faster frame by frame.
+SMALLEST_BLOCK = 8
+#: The flags and the seq of nearly every frame. This very object needs no check.
+_DEFAULT = 0
 
 
 class _Fault(Exception):
@@ -54,185 +54,92 @@ class _Fault(Exception):
 
 
 class Checker:
-    """Turns frames into rows, and counts what it sees.
+    """Checks the frames of one transform's input, and counts what it sees.
 
     Producers refill their buffers, so it copies the bytes. ``copies=False`` spares it that where
     the arrays are contiguous, and will not change.
     """
 
     def __init__(self, settings: Settings, copies: bool = True) -> None:
-        self._bytes_of: Any = ndarray.tobytes if copies else lambda array: array.data.cast("B")
         self.counts = Counts()
         self._settings = settings
-        self._windows = Windows(settings)
-        # Clock windows are known in advance, so such frames can be split before they are in order.
-        self._splits = settings.by_clock and settings.splits and not settings.hop
-        margin = self._windows.length if settings.by_clock else 0
+        self._bytes_of: Callable[[np.ndarray], Buffer] = np.ndarray.tobytes if copies else _view
+        grid = Grid(settings) if settings.by_clock else None
+        # A frame's windows are known in advance, so it can be split before the stream is in order.
+        self._split_grid = grid if settings.splits and not settings.hop else None
+        margin = grid.length if grid else 0  # Its window must lie in Beam's range too.
         self._earliest, self._latest = BEGINNING_OF_TIME + margin, END_OF_TIME - margin
-        self._longest = settings.max_duration * MS if settings.max_duration else NEVER
+        self._longest = settings.max_duration * MS + SLACK if settings.max_duration else NEVER
         self._layout = functools.lru_cache(maxsize=1024)(self._checked_layout)
-        #: The dtype, shape and layout of the last plain frame.
-        self._last: tuple[Any, Any, Any] = None, None, None
 
-    def plain_row(self, frame: Frame, stamp: int, meta: Any) -> Row | None:
-        """The fast path: the row of a valid frame that is one whole array. None for any other."""
-        data = frame.data
-        if type(data) is not ndarray or (type(frame) is not Frame and _mask_of(frame) is not None):
-            return None
-        dtype, shape, layout = self._last
-        if data.dtype is not dtype or data.shape != shape:
-            layout = self._plain_layout(data)
-        flags, seq = frame.flags, frame.seq
-        if layout is None or type(flags) not in _FLAG_TYPES or not 0 <= flags <= 3:
-            return None
-        if type(seq) is not int or (seq and not _is_seq(seq)):
-            return None
-        start: Any = frame.start_time
-        end: Any = frame.end_time
-        if type(start) is int is type(end):
-            start, end = start * MS, end * MS
-        elif (start := to_micros(start)) is None or (end := to_micros(end)) is None:
-            return None
-        if not self._earliest <= start <= end <= self._latest or end - start > self._longest:
-            return None
-        if self._splits and end > self._windows.opened_by(start) + self._windows.length:
-            return None
-        self.counts[FRAMES_IN] += 1
-        rank = RANK_OF_FLAGS[flags]
-        fields = start, end, seq, rank, stamp, layout, self._bytes_of(data), meta, None, False, None
-        return new_row(Row, fields)
+    def check(
+        self, key: Any, value: Frame | FrameBlock, stamp: int, meta: Any
+    ) -> tuple[CheckedFrames, list[Invalid]]:
+        """Checks a frame or a block. The result, in no order, has this ``stamp`` and ``meta``."""
+        frames = CheckedFrames()
+        invalid: list[Invalid] = []
+        others = [value] if isinstance(value, Frame) else value
+        if isinstance(value, FrameBlock):
+            frames, others = self._check_at_once(value, stamp, meta)
+        for frame in others:
+            pieces, faults = self.check_frame(key, frame, stamp, meta)
+            invalid += faults
+            for piece in pieces:
+                frames.append(piece)
+        return frames, invalid
 
-    def _plain_layout(self, array: np.ndarray) -> Layout | None:
-        layout = None
-        if 0 < array.nbytes <= self._settings.max_batch_bytes:
-            with contextlib.suppress(_Fault):
-                layout = self._layout(None, (array.dtype,), (array.shape,))
-        self._last = array.dtype, array.shape, layout
-        return layout
-
-    def check(self, key: Any, frame: Frame, stamp: int = 0) -> tuple[list[Row], list[Invalid]]:
-        """Returns the frame's rows, and what is invalid: the frame, or some of its pieces."""
-        if row := self.plain_row(frame, stamp, frame.meta):
-            return [row], []
+    def check_frame(
+        self, key: Any, frame: Frame, stamp: int, meta: Any
+    ) -> tuple[Sequence[CheckedFrame], Sequence[Invalid]]:
+        """Returns the frame or its pieces, and what is invalid: the frame, or some pieces."""
         self.counts[FRAMES_IN] += 1
         try:
-            row = self._row(frame, stamp)
+            checked = self._checked(frame, stamp, meta)
         except _Fault as fault:
-            return self._what_remains(frame, stamp), [self._invalid(key, frame, fault)]
-        if row is None:
+            return self._flags_of(frame, stamp, meta), [self._invalid(key, frame, fault)]
+        if checked is None:
             self.counts[EMPTY] += 1
-            return [], []
-        rows, invalid = [], []
-        for piece in self._pieces(row):
-            if piece.layout is None or piece.layout.nbytes <= self._settings.max_batch_bytes:
-                rows.append(piece)
+            return (), ()
+        if self._stays_whole(checked.start, checked.end, checked.payload.layout):
+            return (checked,), ()
+        valid, invalid = [], []
+        for piece in self._pieces(checked):
+            if piece.layout.nbytes <= self._settings.max_batch_bytes:
+                valid.append(piece)
                 continue
-            rejected = frame if piece is row else piece.to_frame()
-            invalid.append(self._invalid(key, rejected, self._too_large(piece.layout)))
-            rows += self._what_remains(rejected, stamp)
-        return rows, invalid
-
-    def check_any(self, key: Any, value: Frame | FrameBlock, stamp: int = 0) -> Checked:
-        """Checks a frame or a block. A block's plain frames stay columns."""
-        checked = Checked([], [], [])
-        frames: Iterable[Frame] = [value] if isinstance(value, Frame) else value
-        if isinstance(value, FrameBlock) and (columns := self._columns(value, stamp)):
-            starts, ends, _, _, _ = columns.numbers
-            plain = (self._earliest <= starts) & (starts <= ends) & (ends <= self._latest)
-            plain &= ends - starts <= self._longest
-            if self._splits:
-                plain &= ends <= self._windows.opened_by(starts) + self._windows.length
-            if not plain.all():
-                columns, frames = columns.select(np.flatnonzero(plain)), compress(value, ~plain)
-            else:
-                frames = []
-            self.counts[FRAMES_IN] += len(columns)
-            checked.columns.extend([columns] if columns else [])
-        for frame in frames:
-            rows, invalid = self.check(key, frame, stamp)
-            checked.rows.extend(rows)
-            checked.invalid.extend(invalid)
-        return checked
-
-    def _columns(self, block: FrameBlock, stamp: int) -> Columns | None:
-        """A block with its times unchecked. None if only its single frames can be judged."""
-        count = len(block)
-        if count < FEWEST or not is_int(block.flags) or not 0 <= block.flags <= 3:
-            return None
-        tensors = block.data.values() if isinstance(block.data, Mapping) else [block.data]
-        seqs = np.zeros(count, int) if block.seqs is None else plain_array(block.seqs)
-        starts, ends = (micros_of(plain_array(t)) for t in (block.start_times, block.end_times))
-        if {type(each) for each in tensors} != {ndarray} or starts is None or ends is None:
-            return None
-        if seqs is None or seqs.dtype.kind != "i" or seqs.min() < -NEVER:
-            return None
-        try:
-            names, arrays = _tensors(block.data)
-            layout = self._layout(
-                names, tuple(a.dtype for a in arrays), tuple(a.shape[1:] for a in arrays)
+            rejected = frame if piece is checked else piece.to_frame()
+            too_large = _Fault(
+                f"has {piece.layout.nbytes} bytes of data, more than a batch may have. Send "
+                f"smaller frames, or raise max_batch_bytes ({self._settings.max_batch_bytes})."
             )
-        except _Fault:
-            return None
-        if not all(layout.sizes) or layout.nbytes > self._settings.max_batch_bytes:
-            return None
-        numbers = np.zeros((5, count), np.int64)
-        numbers[0], numbers[1], numbers[2], numbers[4] = starts, ends, seqs, stamp
-        numbers[3, -1] = RANK_OF_FLAGS[block.flags]
-        parts = [
-            np.frombuffer(self._bytes_of(array), np.uint8).reshape(count, -1) for array in arrays
-        ]
-        data = np.concatenate(parts, axis=1) if parts[1:] else parts[0]
-        return Columns(numbers, layout, data, [block.meta] * count)
+            invalid.append(self._invalid(key, rejected, too_large))
+            valid += self._flags_of(rejected, stamp, meta)
+        return valid, invalid
 
     def count_stranger(self) -> None:
         """Counts an element that is not a frame at all."""
         self.counts[FRAMES_IN] += 1
         self.counts[REJECTED] += 1
 
-    def _row(self, frame: Frame, stamp: int) -> Row | None:
-        start, end = self._span(frame)
-        flags, seq = frame.flags, frame.seq
-        if not is_int(flags) or not 0 <= flags <= 3:
-            raise _Fault(f"has flags {flags!r}. Use 0, FlowFlag.EOS (1), FlowFlag.SEG (2) or both.")
-        if not _is_seq(seq):
-            raise _Fault(f"has seq {seq!r}. Use an int that fits in 64 bits.")
-        if frame.data is None and not flags:
-            raise _Fault("has neither data nor a flag. Give it data, or SEG or EOS for a marker.")
-        rank = RANK_OF_FLAGS[flags]
-        names, arrays = _tensors(frame.data)
-        if not any(array.size for array in arrays):
-            marker = Row(end, end, int(seq), MARKER_RANK + rank, stamp, None, b"", frame.meta)
-            return marker if flags else None
-        layout = self._layout(
-            names,
-            tuple([array.dtype for array in arrays]),
-            tuple([array.shape for array in arrays]),
-        )
-        if end - start > self._longest + 1:
-            raise _Fault(
-                f"is longer than max_duration ({self._settings.max_duration} ms). "
-                "Send shorter frames, or raise max_duration."
-            )
-        data = b"".join([array.tobytes() for array in arrays])
-        mask = item_masks(_mask_of(frame), layout)
-        return Row(start, end, int(seq), rank, stamp, layout, data, frame.meta, mask=mask)
+    # What is valid. The first three take one frame's times, or those of a whole block.
 
-    def _span(self, frame: Frame) -> tuple[int, int]:
-        start, end = to_micros(frame.start_time), to_micros(frame.end_time)
-        if start is None or end is None:
-            raise _Fault("has a time that is not a finite number. Give milliseconds or a datetime.")
-        if start > end:
-            raise _Fault("starts after it ends. Give start_time, then end_time (not a duration).")
-        if start < self._earliest or end > self._latest:
-            raise _Fault(
-                f"lies outside Beam's range, {to_millis(self._earliest)} to "
-                f"{to_millis(self._latest)} ms. Give milliseconds, not a finer unit."
-            )
-        return start, end
+    def _is_in_range(self, start: Times, end: Times) -> Any:
+        return (self._earliest <= start) & (start <= end) & (end <= self._latest)
+
+    def _is_short_enough(self, start: Times, end: Times) -> Any:
+        return end - start <= self._longest
+
+    def _stays_whole(self, start: Times, end: Times, layout: Layout) -> Any:
+        fits = layout.nbytes <= self._settings.max_batch_bytes
+        return (
+            fits & (end <= self._split_grid.end_of_window_at(start)) if self._split_grid else fits
+        )
 
     def _checked_layout(
         self, names: tuple[Any, ...] | None, dtypes: tuple[np.dtype, ...], shapes: tuple[Shape, ...]
     ) -> Layout:
+        if all(0 in shape for shape in shapes):
+            return NO_DATA
         axis = self._settings.batch_dim
         for dtype, shape in zip(dtypes, shapes, strict=True):
             if dtype.hasobject:
@@ -250,36 +157,82 @@ class Checker:
             raise _Fault(fault)
         return layout
 
-    def _too_large(self, layout: Layout) -> _Fault:
+    # One frame.
+
+    def _checked(self, frame: Frame, stamp: int, meta: Any) -> CheckedFrame | None:
+        """None for a frame that has neither values nor flags."""
+        start, end = to_micros(frame.start_time), to_micros(frame.end_time)
+        if start is None or end is None or not self._is_in_range(start, end):
+            raise self._fault_of_times(start, end)
+        rank, seq, data = frame.flags, frame.seq, frame.data
+        if rank is not _DEFAULT:
+            rank = _rank(rank)
+        if seq is not _DEFAULT and not _is_seq(seq):
+            raise _Fault(f"has seq {seq!r}. Use an int that fits in 64 bits.")
+        if type(data) is np.ndarray:
+            layout, data = self._layout(None, (data.dtype,), (data.shape,)), self._bytes_of(data)
+        else:
+            layout, data = self._contents(data)
+        if layout is NO_DATA:
+            if frame.data is None and not rank:
+                raise _Fault(
+                    "has neither data nor a flag. Give it data, or SEG or EOS for a marker."
+                )
+            marker = Payload(NO_DATA, b"", meta)
+            return (
+                CheckedFrame(end, end, seq, MARKER_RANK + rank, stamp, 0, marker) if rank else None
+            )
+        if not self._is_short_enough(start, end):
+            raise _Fault(
+                f"is longer than max_duration ({self._settings.max_duration} ms). "
+                "Send shorter frames, or raise max_duration."
+            )
+        payload = Payload(layout, data, meta)
+        if isinstance(frame, Batch):
+            payload.mask = item_masks(frame.mask, layout)
+        return new_frame((start, end, seq, rank, stamp, 0, payload))
+
+    def _fault_of_times(self, start: int | None, end: int | None) -> _Fault:
+        if start is None or end is None:
+            return _Fault(
+                "has a time that is not a finite number. Give milliseconds or a datetime."
+            )
+        if start > end:
+            return _Fault("starts after it ends. Give start_time, then end_time (not a duration).")
         return _Fault(
-            f"has {layout.nbytes} bytes of data, more than a batch may have. Send smaller frames, "
-            f"or raise max_batch_bytes ({self._settings.max_batch_bytes})."
+            f"lies outside Beam's range, {to_millis(self._earliest)} to "
+            f"{to_millis(self._latest)} ms. Give milliseconds, not a finer unit."
         )
 
-    def _pieces(self, row: Row) -> list[Row]:
-        if not self._splits or row.layout is None:
-            return [row]
+    def _contents(self, data: Any) -> tuple[Layout, Buffer]:
+        names, arrays = _tensors(data)
+        dtypes, shapes = tuple([a.dtype for a in arrays]), tuple([a.shape for a in arrays])
+        return self._layout(names, dtypes, shapes), b"".join([a.tobytes() for a in arrays])
+
+    def _pieces(self, frame: CheckedFrame) -> list[CheckedFrame]:
+        if not self._split_grid:
+            return [frame]
         pieces = []
-        rest: Row | None = row
-        while rest is not None:
-            piece, rest = split_at(rest, self._windows.opened_by(rest.start) + self._windows.length)
-            pieces.append(filled(piece, row))
+        rest: CheckedFrame | None = frame
+        while rest:
+            piece, rest = split_at(rest, self._split_grid.end_of_window_at(rest.start))
+            pieces.append(filled(piece, frame))
         self.counts[EXTRA_PIECES] += len(pieces) - 1
         return pieces
 
-    def _what_remains(self, frame: Frame, stamp: int) -> list[Row]:
+    def _flags_of(self, frame: Frame, stamp: int, meta: Any) -> list[CheckedFrame]:
         """The flags of an invalid frame still act, if it is clear where."""
         if not is_int(frame.flags) or frame.flags < 0 or not frame.flags & 3:
             return []
-        try:
-            start, end = self._span(frame)
-        except _Fault:
+        start, end = to_micros(frame.start_time), to_micros(frame.end_time)
+        if start is None or end is None or not self._is_in_range(start, end):
             return []
-        rank = RANK_OF_FLAGS[frame.flags & 3]
+        rank = _rank(frame.flags & 3)
         if frame.is_marker:
             start, rank = end, MARKER_RANK + rank
-        seq = int(frame.seq) if _is_seq(frame.seq) else 0
-        return [Row(start, end, seq, rank, stamp, None, b"", frame.meta, rejected=True)]
+        seq, payload = frame.seq if _is_seq(frame.seq) else 0, Payload(NO_DATA, b"", meta)
+        payload.rejected = True
+        return [CheckedFrame(start, end, seq, rank, stamp, 0, payload)]
 
     def _invalid(self, key: Any, frame: Frame, fault: _Fault) -> Invalid:
         self.counts[REJECTED] += 1
@@ -290,9 +243,51 @@ class Checker:
             span = span_text(start, end)
         return frame, InvalidFrameError(f"{stream_text(key)}: frame {span} {fault}")
 
+    # A block.
 
-def _mask_of(frame: Frame) -> Any:
-    return frame.mask if isinstance(frame, Batch) else None
+    def _check_at_once(
+        self, block: FrameBlock, stamp: int, meta: Any
+    ) -> tuple[CheckedFrames, FrameBlock | list[Frame]]:
+        """Returns the frames that are valid and stay whole, and those to check one by one."""
+        count = len(block)
+        if count < SMALLEST_BLOCK or not (columns := columns_of(block)):
+            return CheckedFrames(), block
+        try:
+            names, arrays = _tensors(block.data)
+            dtypes, shapes = tuple(a.dtype for a in arrays), tuple(a.shape[1:] for a in arrays)
+            layout, last_rank = self._layout(names, dtypes, shapes), _rank(block.flags)
+        except _Fault:
+            return CheckedFrames(), block
+        if layout is NO_DATA or not all(layout.sizes):
+            return CheckedFrames(), block
+
+        starts, ends, seqs = columns
+        ranks = np.zeros(count, np.int64)
+        ranks[-1] = last_rank
+        numbers = starts, ends, seqs, ranks, np.full(count, stamp), np.arange(count)
+        is_valid = self._is_in_range(starts, ends) & self._is_short_enough(starts, ends)
+        is_valid &= self._stays_whole(starts, ends, layout)
+        others: FrameBlock | list[Frame] = []
+        if not is_valid.all():
+            others = part_of(block, np.flatnonzero(~is_valid))
+            numbers = tuple(column[is_valid] for column in numbers)
+        data = self._bytes_of(arrays[0])
+        if len(arrays) > 1:  # A frame's tensors lie together.
+            parts = [np.frombuffer(a.tobytes(), np.uint8).reshape(count, -1) for a in arrays]
+            data = np.concatenate(parts, axis=1).ravel().data
+        payloads = [Payload(layout, data, meta)] * len(numbers[0])
+        self.counts[FRAMES_IN] += len(payloads)
+        return CheckedFrames(list(map(column_of, numbers)), payloads), others
+
+
+def _view(array: np.ndarray) -> Buffer:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _rank(flags: Any) -> int:
+    if not is_int(flags) or not 0 <= flags <= 3:
+        raise _Fault(f"has flags {flags!r}. Use 0, FlowFlag.EOS (1), FlowFlag.SEG (2) or both.")
+    return RANK_OF_FLAGS[flags]
 
 
 def _is_seq(seq: Any) -> bool:

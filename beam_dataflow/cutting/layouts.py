@@ -41,7 +41,7 @@ class Layout:
         self.sizes = [d.itemsize * math.prod(s) for d, s in zip(dtypes, shapes, strict=True)]
         self.nbytes = sum(self.sizes)
         self.counts = tuple(1 if axis == STACK else shape[axis] for shape in shapes)
-        self.items = max(self.counts)
+        self.items = max(self.counts, default=0)
         # Text of any width can share a batch.
         kinds = tuple((dtype.kind,) if is_text(dtype) else dtype for dtype in dtypes)
         self.kind = (names, kinds, tuple(self.batch_shape(shape, 0) for shape in shapes))
@@ -57,12 +57,24 @@ class Layout:
         shapes = tuple(map(self.batch_shape, self.shapes, counts))
         return layout_of(self.names, self.dtypes, shapes, self.axis)
 
-    def arrays(self, data: bytes | memoryview) -> Sequence[np.ndarray]:
-        """Views of the tensors in a row's data."""
-        arrays, offset = [], 0
+    def arrays(self, data: bytes | memoryview, number: int = 0) -> Sequence[np.ndarray]:
+        """Views of one frame's tensors, in the bytes of one frame or of several."""
+        arrays, offset = [], number * self.nbytes
         for dtype, shape, size in zip(self.dtypes, self.shapes, self.sizes, strict=True):
             arrays.append(np.ndarray(shape, dtype, data, offset))
             offset += size
+        return arrays
+
+    def batch_arrays(self, data: bytes) -> list[np.ndarray]:
+        """The tensors of all the frames in these bytes, joined along the axis."""
+        count, arrays, offset = len(data) // self.nbytes, [], 0
+        for one, items in zip(self.arrays(data), self.counts, strict=True):
+            strides = self.nbytes, *one.strides
+            stacked = np.ndarray((count, *one.shape), one.dtype, data, offset, strides)
+            if self.axis > 0:
+                stacked = np.moveaxis(stacked, 0, self.axis)
+            arrays.append(stacked.reshape(self.batch_shape(one.shape, count * items)))
+            offset += one.nbytes
         return arrays
 
     def named(self, values: Sequence[Any]) -> Any:
@@ -72,8 +84,10 @@ class Layout:
     def __str__(self) -> str:
         texts = [f"{d} {s}" for d, s in zip(self.dtypes, self.shapes, strict=True)]
         if self.names is None:
-            return texts[0]
+            return texts[0] if texts else "None"
         return "{" + ", ".join(f"{n!r}: {t}" for n, t in self.named(texts).items()) + "}"
 
 
 layout_of = functools.lru_cache(maxsize=4096)(Layout)
+#: The layout of a marker.
+NO_DATA = Layout(None, (), (), STACK)

@@ -3,8 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.columns import Rows
-from beam_dataflow.cutting.rows import Row
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError
 from beam_dataflow.frames import FlowFlag
@@ -47,29 +46,29 @@ class Counts(dict[str, int]):
 class Cut(NamedTuple):
     """A batch whose bytes have not been joined yet, or a marker that passes through."""
 
-    #: For a marker, the one row that gives it its time, seq and meta.
-    rows: Rows
+    #: For a marker, the one frame that gives it its time, seq and meta.
+    frames: CheckedFrames
     flags: FlowFlag
     window: int
     is_marker: bool = False
 
 
 class Rejection(NamedTuple):
-    """A row that was set aside, and why."""
+    """A frame that was set aside, and why."""
 
-    row: Row
+    frame: CheckedFrame
     kind: type[FrameError]
     reason: str
 
     def error(self, key: Any) -> FrameError:
-        what = "marker" if self.row.layout is None else "frame"
-        span = span_text(self.row.start, self.row.end)
+        what = "frame" if self.frame.has_data else "marker"
+        span = span_text(self.frame.start, self.frame.end)
         return self.kind(f"{stream_text(key)}: {what} {span} {self.reason}")
 
 
 @dataclasses.dataclass(slots=True)
 class Outcome:
-    """Everything that was decided about some rows."""
+    """Everything that was decided about some frames."""
 
     cuts: list[Cut] = dataclasses.field(default_factory=list)
     rejections: list[Rejection] = dataclasses.field(default_factory=list)

@@ -21,8 +21,8 @@ def real_items(
     settings: Settings,
 ) -> np.ndarray:
     """The mask of a batch whose frames have these times and item counts: true for their items."""
-    slots = settings.pad_to
-    assert slots is not None
+    places = settings.pad_to
+    assert places is not None
     gaps = [start - end for start, end in zip(starts[1:], ends, strict=False)]
     durations = list(map(sub, ends, starts))
     if settings.batch_dim != STACK and any(durations):
@@ -30,11 +30,11 @@ def real_items(
         wanted = _by_rate(starts[0] - window, gaps, *rate)
     else:
         length = settings.time_window * MS
-        wanted = _by_slot(
-            [(start - window + SLACK) * slots // length for start in starts], gaps, lengths
+        wanted = _by_place(
+            [(start - window + SLACK) * places // length for start in starts], gaps, lengths
         )
-    mask = np.zeros(slots, bool)
-    spare, items = slots - sum(lengths), np.arange(sum(lengths))
+    mask = np.zeros(places, bool)
+    spare, items = places - sum(lengths), np.arange(sum(lengths))
     mask[items + np.repeat([min(padding, spare) for padding in wanted], lengths)] = True
     return mask
 
@@ -45,13 +45,13 @@ def _by_rate(lead: int, gaps: list[int], items: int, duration: int) -> Iterable[
     return itertools.accumulate(holes, initial=max(0, (lead + SLACK) * items // duration))
 
 
-def _by_slot(slots: list[int], gaps: list[int], lengths: Sequence[int]) -> Iterable[int]:
-    """The same, where a frame goes to its slot, unless it touches the frame before it."""
-    paddings = map(sub, slots[1:], itertools.accumulate(lengths))
+def _by_place(places: list[int], gaps: list[int], lengths: Sequence[int]) -> Iterable[int]:
+    """The same, where a frame goes to its place, unless it touches the frame before it."""
+    paddings = map(sub, places[1:], itertools.accumulate(lengths))
     apart = [
         padding if abs(gap) > SLACK else 0 for padding, gap in zip(paddings, gaps, strict=True)
     ]
-    return itertools.accumulate(apart, max, initial=max(0, slots[0]))
+    return itertools.accumulate(apart, max, initial=max(0, places[0]))
 
 
 def pad_values(layout: Layout, settings: Settings) -> list[Any]:
@@ -82,7 +82,7 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
             f"{'pad_to' if settings.pad_to else 'batch_size'} needs one count for all. Give each "
             "rate its own stream."
         )
-    if not (slots := settings.slots or settings.batch_size * settings.padding):
+    if not (places := settings.fixed_items or settings.batch_size * settings.padding):
         return None
     for dtype, value in zip(layout.dtypes, pad_values(layout, settings), strict=True):
         if value is None:
@@ -98,13 +98,13 @@ def padding_fault(layout: Layout, settings: Settings) -> str | None:
     if not all(layout.counts):
         return "has a tensor without items. Give each rate its own stream."
     needed = (
-        layout.resized([slots] * len(layout.counts)).nbytes
+        layout.resized([places] * len(layout.counts)).nbytes
         if layout.axis != STACK
-        else layout.nbytes * slots
+        else layout.nbytes * places
     )
     if needed > settings.max_batch_bytes:
         return (
-            f"would take {needed} bytes when padded to {slots} items. "
+            f"would take {needed} bytes when padded to {places} items. "
             f"Raise max_batch_bytes ({settings.max_batch_bytes}), or ask for fewer items."
         )
     return None

@@ -94,9 +94,9 @@ class Timeline:
 
         real = np.array([[batch.start_time, batch.end_time]], float)
         if mask is not None:
-            slot = (batch.end_time - batch.start_time) / len(mask)
-            real = batch.start_time + _true_runs(mask) * slot
-            for start, end in batch.start_time + _true_runs(~mask) * slot:
+            place = (batch.end_time - batch.start_time) / len(mask)
+            real = batch.start_time + _true_runs(mask) * place
+            for start, end in batch.start_time + _true_runs(~mask) * place:
                 self.padding.add([start, end, number])
         real = merged(spans) if len(spans) else real
         self.covered.add(real)

@@ -2,36 +2,56 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
 
-from beam_dataflow.cutting.rows import ROW_BYTES, Fields, Row, as_rows
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
 from beam_dataflow.streaming.tails import Tail
 
-#: Some rows of many streams: their keys, how many rows each has, and all rows in that order.
-Parcel = tuple[Sequence[bytes], Sequence[int], Iterator[Fields]]
-#: What streams release, each with its key. It is lazy, so that rows are freed as batches leave.
-Releases = Iterator[tuple[bytes, Any]]
+#: A stream takes more frames at once faster than its tail takes them one by one.
+_MOST_FOR_A_TAIL = 16
 
 
-class Shard:
-    """Hands rows and timers to its streams. The same calls in the same order give the same state.
+class Released(Protocol):
+    @property
+    def watermark_timers(self) -> list[int]: ...
+
+
+R = TypeVar("R", bound=Released, covariant=True)
+#: What streams release, each with its key. It is lazy, so that frames are freed as batches leave.
+Releases = Iterator[tuple[bytes, R]]
+
+
+class Live(Protocol[R]):
+    """A ``Stream``, or one stream of all a node's inputs."""
+
+    @property
+    def timer(self) -> int | None: ...
+
+    def receive(self, frames: CheckedFrames, input: int) -> R: ...
+
+    def wake(self, now: int) -> R: ...
+
+    def tail_after(self, frame: CheckedFrame, input: int) -> Tail | None: ...
+
+
+class Shard(Generic[R]):
+    """Hands frames and timers to its streams. The same calls give the same state.
 
     Once it has used up a call's releases, the caller sets the timers in ``changed`` that are in
     ``timers``, clears the others, and empties ``changed``.
 
     Args:
-        start: Gives a ``Stream`` or a ``Node`` for a key.
+        start: Gives the stream of a key.
         forget: Is told of each key that has no state any more.
     """
 
-    def __init__(self, start: Callable[[bytes], Any], forget: Callable[[bytes], object]) -> None:
+    def __init__(self, start: Callable[[bytes], Live[R]], forget: Callable[[bytes], object]):
         self._start, self._forget = start, forget
-        self._streams: dict[bytes, Any] = {}
+        self._streams: dict[bytes, Live[R]] = {}
         #: For each input, by key.
         self._tails: dict[int, dict[bytes, Tail]] = defaultdict(dict)
-        #: The size of the rows in them.
+        #: The memory that their frames take.
         self.tail_bytes = 0
         #: The streams that are due at each time. They share one timer.
         self.timers: dict[int, set[bytes]] = {}
@@ -39,69 +59,83 @@ class Shard:
         #: A heap of those times, and of some that no stream needs any more.
         self._times: list[int] = []
 
-    def add(self, key: bytes) -> Any:
+    def add(self, key: bytes) -> Live[R]:
         stream = self._streams[key] = self._start(key)
         if stream.timer is not None:
-            self._move(key, None, stream.timer)
+            self._move_timer(key, None, stream.timer)
         return stream
 
-    def receive(self, parcel: Parcel, input: int) -> Releases:
-        tails, (keys, counts, fields) = self._tails[input], parcel
-        for key, count in zip(keys, counts, strict=True):
-            part = [next(fields)] if count == 1 else list(islice(fields, count))
-            if (tail := tails.get(key)) and tail.add(part):
-                self.tail_bytes += count * (tail.layout.nbytes + ROW_BYTES)
+    def receive(
+        self,
+        frames: CheckedFrames,
+        streams: Iterable[tuple[bytes, int, int]],
+        input: int,
+        overhead: int,
+    ) -> Releases[R]:
+        """Takes new frames.
+
+        Args:
+            streams: Each key, and the slice of the frames that is its own.
+            overhead: The memory that a frame takes beside its data.
+        """
+        tails = self._tails[input]
+        for key, first, stop in streams:
+            tail, at = tails.get(key), first
+            while tail and at < stop <= first + _MOST_FOR_A_TAIL and tail.add(frames, at):
+                size = tail.layout.nbytes + overhead
+                tail.size, self.tail_bytes, at = tail.size + size, self.tail_bytes + size, at + 1
+            if at == stop:
                 continue
-            stream, rows = self._streams.get(key) or self.add(key), as_rows(part)
-            if tail and rows[-1].start > tail.start:
-                rows = self._rows_of(tails.pop(key)) + rows
-            yield from self._catch_up(key)
-            yield key, self._give(key, rows, input)
-            if stream.timer is not None and (tail := stream.tail_after(rows[-1], input)):
+            stream, own = self._streams.get(key) or self.add(key), frames.slice(at, stop)
+            # One call serves for both, unless the stream must see that a frame came behind.
+            if tail and (at > first or own.starts[-1] > tail.last[0]):
+                own = self._frames_of(tails.pop(key)) + own
+            yield from self._flush_tails(key)
+            yield key, self._give(key, own, input)
+            if stream.timer is not None and (tail := stream.tail_after(own[-1], input)):
                 tails[key] = tail
 
-    def catch_up(self) -> Releases:
-        """Gives every stream its tails, so that their own state is complete."""
+    def flush_tails(self) -> Releases[R]:
+        """Gives every stream its tails, so that its own state is complete."""
         for key in list(self._streams):
-            yield from self._catch_up(key)
+            yield from self._flush_tails(key)
 
     def is_due(self, now: int) -> bool:
         while self._times and self._times[0] not in self.timers:
             heapq.heappop(self._times)
         return bool(self._times) and self._times[0] <= now
 
-    def wake(self, now: int) -> Releases:
+    def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
         due: list[bytes] = []
         while self.is_due(now):
             due += sorted(self.timers[heapq.heappop(self._times)])
         for key in dict.fromkeys(due):
-            yield from self._catch_up(key)
+            yield from self._flush_tails(key)
             stream = self._streams[key]
             before = stream.timer
             yield key, stream.wake(now)
-            self._move(key, before, stream.timer)
+            self._move_timer(key, before, stream.timer)
 
-    def _catch_up(self, key: bytes) -> Releases:
-        """A tail releases no batch, but storing it may find copies among the earlier rows."""
+    def _flush_tails(self, key: bytes) -> Releases[R]:
+        """A tail releases no batch, but storing it may find copies among the earlier frames."""
         for input, tails in self._tails.items():
-            if (tail := tails.pop(key, None)) and tail.fields:
-                yield key, self._give(key, self._rows_of(tail), input)
+            if (tail := tails.pop(key, None)) and tail.size:
+                yield key, self._give(key, self._frames_of(tail), input)
 
-    def _rows_of(self, tail: Tail) -> list[Row]:
-        rows = tail.rows()
-        self.tail_bytes -= len(rows) * (tail.layout.nbytes + ROW_BYTES)
-        return rows
+    def _frames_of(self, tail: Tail) -> CheckedFrames:
+        self.tail_bytes -= tail.size
+        return tail.frames()
 
-    def _give(self, key: bytes, rows: list[Row], input: int) -> Any:
+    def _give(self, key: bytes, frames: CheckedFrames, input: int) -> R:
         stream = self._streams[key]
         before = stream.timer
-        release = stream.receive(rows, input)
+        release = stream.receive(frames, input)
         if stream.timer != before or before is None:
-            self._move(key, before, stream.timer)
+            self._move_timer(key, before, stream.timer)
         return release
 
-    def _move(self, key: bytes, before: int | None, after: int | None) -> None:
+    def _move_timer(self, key: bytes, before: int | None, after: int | None) -> None:
         timers = self.timers
         if before is not None:
             timers[before].remove(key)

@@ -1,46 +1,92 @@
-"""The fast path of a shard: frames that plainly continue their stream are only put on a list."""
+"""The fast path of a shard: frames that plainly continue their stream are only appended."""
 
 import dataclasses
+from array import array
+from itertools import groupby
 from typing import Any
 
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Payload, Position, counting
 from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.cutting.rows import Fields, Row, as_rows
+from beam_dataflow.cutting.ordering import Continuity
+from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.stored import Header
+from beam_dataflow.streaming.timers import watermark_times
+from beam_dataflow.times import MS, NEVER
+
+_MOST_FRAMES = 1024
 
 
 @dataclasses.dataclass(slots=True)
 class Tail:
-    """Rows that a stream has not been given yet, since they cannot release anything."""
+    """Frames that a stream has not been given yet, since they release nothing and set no timer."""
 
     layout: Layout
-    #: The times of the last frame.
-    start: int
-    end: int
-    #: A frame must follow within ``gap``, end before ``until``, and be stamped in ``stamps``.
-    gap: int
-    until: int
-    stamps: tuple[int, int]
-    #: How many more frames fit.
-    room: int
-    #: The rows' fields, one after another. A tuple for each would keep the garbage collector busy.
-    fields: list[Any] = dataclasses.field(default_factory=list)
+    last: Position
+    continuity: Continuity
+    #: A frame must be stamped from the first time up to the second, and end before the third.
+    stamped_since: int
+    stamped_until: int = NEVER
+    until: int = NEVER
+    most_frames: int = _MOST_FRAMES
+    #: The memory that its frames take, as the shard counts it.
+    size: int = 0
+    #: One frame's numbers after another's. An object for each frame would keep the collector busy.
+    _numbers: list[int] = dataclasses.field(default_factory=list)
+    _data: list[bytes] = dataclasses.field(default_factory=list)
+    _metas: list[Any] = dataclasses.field(default_factory=list)
 
-    def add(self, rows: list[Fields]) -> bool:
-        """Takes the rows, if all of them fit."""
-        last_start, last_end, (earliest, latest) = self.start, self.end, self.stamps
-        for start, end, _, rank, stamp, layout, _, _, _, _, _ in rows:
-            if rank or layout is not self.layout or start <= last_start or end >= self.until:
-                return False
-            if not (0 <= start - last_end <= self.gap and earliest <= stamp < latest):
-                return False
-            last_start, last_end = start, end
-        if len(rows) > self.room:
+    def add(self, frames: CheckedFrames, at: int) -> bool:
+        """Takes one of these frames, if it fits."""
+        start, end, seq = frames.starts[at], frames.ends[at], frames.seqs[at]
+        rank, stamp, payload = frames.ranks[at], frames.stamps[at], frames.payloads[at]
+        last_start, last_end, last_seq, _ = self.last
+        if not (
+            payload.layout is self.layout
+            and payload.origin is payload.mask is None
+            and len(self._data) < self.most_frames
+            and self.stamped_since <= stamp < self.stamped_until
+            and end < self.until
+            and self.continuity.holds(last_start, last_end, last_seq, 0, start, end, seq, rank)
+        ):
             return False
-        self.start, self.end = last_start, last_end
-        self.room -= len(rows)
-        for row in rows:
-            self.fields += row
+        self.last = start, end, seq, rank
+        self._numbers += start, end, seq, rank, stamp
+        self._metas.append(payload.meta)
+        # A view would keep the whole parcel in memory.
+        size = self.layout.nbytes
+        offset = frames.numbers[at] * size
+        self._data.append(bytes(payload.data[offset : offset + size]))
         return True
 
-    def rows(self) -> list[Row]:
-        fields = [iter(self.fields)] * len(Row._fields)
-        return as_rows(zip(*fields, strict=True))
+    def frames(self) -> CheckedFrames:
+        numbers, data = array("q", self._numbers), memoryview(b"".join(self._data))
+        columns = [numbers[column::5] for column in range(5)]
+        frames = CheckedFrames([*columns, counting(0, len(self._data))])
+        for _, same in groupby(self._metas, id):
+            metas = list(same)
+            frames.payloads += [Payload(self.layout, data, metas[0])] * len(metas)
+        return frames
+
+
+def tail_after(frame: CheckedFrame, header: Header, settings: Settings) -> Tail | None:
+    """An empty tail for what may follow a frame that a stream has just received."""
+    batch, furthest, layout = header.next_batch, header.furthest, frame.layout
+    is_newest = frame.position == furthest.position and not furthest.is_ahead
+    if not frame.has_data or not is_newest or frame.position < header.late_before:
+        return None
+    # No overlap and no earlier stamp, since either could bring the end of max_gap forward.
+    continuity = Continuity(0, settings.max_gap * MS if settings.max_gap else NEVER)
+    tail = Tail(layout, frame.position, continuity, frame.stamp)
+    if batch.bound is None:
+        # The next batch is open, so frames may join it within its limits.
+        since, tail.until, nbytes, items = batch.limits
+        tail.most_frames = min(_MOST_FRAMES, nbytes // layout.nbytes, items // layout.items)
+        return tail if frame.start >= since else None
+    if frame.position < batch.bound:
+        return None
+    # They queue up behind that batch, for as long as they share this frame's watermark timer.
+    if settings.by_clock:
+        tail.until = watermark_times([frame.start], settings)[0] + MS
+    else:
+        tail.stamped_until = watermark_times([frame.stamp], settings)[0] + MS
+    return tail

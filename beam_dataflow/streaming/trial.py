@@ -1,78 +1,71 @@
-"""A run of the cutter over stored frames, whose steps count only once they are kept."""
+"""Runs the cutter over stored frames. Its decisions count only once they are kept."""
 
 from collections.abc import Callable
-from itertools import accumulate
 
-from beam_dataflow.cutting.cutter import Cutter, Position, Step
-from beam_dataflow.cutting.rows import Row, stamp_of
-from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.outlook import moments
-from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
+import numpy as np
+
+from beam_dataflow.cutting.checked import CheckedFrames
+from beam_dataflow.cutting.closing import Rule
+from beam_dataflow.cutting.cutter import Cutter, Decision, Progress
+from beam_dataflow.streaming.pending import event_times
+from beam_dataflow.times import NEVER
 
 
 class Trial:
-    """Call ``next_step``, and then ``keep`` or stop.
+    """Call ``next_decision``, and then ``keep`` or stop.
 
     Args:
-        rows: The ordered rows to cut first.
-        more: Gives the next ordered rows, or none if there are no more.
+        frames: The ordered frames to cut first.
+        more: Gives the next ordered frames, or none if there are no more.
 
     Attributes:
-        position, held: The cutter's position and rows after the last step that was kept.
+        progress, held: The cutter's progress and open batch after the last decision that was kept.
     """
 
     def __init__(
         self,
-        settings: Settings,
-        position: Position,
-        held: list[Row],
-        rows: list[Row],
-        more: Callable[[], list[Row]],
+        rule: Rule,
+        progress: Progress,
+        held: CheckedFrames,
+        frames: CheckedFrames,
+        more: Callable[[], CheckedFrames],
     ) -> None:
-        self.position, self.held = position, held
-        self._settings, self._rows, self._more = settings, rows, more
-        self._cutter = Cutter(settings, position, held)
-        #: The rows before ``_kept`` are done with. The cutter has taken those before ``_taken``.
-        self._kept = self._taken = 0
-        #: The index of the last row that the step depends on. None if its batch is still open.
-        self._last: int | None = None
-        #: For each row, the earliest moment of it and all after it.
-        self._earliest: list[int] = []
+        self.progress, self.held = progress, held
+        self._settings, self._frames, self._more = rule.settings, frames, more
+        self._cutter = Cutter(rule, progress, held)
+        self._cutter.feed(frames)
+        #: How many of the frames the decisions that were kept have taken.
+        self._kept = 0
+        #: For each frame, the earliest event time of it and all after it.
+        self._earliest = np.empty(0, np.int64)
 
     @property
-    def rest(self) -> list[Row]:
-        """The rows that no kept step has taken."""
-        return self._rows[self._kept :]
+    def rest(self) -> CheckedFrames:
+        return self._frames.slice(self._kept)
 
-    def next_step(self) -> Step | None:
+    def next_decision(self) -> Decision | None:
         """What the cutter decides next, if the frames at hand are all. None if that is nothing."""
-        while True:
-            self._taken, step = self._cutter.advance(self._rows, self._taken)
-            if step:
-                joined = self._taken and self._rows[self._taken - 1] is step.closer
-                self._last = self._taken - 1 if joined else self._taken
-                return step
-            if not (more := self._more()):
-                break
-            self._rows += more
-        step = self._cutter.close()
-        self._last = None if step.ended else self._taken - 1
-        return step if step.ended or step.outcome.rejections else None
+        while not (decision := self._cutter.next_decision()) and (more := self._more()):
+            self._frames += more
+            self._cutter.feed(self._frames, self._cutter.taken)
+        decision = decision or self._cutter.close()
+        return (
+            decision if decision.closer or decision.closed or decision.outcome.rejections else None
+        )
 
-    def final_at(self) -> int:
-        """The time that the watermark must pass before no frame can come before the step's last."""
-        if self._last is None:
-            return NEVER
-        if len(self._earliest) < len(self._rows):
-            backwards = moments(reversed(self._rows), self._settings)
-            self._earliest = list(accumulate(backwards, min))[::-1]
-        return self._earliest[self._last]
+    def final_at(self, decision: Decision) -> int:
+        """The time that the watermark must pass before no frame can come before the closer."""
+        if decision.closed and not decision.closer:
+            return NEVER  # Any later frame may still join.
+        if len(self._earliest) < len(self._frames):
+            backwards = event_times(self._frames, self._settings)[::-1]
+            self._earliest = np.minimum.accumulate(backwards)[::-1]
+        return int(self._earliest[decision.closer_index if decision.closer else -1])
 
-    def latest_stamp(self) -> int:
-        """The latest Beam timestamp of the rows that the step depends on."""
-        rows = self._rows[self._kept : None if self._last is None else self._last + 1]
-        return max(map(stamp_of, rows), default=BEGINNING_OF_TIME)
+    def latest_stamp(self, decision: Decision) -> int:
+        """The latest Beam timestamp of the frames that a decision with a closer depends on."""
+        return max(self._frames.stamps[self._kept : decision.closer_index + 1])
 
     def keep(self) -> None:
-        self._kept = self._taken
-        self.position, self.held = self._cutter.position, list(self._cutter.rows)
+        self._kept = self._cutter.taken
+        self.progress, self.held = self._cutter.progress, self._cutter.batch.frames.slice(0)

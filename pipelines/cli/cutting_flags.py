@@ -74,7 +74,7 @@ def settings_of(args: argparse.Namespace, kind: Kind) -> Settings:
         raise CommandError("--interpolation needs --resample-to.")
     if args.max_delay is not None and not args.live:
         raise CommandError("--max-delay needs --live.")
-    if args.pad_value is not None and not (settings.slots or settings.padding or stacks):
+    if args.pad_value is not None and not (settings.fixed_items or settings.padding or stacks):
         raise CommandError("--pad-value needs --pad-to.")
     if float(np.finfo(np.float32).max) < abs(settings.pad_value) < math.inf:
         raise CommandError(f"--pad-value must fit in float32, which {settings.pad_value} does not.")

@@ -9,17 +9,17 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
-from beam_dataflow.cutting import checking, outcomes
+from beam_dataflow.cutting import outcomes
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.cutting.columns import in_order
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming import backlog
-from beam_dataflow.streaming.outlook import Outlook
+from beam_dataflow.streaming import pending
+from beam_dataflow.streaming.next_batch import NextBatch
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.state import cells
+from beam_dataflow.transforms.state import stream_state
 from tests.simulation import Simulation
 from tests.streams import in_blocks, random_frames, random_settings, twin_of
 
@@ -38,7 +38,7 @@ def assert_same(actual, expected):
 
 
 def live(rng, frames, settings):
-    """A script for a simulation, and the simulation. State is small, so all shelves get used."""
+    """A script for a simulation, and the simulation. State is small, so all bags get used."""
     disorder = rng.choice([0, 5, 50, 1000])
     script = list(deliveries(frames, rng.random(), disorder, rng.choice([1, 4, 50])))
     if rng.random() < 0.5:
@@ -50,8 +50,8 @@ def live(rng, frames, settings):
 def small_state(rng):
     entries, size = rng.choice([(1, 0), (3, 2000), (32, 50_000)])
     return (
-        mock.patch.multiple(cells, HEAD_ENTRIES=entries, HEAD_BYTES=size),
-        mock.patch.object(backlog, "SMALLEST_PORTION", 1),
+        mock.patch.multiple(stream_state, HEAD_ENTRIES=entries, HEAD_BYTES=size),
+        mock.patch.object(pending, "SMALLEST_PORTION", 1),
     )
 
 
@@ -75,45 +75,15 @@ def test_any_order_and_repetition_gives_the_same_batches(rng):
 
 
 @given(randoms)
-def test_the_fast_paths_agree_with_the_plain_ones(rng):
-    settings = random_settings(rng)
-    frames = random_frames(rng, settings, most=80, faults=rng.choice([False, "any"]))
-    batches, errors = twin(frames, settings)
-    with (
-        mock.patch.object(Cutter, "_take_plain_rows", lambda self, rows, index: index),
-        mock.patch.object(Checker, "plain_row", return_value=None),
-    ):
-        plain_batches, plain_errors = twin(frames, settings)
-    assert_same(batches, plain_batches)
-    assert errors == plain_errors
-
-
-@given(randoms)
-def test_a_stream_cut_into_blocks_in_any_way_gives_what_its_frames_give(rng):
-    settings = random_settings(rng)
-    frames = random_frames(rng, settings, most=80, faults=rng.choice([False, False, "any"]))
-    if rng.random() < 0.6:  # Only a stream of one layout stays columns.
-        frames = [each for each in frames if type(each) is df.Frame and not each.is_marker]
-    frames += rng.choices(frames, k=rng.choice([0, 0, 2])) if frames else []
-    blocks = in_blocks(rng, frames)
-    rng.shuffle(blocks)
-    with mock.patch.object(checking, "FEWEST", 1):
-        batches, errors = twin(blocks, settings)
-    assert_same(batches, twin(frames, settings)[0])
-    assert errors == twin(frames, settings)[1]
-
-
-@given(randoms)
 def test_cutting_block_after_block_agrees_with_the_twin(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings)
     frames.sort(key=lambda f: (f.start_time, f.end_time, f.seq))
     rules, cuts = Settings(**settings), []
-    cutter = Cutter(rules)
-    with mock.patch("beam_dataflow.cutting.checking.FEWEST", 1):
-        for each in in_blocks(rng, frames):
-            rows, columns, _ = Checker(rules).check_any("s", each)
-            cuts += cutter.feed(in_order(rows, columns)[0]).cuts
+    cutter = Cutter(rule_for(rules))
+    for each in in_blocks(rng, frames):
+        checked, _ = Checker(rules, copies=False).check("s", each, 0, each.meta)
+        cuts += [cut for outcome in cutter.cut(checked, is_all=False) for cut in outcome.cuts]
     lazily = [join(cut, rules) for cut in cuts + cutter.close().outcome.cuts]
     assert_same(lazily, twin(frames, settings)[0])
 
@@ -134,7 +104,7 @@ def test_streaming_gives_what_bounded_input_gives(rng):
 
 @given(randoms)
 @example(random.Random(1308258550))  # A frame revives a window that had only carried frames.
-def test_the_outlook_never_delays_a_batch(rng):
+def test_the_summary_of_the_next_batch_never_delays_a_batch(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, most=60)
     script, simulation = live(rng, frames, settings)
@@ -143,7 +113,7 @@ def test_the_outlook_never_delays_a_batch(rng):
     with first, second:
         for delivery in script:
             simulation.play([delivery])
-            with mock.patch.object(Outlook, "absorb", return_value=False):
+            with mock.patch.object(NextBatch, "absorb", return_value=False):
                 always_cuts.play([delivery])
             assert len(simulation.batches) == len(always_cuts.batches)
 
@@ -195,7 +165,7 @@ def test_batches_keep_to_their_limits(rng):
         assert sum(a.nbytes for a in arrays) <= settings.max_batch_bytes
         items = arrays[0].shape[max(settings.batch_dim, 0)]
         assert items == (
-            settings.slots or settings.padding * settings.batch_size or batch.lengths.sum()
+            settings.fixed_items or settings.padding * settings.batch_size or batch.lengths.sum()
         )
         assert len(batch.spans) == len(batch.lengths) == len(batch.metas)
         if settings.pad_to and not any(isinstance(each, df.Batch) for each in frames):

@@ -230,9 +230,9 @@ def test_a_producer_may_refill_its_buffer_and_its_meta(streaming):
 
 
 @bounded_and_streaming
-def test_runs_that_leave_in_mid_bundle_change_nothing(streaming, sink, monkeypatch):
+def test_parcels_that_leave_in_mid_bundle_change_nothing(streaming, sink, monkeypatch):
     monkeypatch.setattr(packing, "HELD_BYTES", 5000)
-    monkeypatch.setattr(packing, "FULL_RUN_BYTES", 1500)
+    monkeypatch.setattr(packing, "FULL_BYTES", 1500)
     frames = [(key, frame(t, t + 100)) for key in range(9) for t in range(0, 10_000, 100)]
     random.Random(0).shuffle(frames)
     with FN_API.pipeline(streaming=streaming) as p:

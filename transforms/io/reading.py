@@ -10,7 +10,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.cutting.columns import in_order
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.outcomes import FRAMES_IN, Outcome
 from beam_dataflow.elements import keyed
@@ -45,13 +45,16 @@ class ReadBatches(Emit):
 
     def process(self, path: str) -> Iterator[Any]:
         checker = Checker(self._settings, copies=False)
-        cutters: dict[Any, Cutter] = defaultdict(functools.partial(Cutter, self._settings))
+        cutters: dict[Any, Cutter] = defaultdict(
+            functools.partial(Cutter, rule_for(self._settings))
+        )
         with contextlib.closing(self._open_track(path)) as track:
             for key, frames in track.frames(in_bulk=True):
-                rows, columns, invalid = checker.check_any(key, frames)
+                checked, invalid = checker.check(key, frames, BEGINNING_OF_TIME, frames.meta)
                 for frame, error in invalid:
                     yield set_aside(keyed(key, frame), error, self._keeps_rejected)
-                yield from self._outputs(key, cutters[key].feed(in_order(rows, columns)[0]))
+                for outcome in cutters[key].cut(checked, is_all=False):
+                    yield from self._outputs(key, outcome)
         for key, cutter in cutters.items():
             yield from self._outputs(key, cutter.close().outcome)
         self._counts.add(checker.counts)

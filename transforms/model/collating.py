@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.masks import axes_of_length
 from beam_dataflow.cutting.padding import can_hold, padded
+from beam_dataflow.pairing.masks import axes_of_length
 
 #: A batch's data and its own mask.
 Masked = tuple[Any, np.ndarray | None]

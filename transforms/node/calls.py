@@ -1,6 +1,7 @@
 """The steps of a ``FlowNode`` that need no state: calling its function, and bounded input."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
@@ -8,29 +9,30 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.copying import copied
+from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
-from beam_dataflow.cutting.masks import paired_mask
+from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
-from beam_dataflow.cutting.pairing import (
-    UNBATCHED,
-    Inputs,
-    Item,
-    Settlement,
-    batch_items,
-    frame_items,
-    settle,
-    shared_clock,
-)
-from beam_dataflow.cutting.rows import Row, put_in_order
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
 from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.pairing.masks import paired_mask
+from beam_dataflow.pairing.matching import (
+    UNBATCHED,
+    InputBatch,
+    Inputs,
+    Settlement,
+    batches_of_cuts,
+    batches_of_frames,
+    settle,
+    shared_clock,
+)
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.runs import decode_run
+from beam_dataflow.transforms.steps.bounded import streams_in
 from beam_dataflow.transforms.steps.emitting import Emit
-from beam_dataflow.transforms.steps.packing import SPAN
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
 
@@ -68,25 +70,25 @@ class Call(Emit):
             self._wiring.function.teardown()
 
     def _deliver(self, key: Any, settlement: Settlement, now: int) -> Iterator[Any]:
-        for item in settlement.unpaired:
-            yield self._unpaired(key, item)
-        for items in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
-            stamp = max(item.stamp for item in items)
+        for batch in settlement.unpaired:
+            yield self._unpaired(key, batch)
+        for batches in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
+            stamp = max(batch.stamp for batch in batches)
             if not self._by_window:
                 stamp = max(stamp, now)
-            for output in self._call(key, items):
+            for output in self._call(key, batches):
                 yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
 
-    def _call(self, key: Any, items: Sequence[Item]) -> list[beam.pvalue.TaggedOutput]:
+    def _call(self, key: Any, batches: Sequence[InputBatch]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
-        frames = [item.load() for item in items]
+        frames = [batch.load() for batch in batches]
         results: Sequence[Any] = [None] * len(self._wiring.results)
         if not frames[0].is_marker:
             self._counts[CALLS] += 1
             try:
                 results = self._results(frames)
             except Exception as error:
-                return [self._failed(key, items, error)]
+                return [self._failed(key, batches, error)]
         return [
             beam.pvalue.TaggedOutput(output_tag(number), keyed(key, _result(data, frames)))
             for number, data in enumerate(results)
@@ -110,21 +112,21 @@ class Call(Emit):
         # The function may fill the same buffer again while a later step still holds this result.
         return [copied(results[index]) for index in wiring.results]
 
-    def _failed(self, key: Any, items: Sequence[Item], error: Exception) -> Any:
+    def _failed(self, key: Any, batches: Sequence[InputBatch], error: Exception) -> Any:
         self._counts[CALLS_FAILED] += 1
-        frames = tuple(item.load() for item in items)  # Anew: the function may have changed them.
+        frames = tuple(each.load() for each in batches)  # The function may have changed its own.
         error.add_note(f"In a node's function, on {stream_text(key)}: {frames[0]!r}")
         element = keyed(key, frames if frames[1:] else frames[0])
         return set_aside(element, error, self._keeps_rejected)
 
-    def _unpaired(self, key: Any, item: Item) -> Any:
+    def _unpaired(self, key: Any, unpaired: InputBatch) -> Any:
         self._counts[UNPAIRED] += 1
-        batch = item.load()
+        batch = unpaired.load()
         where = "in its window" if self._by_window else "with its start time"
         error = UnpairedError(
             f"{stream_text(key)}: batch [{batch.start_time}, {batch.end_time}) ms of input "
-            f"{item.input} has no partner: another input has no batch {where}, or fewer. Give the "
-            "inputs the same keys, times and flags; in streaming, max_delay waits longer."
+            f"{unpaired.input} has no partner: another input has no batch {where}, or fewer. Give "
+            "the inputs the same keys, times and flags; in streaming, max_delay waits longer."
         )
         return set_aside(keyed(key, batch), error, self._keeps_rejected)
 
@@ -147,36 +149,38 @@ class CallEach(Call):
             self._checker.count_stranger()
             yield set_aside(element, error, self._keeps_rejected)
             return
-        checked = self._checker.check_any(key, frame)
-        for rejected, fault in checked.invalid:
+        checked, invalid = self._checker.check(key, frame, 0, frame.meta)
+        for rejected, fault in invalid:
             yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
-        for item in frame_items(0, checked.all_rows()):
-            yield from self._call(key, [item])
+        for batch in batches_of_frames(0, checked):
+            yield from self._call(key, [batch])
 
 
 class PairGroup(Call):
-    """Cuts and pairs all that the inputs have of one stream, or of one span of it."""
+    """Cuts and pairs all that the inputs have of the streams in a group."""
 
     def process(self, element: tuple[bytes, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
-        key = self._keys.decode(element[0][: -SPAN.size])
-        inputs = self._wiring.inputs
-        received: list[list[Row]] = [[] for _ in inputs]
-        for input, run in element[1]:
-            received[input] += decode_run(run)
-        items: list[Item] = []
+        inputs, parcels = self._wiring.inputs, list(element[1])
+        batches: dict[bytes, list[InputBatch]] = defaultdict(list)
         for input, settings in enumerate(inputs):
-            if settings is None:
-                rows, copies = put_in_order(received[input])
-                outcome = Outcome(counts=Counts({COPIES: copies}))
-                items += frame_items(input, rows)
-            else:
-                outcome, times = (
-                    Cutter(settings).cut_all(received[input]),
-                    repeat(BEGINNING_OF_TIME),
-                )
-                items += batch_items(input, outcome.cuts, times, settings, self._by_window)
-            yield from self._account(key, outcome, settings or UNBATCHED)
-        yield from self._deliver(key, settle(len(inputs), [], items, _always), BEGINNING_OF_TIME)
+            for key, frames in streams_in(each for n, each in parcels if n == input).items():
+                for outcome, found in self._cut(input, frames):
+                    yield from self._account(self._keys.decode(key), outcome, settings or UNBATCHED)
+                    batches[key] += found
+        for key, own in batches.items():
+            settlement = settle(len(inputs), [], own, is_over=lambda _: True)
+            yield from self._deliver(self._keys.decode(key), settlement, BEGINNING_OF_TIME)
+
+    def _cut(
+        self, input: int, frames: CheckedFrames
+    ) -> Iterator[tuple[Outcome, Iterable[InputBatch]]]:
+        if settings := self._wiring.inputs[input]:
+            for outcome in Cutter(rule_for(settings)).cut(frames):
+                cuts, times = outcome.cuts, repeat(BEGINNING_OF_TIME)
+                yield outcome, batches_of_cuts(input, cuts, times, settings, self._by_window)
+        else:
+            frames, copies = in_order(frames)
+            yield Outcome(counts=Counts({COPIES: copies})), batches_of_frames(input, frames)
 
 
 def _result(data: Any, frames: list[Frame]) -> Batch:
@@ -196,7 +200,3 @@ def _result(data: Any, frames: list[Frame]) -> Batch:
     if isinstance(first, Batch):
         result.spans, result.lengths, result.metas = first.spans, first.lengths, first.metas
     return result
-
-
-def _always(item: Item) -> bool:
-    return True

@@ -3,26 +3,61 @@
 from collections.abc import Iterator
 from typing import Any
 
-from beam_dataflow.streaming.nodes import Pairing
-from beam_dataflow.transforms.node.calls import Call
-from beam_dataflow.transforms.state.bindings import Binding
-from beam_dataflow.transforms.state.node_cells import NODE_BAGS
-from beam_dataflow.transforms.state.shard_log import SHARD_BAGS
-from beam_dataflow.transforms.steps.stateful import Stateful
+import apache_beam as beam
+from apache_beam.transforms.userstate import on_timer
+from apache_beam.utils.timestamp import Timestamp
+
+from beam_dataflow.pairing.live import Pairing
+from beam_dataflow.transforms.node.calls import Call, Wiring
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.node_state import NODE_BAGS
+from beam_dataflow.transforms.state.opening import Opener
+from beam_dataflow.transforms.steps.stateful import Stateful, bag_param, timer_spec
+
+_WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3 = map(bag_param, NODE_BAGS)
+_SPEC = timer_spec()
+_TIMER = beam.DoFn.TimerParam(_SPEC)
 
 
-class PairStream(Call, Stateful, bags=NODE_BAGS):
+class PairStream(Call, Stateful):
     """Cuts the streams of a node's inputs, pairs their batches, and calls its function."""
 
-    def _binding(self) -> Binding:
-        return Binding(self._wiring.inputs, is_node=True)
+    def __init__(self, wiring: Wiring, keys: Keys, keeps_rejected: bool) -> None:
+        super().__init__(wiring, keys, keeps_rejected)
+        self._opener = Opener(wiring.inputs, is_node=True)
+
+    def process(
+        self,
+        element: tuple[bytes, tuple[int, bytes]],
+        timer: Any = _TIMER,
+        waiting: Any = _WAITING,
+        head: Any = _HEAD,
+        bag0: Any = _BAG0,
+        bag1: Any = _BAG1,
+        bag2: Any = _BAG2,
+        bag3: Any = _BAG3,
+    ) -> Iterator[Any]:
+        key, (input, frames) = element
+        return self._receive(key, input, frames, timer, (waiting, head, bag0, bag1, bag2, bag3))
+
+    @on_timer(_SPEC)
+    def wake(
+        self,
+        key: bytes = beam.DoFn.KeyParam,
+        now: Timestamp = beam.DoFn.TimestampParam,
+        tag: str = beam.DoFn.DynamicTimerTagParam,
+        timer: Any = _TIMER,
+        waiting: Any = _WAITING,
+        head: Any = _HEAD,
+        bag0: Any = _BAG0,
+        bag1: Any = _BAG1,
+        bag2: Any = _BAG2,
+        bag3: Any = _BAG3,
+    ) -> Iterator[Any]:
+        return self._wake(key, now, tag, timer, (waiting, head, bag0, bag1, bag2, bag3))
 
     def _outputs(self, key: bytes, release: Pairing) -> Iterator[Any]:
         decoded = self._keys.decode(key)
         for outcome, settings in release.outcomes:
             yield from self._account(decoded, outcome, settings)
         yield from self._deliver(decoded, release.settlement, release.now)
-
-
-class PairShard(PairStream, bags=NODE_BAGS, used=SHARD_BAGS):
-    """The same with shards."""

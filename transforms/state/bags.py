@@ -1,5 +1,6 @@
 """Beam's bag state, as the stored formats use it."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -36,14 +37,30 @@ class CachedBag:
         self._entries = []
 
 
-class ListBag(list[bytes]):
-    """A bag in memory."""
+@dataclasses.dataclass(slots=True)
+class Meter:
+    """The bytes in some bags."""
+
+    size: int = 0
+
+
+class MemoryBag:
+    __slots__ = ("_entries", "_meter")
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._entries: list[bytes] = []
 
     def read(self) -> list[bytes]:
-        return self
+        return self._entries
 
     def add(self, value: bytes) -> None:
-        self.append(value)
+        self._entries.append(value)
+        self._meter.size += len(value)
+
+    def clear(self) -> None:
+        self._meter.size -= sum(map(len, self._entries))
+        self._entries = []
 
 
 class Share:
@@ -62,7 +79,7 @@ class Share:
         refill(self._bag, [entry for entry in self._bag.read() if entry[0] != self._owner])
 
 
-def refill(bag: Bag, entries: list[bytes]) -> None:
+def refill(bag: Bag, entries: Iterable[bytes]) -> None:
     """Replaces what a bag holds."""
     bag.clear()
     for entry in entries:

@@ -14,7 +14,7 @@ import json
 import struct
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.pairing import Inputs
+from beam_dataflow.pairing.matching import Inputs
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms.state.versions import SHARD
 

@@ -14,16 +14,19 @@ Bags keep no order, so entries are numbered. A log is only as stable as the rele
 replay it, and their parameters. The shard's head names both.
 """
 
+import gc
 import struct
+import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
 from typing import Any
 
-from beam_dataflow.streaming.memory import MemoryRoom, MemoryStore, Meter, memory_of
+from beam_dataflow.cutting.checked import FRAME_BYTES
 from beam_dataflow.streaming.shards import Releases, Shard
-from beam_dataflow.transforms.state.bags import Bag, ListBag, refill
-from beam_dataflow.transforms.state.bindings import Binding, State
-from beam_dataflow.transforms.state.parcels import decode_parcel
+from beam_dataflow.transforms.state.bags import Bag, MemoryBag, Meter, refill
+from beam_dataflow.transforms.state.opening import Opener
+from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.state.versions import SHARD
 
 #: The bags that hold the head and the log.
@@ -37,64 +40,65 @@ MOST_SHARD_BYTES = MOST_LOG_BYTES // 2
 #: A snapshot is cut into entries of about this size, far below what any runner takes in one.
 CHUNK_BYTES = 4 * 2**20
 
+#: What the Python objects of a stream take in memory, and those of a payload, beside their data.
+_STREAM_MEMORY, _PAYLOAD_MEMORY = 3000, 120
+
 _SNAPSHOT, _PARCEL, _TIMER = range(3)
 _ENTRY, _RECORD, _TIME = struct.Struct(">BQBB"), struct.Struct(">IBI"), struct.Struct(">q")
-#: About what a stream takes in a snapshot beside its rows.
-_STREAM_BYTES = 300
 
 
 class LoggedShard:
-    """A shard in memory that writes each of its events to a log."""
+    """A shard whose streams have their bags in memory. It writes each of its events to a log."""
 
-    def __init__(self, binding: Binding, log: Iterable[bytes]) -> None:
-        self._binding, self._meter = binding, Meter()
-        self._states: dict[bytes, Any] = {}
-        self.shard = Shard(self._start, self._states.pop)
+    def __init__(self, opener: Opener, log: Iterable[bytes]) -> None:
+        self._opener, self._meter = opener, Meter()
+        self._bags: dict[bytes, list[MemoryBag]] = defaultdict(self._new_bags)
+        self.shard: Shard[Any] = Shard(lambda key: opener.open(self._bags[key]), self._bags.pop)
         self._serial = self._log_bytes = 0
-        #: What the last snapshot had beyond its estimate: metas, and restored batches that wait.
-        self._unmetered = 0
-        #: The memory that it took when it was last measured, and its size at that time.
-        self._measured = 0, 0
         self._replay(sorted(log))
 
     @property
     def is_empty(self) -> bool:
-        return not self._states
+        return not self._bags
 
     @property
     def size(self) -> int:
-        """About how large a snapshot would be."""
-        rows = self._meter.size + self.shard.tail_bytes
-        return rows + _STREAM_BYTES * len(self._states) + self._unmetered
+        """About how many bytes its streams buffer."""
+        return self._meter.size + self.shard.tail_bytes
 
     @property
     def memory(self) -> int:
-        """About how many bytes its objects take. For tiny frames that is many times its size."""
-        size = max(self.size - self._unmetered, 1)
-        if size > 2 * self._measured[1]:
-            self._measured = memory_of(self.shard), size
-        memory, then = self._measured
-        return memory * size // then
+        return self.size + _STREAM_MEMORY * len(self._opener.inputs) * len(self._bags)
 
-    def receive(self, parcel: bytes, input: int, log: Bag) -> Releases:
-        yield from self.shard.receive(decode_parcel(parcel), input)
+    def receive(self, parcel: bytes, input: int, log: Bag) -> Releases[Any]:
+        yield from self._apply(_PARCEL, input, parcel)
         yield from self._record(_PARCEL, input, parcel, log)
 
-    def wake(self, now: int, log: Bag) -> Releases:
+    def wake(self, now: int, log: Bag) -> Releases[Any]:
         yield from self.shard.wake(now)
         yield from self._record(_TIMER, 0, _TIME.pack(now), log)
 
     def snapshot(self, log: Bag) -> None:
-        deque(self.shard.catch_up(), maxlen=0)
-        self._serial = self._log_bytes = self._unmetered = 0
-        refill(log, [self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()])
-        self._unmetered = max(0, self._log_bytes - self.size)
-        self._measured = 0, 0
+        deque(self.shard.flush_tails(), maxlen=0)
+        self._serial = self._log_bytes = 0
+        refill(log, (self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()))
 
-    def _record(self, kind: int, input: int, event: bytes, log: Bag) -> Releases:
+    def _apply(self, kind: int, input: int, event: bytes) -> Releases[Any]:
+        if kind == _TIMER:
+            return self.shard.wake(*_TIME.unpack(event))
+        parcel = Parcel.decode(event)
+        payloads = set(parcel.frames.payloads)
+        objects = _PAYLOAD_MEMORY * len(payloads) + _memory_of([each.meta for each in payloads])
+        overhead = FRAME_BYTES + objects // len(parcel.frames)
+        return self.shard.receive(parcel.frames, parcel.streams(), input, overhead)
+
+    def _new_bags(self) -> list[MemoryBag]:
+        return [MemoryBag(self._meter) for _ in self._opener.bag_names]
+
+    def _record(self, kind: int, input: int, event: bytes, log: Bag) -> Releases[Any]:
         longest = min(GROWTH * self.size + SLACK_BYTES, MOST_LOG_BYTES)
         if self.is_empty or self._log_bytes + len(event) > longest:
-            yield from self.shard.catch_up()
+            yield from self.shard.flush_tails()
             self.snapshot(log)
         else:
             log.add(self._entry(kind, input, event))
@@ -112,30 +116,12 @@ class LoggedShard:
         self._log_bytes += len(entry)
         return entry
 
-    def _start(self, key: bytes) -> Any:
-        return self._binding.start(self._state(key))
-
-    def _state(self, key: bytes) -> Any:
-        if key not in self._states:
-            stores = [MemoryStore(self._meter) for _ in self._binding.inputs]
-            room = MemoryRoom(self._meter) if self._binding.is_node else None
-            self._states[key] = State(stores, room)
-        return self._states[key]
-
-    def _bags(self) -> list[ListBag]:
-        return [ListBag() for _ in self._binding.bags]
-
     def _chunks(self) -> Iterator[list[bytes]]:
         chunk: list[bytes] = []
         size = 0
-        for key, state in self._states.items():
-            stored = self._binding.on_bags(bags := self._bags())
-            for store, cells in zip(state.stores, stored.stores, strict=True):
-                store.copy_to(cells)
-            if state.room:
-                state.room.copy_to(stored.room)
+        for key, bags in self._bags.items():
             for number, bag in enumerate(bags):
-                for value in bag:
+                for value in bag.read():
                     chunk += _RECORD.pack(len(key), number, len(value)), key, value
                     if (size := size + len(value)) >= CHUNK_BYTES:
                         yield chunk
@@ -144,38 +130,38 @@ class LoggedShard:
             yield chunk
 
     def _replay(self, log: list[bytes]) -> None:
-        chunks, events = [], []
+        events = []
         for entry in log:
             SHARD.check(entry[0])
             _, _, kind, input = _ENTRY.unpack_from(entry)
             if kind == _SNAPSHOT:
-                chunks.append(entry)
+                self._restore(entry)
             else:
                 events.append((kind, input, entry))
-        self._restore(chunks)
-        self._unmetered = max(0, sum(map(len, chunks)) - self.size)
+        for key in self._bags:
+            self.shard.add(key)
         for kind, input, entry in events:
-            if kind == _PARCEL:
-                releases = self.shard.receive(decode_parcel(entry[_ENTRY.size :]), input)
-            else:
-                releases = self.shard.wake(*_TIME.unpack_from(entry, _ENTRY.size))
-            deque(releases, maxlen=0)
+            deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)  # All that has left.
         self._serial, self._log_bytes = len(log), sum(map(len, log))
         self.shard.changed.clear()  # The runner has these timers already.
 
-    def _restore(self, chunks: list[bytes]) -> None:
-        streams: dict[bytes, list[ListBag]] = defaultdict(self._bags)
-        for chunk in chunks:
-            at = _ENTRY.size
-            while at < len(chunk):
-                key_size, number, size = _RECORD.unpack_from(chunk, at)
-                value = at + _RECORD.size + key_size
-                streams[chunk[value - key_size : value]][number].add(chunk[value : value + size])
-                at = value + size
-        for key, bags in streams.items():
-            state, stored = self._state(key), self._binding.on_bags(bags)
-            for store, cells in zip(state.stores, stored.stores, strict=True):
-                store.move_from(cells)
-            if stored.room:
-                stored.room.copy_to(state.room)
-            self.shard.add(key)
+    def _restore(self, chunk: bytes) -> None:
+        at = _ENTRY.size
+        while at < len(chunk):
+            key_size, number, size = _RECORD.unpack_from(chunk, at)
+            value = at + _RECORD.size + key_size
+            self._bags[chunk[value - key_size : value]][number].add(chunk[value : value + size])
+            at = value + size
+
+
+def _memory_of(found: list[object]) -> int:
+    """The bytes of all objects that can be reached from these, short of code."""
+    seen: set[int] = set()
+    total = 0
+    while found:
+        new = {id(each): each for each in found if id(each) not in seen}
+        seen.update(new)
+        data = [o for o in new.values() if not isinstance(o, (type, FunctionType, ModuleType))]
+        total += sum(map(sys.getsizeof, data))
+        found = gc.get_referents(*data)
+    return total

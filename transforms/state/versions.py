@@ -20,9 +20,9 @@ class Format(NamedTuple):
 
 FRAME = Format("An encoded frame", 1)
 BLOCK = Format("An encoded block", 1)
-RUN = Format("A run of frames", 2)
+CHECKED_FRAMES = Format("A list of checked frames", 3)
 HEAD = Format("A stream's header", 3)
-SHELF = Format("A stream's shelf", 1)
+PENDING = Format("A stream's pending frames", 1)
 PARCEL = Format("A parcel of frames", 1)
 SHARD = Format("A shard's state", 2)
 NODE_INDEX = Format("A node's list of waiting batches", 2)

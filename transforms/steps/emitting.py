@@ -57,7 +57,7 @@ class Emit(beam.DoFn):
             is_late = rejection.kind is LateFrameError
             self._counts[LATE if is_late else REJECTED] += 1
             if self._keeps_rejected or not is_late:
-                element = keyed(key, rejection.row.to_frame())
+                element = keyed(key, rejection.frame.to_frame())
                 letters.append(set_aside(element, rejection.error(key), self._keeps_rejected))
             elif reason := clocks_differ(rejection, settings):
                 raise rejection._replace(reason=reason).error(key)

@@ -9,6 +9,7 @@ from apache_beam.transforms.core import Windowing
 from apache_beam.utils.timestamp import Duration, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue, create
 
+from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS
 
@@ -48,23 +49,22 @@ def into_windows(batches: beam.PCollection, settings: Settings, label: str) -> b
     """
     if not settings.by_clock:
         return batches
-    length, hop = settings.time_window * MS, (settings.hop or settings.time_window) * MS
-    windows = window.FixedWindows(Duration(micros=length))
-    if hop != length:
-        windows = window.SlidingWindows(Duration(micros=length), Duration(micros=hop))
+    grid = Grid(settings)
+    length, hop = Duration(micros=grid.length), Duration(micros=grid.hop)
+    windows = window.FixedWindows(length) if hop == length else window.SlidingWindows(length, hop)
     lateness = Duration(micros=(settings.max_delay + settings.allowed_lateness) * MS)
     windowing = Windowing(windows, allowed_lateness=lateness)
-    step = WindowedParDo(_IntoWindow(length), windowing).with_output_types(batches.element_type)
+    step = WindowedParDo(_IntoWindow(grid), windowing).with_output_types(batches.element_type)
     return batches | label >> step
 
 
 class _IntoWindow(beam.DoFn):
-    def __init__(self, length: int) -> None:
-        self._length = length
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
 
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
         stamp = whole.timestamp_micros
-        return [create(element, stamp, _window_up_to(stamp, self._length))]
+        return [create(element, stamp, _window_ending_with(stamp, self._grid))]
 
 
 # Beam's time objects are slow to build, and all streams share the same few windows.
@@ -76,6 +76,6 @@ def timestamp_at(micros: int) -> Timestamp:
 
 
 @functools.lru_cache(maxsize=1024)
-def _window_up_to(stamp: int, length: int) -> tuple[window.IntervalWindow]:
-    end = stamp - stamp % MS + MS
-    return (window.IntervalWindow(Timestamp(micros=end - length), Timestamp(micros=end)),)
+def _window_ending_with(stamp: int, grid: Grid) -> tuple[window.IntervalWindow]:
+    start = grid.window_ending_with(stamp)
+    return (window.IntervalWindow(Timestamp(micros=start), Timestamp(micros=start + grid.length)),)

@@ -117,7 +117,7 @@ def test_a_timer_is_safe_at_any_time_and_twice():
     stream = Simulation(10)
     stream.send(frame(0, 2), frame(12, 14))
     for time in (0, 9000, 9000, 3000):
-        stream.probes.add(time)
+        stream.watermark_timers.add(time)
         stream.advance(time / 1000 + 1)
     assert spans(stream.batches) == [(0, 2, 0)]
 

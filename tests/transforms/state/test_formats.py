@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
+from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.checking import Checker
-from beam_dataflow.cutting.rows import Row
 from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
@@ -23,10 +23,10 @@ from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import BlockCoder, FrameCoder
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state import runs, shard_log
+from beam_dataflow.transforms.state import frame_bytes, shard_log
+from beam_dataflow.transforms.state.frame_bytes import decode_frames, encode_frames
 from beam_dataflow.transforms.state.keys import Keys, shard_key
-from beam_dataflow.transforms.state.node_cells import NODE_BAGS
-from beam_dataflow.transforms.state.parcels import decode_parcel, encode_parcels
+from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.values import same_value
 from tests.simulation import Bag, Simulation
@@ -60,15 +60,24 @@ def golden(release, name):
     ]
 
 
-def rows_of(frames, settings=SPLIT):
-    return [row for each in frames for row in Checker(settings).check("s", each, 5)[0]]
+def checked(frames, settings=SPLIT):
+    parts = [Checker(settings).check("s", each, 5, each.meta)[0] for each in frames]
+    return CheckedFrames.of(each for part in parts for each in part)
+
+
+def fields(frames):
+    """Leaves out which frames share a payload."""
+    return [
+        (*each[:5], each.to_frame(), payload.origin, payload.mask, payload.rejected)
+        for each, payload in zip(frames, frames.payloads, strict=True)
+    ]
 
 
 def stream_with_a_backlog():
-    """Its head and every shelf are in use."""
+    """Its head and every other bag are in use."""
     stream = Simulation(**HOP)
     stream.send(*STREAM[:150])
-    with mock.patch("beam_dataflow.transforms.state.cells.HEAD_BYTES", 0):
+    with mock.patch("beam_dataflow.transforms.state.stream_state.HEAD_BYTES", 0):
         stream.advance(12)
     stream.send(STREAM[150])
     return stream
@@ -83,13 +92,12 @@ class Node:
 
     def send(self, input, *frames):
         self.step.start_bundle()
-        element = b"\1\0", (input, runs.encode_run(rows_of(frames, Settings(10))))
+        element = b"\1\0", (input, encode_frames(checked(frames, Settings(10))))
         return list(self.step.process(element, mock.Mock(), *self.bags))
 
     def wake(self, micros):
         self.step.start_bundle()
-        bags = dict(zip(NODE_BAGS, self.bags, strict=True))
-        return list(self.step.wake(b"\1\0", Timestamp(micros=micros), "", mock.Mock(), **bags))
+        return list(self.step.wake(b"\1\0", Timestamp(micros=micros), "", mock.Mock(), *self.bags))
 
 
 def node_with_a_waiting_batch():
@@ -122,7 +130,7 @@ def node_shard_with_a_waiting_frame():
     return worker
 
 
-def shard_cells():
+def shard_bags():
     with mock.patch("os.urandom", bytes):
         workers = {"shard": shard_with_a_log(), "node shard": node_shard_with_a_waiting_frame()}
     return {
@@ -134,17 +142,17 @@ def shard_cells():
 
 
 def written():
-    with mock.patch("beam_dataflow.streaming.backlog.SMALLEST_PORTION", 1):
+    with mock.patch("beam_dataflow.streaming.pending.SMALLEST_PORTION", 1):
         stream = stream_with_a_backlog()
     return {
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
-        **shard_cells(),
+        **shard_bags(),
         "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
         "block": [BlockCoder().encode(BLOCK)],
         "keys with times": [Keys(Any).encode(key) for key in TIME_KEYS],
-        "run with a mask": [runs.encode_run(rows_of([BATCH]))],
-        "runs": [runs.encode_run(rows_of(each)) for each in (FRAMES, STREAM[:2])],
+        "run with a mask": [encode_frames(checked([BATCH]))],
+        "runs": [encode_frames(checked(each)) for each in (FRAMES, STREAM[:2])],
         **{f"stream cell {n}": bag.values for n, bag in enumerate(stream.bags)},
         **{
             f"node cell {n}": bag.values
@@ -160,13 +168,11 @@ def test_todays_formats_are_written_as_they_were_pinned():
 
 
 @each_release
-def test_frames_keys_and_runs_are_read(release):
+def test_frames_keys_and_checked_frames_are_read(release):
     assert not differences([*FRAMES, BATCH], map(FrameCoder().decode, golden(release, "frames")))
     assert list(map(Keys(Any).decode, golden(release, "keys"))) == KEYS
-    assert list(map(runs.decode_run, golden(release, "runs"))) == [
-        rows_of(FRAMES),
-        rows_of(STREAM[:2]),
-    ]
+    for encoded, frames in zip(golden(release, "runs"), (FRAMES, STREAM[:2]), strict=True):
+        assert fields(decode_frames(encoded)) == fields(checked(frames))
 
 
 @each_release
@@ -189,32 +195,33 @@ def test_a_node_goes_on_from_its_state(release):
     assert not any(bag.values for bag in node.bags)
 
 
-@pytest.mark.parametrize("decode", [FrameCoder().decode, runs.decode_run])
+@pytest.mark.parametrize("decode", [FrameCoder().decode, decode_frames])
 def test_a_later_format_is_refused_by_name(decode):
     with pytest.raises(ValueError, match="format version 9"):
         decode(b"\x09" + bytes(20))
 
 
 @given(st.randoms(use_true_random=True))
-def test_frames_batches_and_runs_come_back_equal(rng):
+def test_frames_batches_and_parcels_come_back_equal(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, faults="any")
     batches = twin_of(frames, **settings, on_error=lambda *_: None)
     coder = FrameCoder()
     assert [coder.decode(coder.encode(each)) for each in frames] == frames
     assert not differences(batches, [coder.decode(coder.encode(each)) for each in batches])
-    if rows := rows_of(frames, Settings(**settings)):
-        with mock.patch.object(runs, "RUN_BYTES", 500):
-            decoded = [row for run in runs.encode_runs(rows) for row in runs.decode_run(run)]
-            parcels = list(encode_parcels([b"a", b"b"], [len(rows), 1], rows + rows[:1]))
-        assert same_value(decoded, rows)
-        parts = [
-            (key, Row(*next(fields)))
-            for keys, counts, fields in map(decode_parcel, parcels)
-            for key, count in zip(keys, counts, strict=True)
-            for _ in range(count)
-        ]
-        assert same_value(parts, [*((b"a", row) for row in rows), (b"b", rows[0])])
+    every = checked(frames, Settings(**settings))
+    count = rng.randint(0, len(every))
+    parts = {b"a": every.slice(0, count), b"b": every.slice(count)}
+    expected = {key: fields(part) for key, part in parts.items()}
+    counts = {key: len(part) for key, part in parts.items() if part}
+    parcel = Parcel(every, list(counts), list(counts.values()))
+    found = {b"a": [], b"b": []}
+    with mock.patch.object(frame_bytes, "PART_BYTES", 500):
+        for decoded in map(Parcel.decode, parcel.encode(every.size()) if every else []):
+            assert len(set(decoded.keys)) == len(decoded.keys)
+            for key, first, stop in decoded.streams():
+                found[key] += fields(decoded.frames.slice(first, stop))
+    assert same_value(found, expected)
 
 
 def test_the_coder_is_registered_and_needs_no_pickle():
@@ -228,17 +235,26 @@ def test_blocks_keys_with_times_and_masks_are_read():
     assert type(coders.registry.get_coder(df.FrameBlock)) is BlockCoder
     assert list(map(BlockCoder().decode, golden("format-2", "block"))) == [BLOCK]
     assert list(map(Keys(Any).decode, golden("format-2", "keys with times"))) == TIME_KEYS
-    [[row]] = map(runs.decode_run, golden("format-2", "run with a mask"))
-    assert row.mask.tolist() == [True, False]
+    for release in RELEASES[1:]:
+        [[masked]] = map(decode_frames, golden(release, "run with a mask"))
+        assert masked.to_frame().mask.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("length, columns", [(0, 1), (1, 2)])
+def test_columns_that_repeat_themselves_are_not_stored(length, columns):
+    frames = checked([frame(time, time + length, np.int8([1])) for time in range(1000)])
+    encoded = encode_frames(frames)
+    assert len(encoded) < 1000 * (8 * columns + 2)
+    assert fields(decode_frames(encoded)) == fields(frames)
 
 
 def test_the_pieces_of_a_frame_share_its_meta():
     meta = "a long transcript" * 1000
-    rows = rows_of([frame(0, 1000, np.zeros(1000, np.int8), meta=meta)])
-    run = runs.encode_run(rows)
-    assert len(rows) == 100
-    assert len(run) < 2 * len(meta)
-    assert runs.decode_run(run) == rows
+    pieces = checked([frame(0, 1000, np.zeros(1000, np.int8), meta=meta)])
+    encoded = encode_frames(pieces)
+    assert len(pieces) == 100
+    assert len(encoded) < 2 * len(meta)
+    assert fields(decode_frames(encoded)) == fields(pieces)
 
 
 LEAVES = st.one_of(
@@ -282,5 +298,5 @@ def test_a_shard_goes_on_from_its_log(release):
 
 def test_a_shards_state_needs_no_pickle():
     with mock.patch("pickle.dumps", side_effect=AssertionError):
-        cells = shard_cells()
+        cells = shard_bags()
     assert not any(b"numpy" in value for values in cells.values() for value in values)

@@ -13,11 +13,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import beam_dataflow as df
-from beam_dataflow.streaming import backlog, memory
+from beam_dataflow.streaming import pending
 from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.state import runs, shard_log
+from beam_dataflow.transforms.state import frame_bytes, shard_log, stream_state
 from beam_dataflow.transforms.steps import shard_cache
 from tests.streams import EOS, SEG, frame, random_frames, random_settings, twin_of
 from tests.worker import Worker
@@ -37,8 +37,8 @@ def troubled(rng):
     growth, slack = rng.choice([(0, 0), (2, 0), (3, 10**6)])
     with (
         mock.patch.multiple(shard_log, GROWTH=growth, SLACK_BYTES=slack),
-        mock.patch.object(memory, "INBOX_ROWS", rng.choice([0, 3, 64])),
-        mock.patch.object(backlog, "SMALLEST_PORTION", 1),
+        mock.patch.object(stream_state, "HEAD_ENTRIES", rng.choice([1, 3, 32])),
+        mock.patch.object(pending, "SMALLEST_PORTION", 1),
         mock.patch.object(shard_log, "CHUNK_BYTES", rng.choice([300, 10**6])),
     ):
         yield trouble
@@ -204,11 +204,11 @@ def test_state_does_not_grow_with_the_streams_that_have_ended():
     assert max(sizes) < 1.2 * max(sizes[:100])
 
 
-def test_no_entry_of_a_snapshot_is_much_larger_than_a_run():
+def test_no_entry_of_a_snapshot_is_much_larger_than_a_part():
     worker = Worker(time_window=-1, num_shards=1)
     with (
-        mock.patch.object(runs, "RUN_BYTES", 5000),
-        mock.patch.object(memory, "INBOX_BYTES", 5000),
+        mock.patch.object(frame_bytes, "PART_BYTES", 5000),
+        mock.patch.object(stream_state, "HEAD_BYTES", 5000),
         mock.patch.multiple(shard_log, GROWTH=0, CHUNK_BYTES=5000),
     ):
         worker.send(*[(key, frame(time, data=[0] * 100)) for key in "ab" for time in range(100)])

@@ -1,0 +1,43 @@
+"""Where the windows on the clock lie. No other module computes that."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS, SLACK
+
+Times = TypeVar("Times", int, np.ndarray)
+#: A section is about this long, or else one window.
+SECTION_TIME = 4000 * MS
+
+
+class Grid:
+    """A window is known by its start, in microseconds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.length = settings.time_window * MS
+        self.hop = (settings.hop or settings.time_window) * MS
+        self._section = max(SECTION_TIME // self.length, 1) * self.length
+
+    def window_of(self, time: Times) -> Times:
+        """The last window that has begun at this time."""
+        return (time + SLACK) // self.hop * self.hop
+
+    def end_of_window_at(self, time: Times) -> Times:
+        return self.window_of(time) + self.length
+
+    def next_window(self, time: int) -> int:
+        """The first window that begins after this time."""
+        return (time // self.hop + 1) * self.hop
+
+    def section_of(self, time: Times) -> Times:
+        """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""
+        return (time + SLACK) // self._section
+
+    def last_instant(self, window: int) -> int:
+        return window + self.length - 1
+
+    def window_ending_with(self, instant: int) -> int:
+        """The opposite of ``last_instant``, also after a runner has dropped the microseconds."""
+        return instant - instant % MS + MS - self.length

@@ -1,0 +1,143 @@
+"""Streaming, for a node: each input releases its batches, which then wait for their partners.
+
+One step does both, so it sees each input's batches in order and under one watermark. A second
+step could not tell a missing partner from one that an earlier timer is about to release.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Protocol
+
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.closing import Rule
+from beam_dataflow.cutting.ordering import fingerprint_of
+from beam_dataflow.cutting.outcomes import COPIES, Outcome
+from beam_dataflow.pairing.matching import (
+    UNBATCHED,
+    InputBatch,
+    Settlement,
+    batches_of_cuts,
+    batches_of_frames,
+    settle,
+    shared_clock,
+)
+from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.releasing import Release, Stream
+from beam_dataflow.streaming.stored import Store
+from beam_dataflow.streaming.tails import Tail
+from beam_dataflow.streaming.timers import timer_after
+from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
+
+#: Frames that were seen are forgotten a second's worth at a time.
+_SECOND = 1000 * MS
+
+
+class Waiting(Protocol):
+    """What a node stores beside the streams of its inputs."""
+
+    #: Those that wait for a partner.
+    batches: list[InputBatch]
+    #: A hash of each frame of an unbatched input whose copy may still come, and until when.
+    seen: dict[bytes, int]
+    #: How far the watermark is known to have got.
+    passed: int | None
+    timer: int | None
+
+    def store(self, batches: list[InputBatch]) -> None:
+        """Keeps these batches, and the attributes. Without a timer, nothing is kept."""
+
+
+@dataclasses.dataclass(slots=True)
+class Pairing:
+    """What the caller is to do."""
+
+    #: The Beam time of the timer that released it, if one did.
+    now: int = BEGINNING_OF_TIME
+    #: What each input decided, for its counts and rejections.
+    outcomes: list[tuple[Outcome, Settings]] = dataclasses.field(default_factory=list)
+    #: The batches and markers that the inputs released.
+    batches: list[InputBatch] = dataclasses.field(default_factory=list)
+    settlement: Settlement = dataclasses.field(default_factory=Settlement)
+    watermark_timers: list[int] = dataclasses.field(default_factory=list)
+
+
+class Node:
+    """One stream of all inputs. It is used as a ``Stream`` is."""
+
+    def __init__(self, rules: Sequence[Rule | None], stores: Sequence[Store], state: Waiting):
+        self._inputs = inputs = [rule.settings if rule else None for rule in rules]
+        self._by_window, self._state = shared_clock(inputs) is not None, state
+        self._streams = {n: Stream(rule, stores[n]) for n, rule in enumerate(rules) if rule}
+        self._max_delay = max(settings.max_delay if settings else 0 for settings in inputs)
+
+    @property
+    def timer(self) -> int | None:
+        return self._state.timer
+
+    def receive(self, frames: CheckedFrames, input: int) -> Pairing:
+        pairing = Pairing()
+        if input in self._streams:
+            self._add(input, self._streams[input].receive(frames), pairing)
+        else:
+            self._add_frames(input, frames, pairing)
+        return self._settle(pairing)
+
+    def tail_after(self, frame: CheckedFrame, input: int) -> Tail | None:
+        return self._streams[input].tail_after(frame) if input in self._streams else None
+
+    def wake(self, now: int) -> Pairing:
+        state, pairing = self._state, Pairing(now)
+        state.passed = now if state.passed is None else max(state.passed, now)
+        state.seen = {frame: timer for frame, timer in state.seen.items() if timer > now}
+        for input, stream in self._streams.items():
+            self._add(input, stream.wake(now), pairing)
+        return self._settle(pairing)
+
+    def _add(self, input: int, release: Release, pairing: Pairing) -> None:
+        settings, cuts = self._inputs[input], release.outcome.cuts
+        assert settings is not None
+        pairing.outcomes.append((release.outcome, settings))
+        pairing.batches += batches_of_cuts(input, cuts, release.times, settings, self._by_window)
+        pairing.watermark_timers += release.watermark_timers
+
+    def _add_frames(self, input: int, frames: CheckedFrames, pairing: Pairing) -> None:
+        seen, outcome = self._state.seen, Outcome()
+        for frame, batch in zip(frames, batches_of_frames(input, frames), strict=True):
+            described = f"{input} {frame.position} {fingerprint_of(frame)}".encode()
+            digest = hashlib.blake2b(described, digest_size=12).digest()
+            if digest not in seen:
+                until = timer_after(-(-self._deadline(batch) // _SECOND) * _SECOND, 0)
+                if until != next(reversed(seen.values()), None):
+                    pairing.watermark_timers.append(until)
+                seen[digest] = until
+                pairing.batches.append(batch)
+            elif not frame.payload.rejected:
+                outcome.counts[COPIES] += 1
+        pairing.outcomes.append((outcome, UNBATCHED))
+
+    def _settle(self, pairing: Pairing) -> Pairing:
+        state, inputs = self._state, len(self._inputs)
+        pairing.settlement = settle(inputs, state.batches, pairing.batches, self._is_over)
+        waiting = pairing.settlement.waiting
+        wakes = [self._deadline(batch) for batch in waiting if not self._is_overdue(batch)]
+        wakes += [stream.timer for stream in self._streams.values() if stream.timer is not None]
+        wakes += state.seen.values()
+        state.timer = min(wakes, default=None)
+        state.store(waiting)
+        return pairing
+
+    def _is_over(self, batch: InputBatch) -> bool:
+        if not self._is_overdue(batch):
+            return False
+        # Segments that start together may end apart. A partner that has begun is waited for.
+        others = (stream for input, stream in self._streams.items() if input != batch.input)
+        return self._by_window or all(abs(s.next_start - batch.time) > SLACK for s in others)
+
+    def _is_overdue(self, batch: InputBatch) -> bool:
+        return self._state.passed is not None and self._state.passed >= self._deadline(batch)
+
+    def _deadline(self, batch: InputBatch) -> int:
+        # An earlier step may hold the watermark at this very stamp, and Prism would fire on it.
+        stamp = batch.stamp if batch.input in self._streams else batch.stamp + MS
+        return timer_after(stamp, self._max_delay)

@@ -1,0 +1,151 @@
+"""The bytes of checked frames, as they are shuffled and stored.
+
+Format 3, little-endian::
+
+    u8 version, u32 frames, u32 size of the table
+    table       Beam's primitives coding of (metas, groups, the length of each column). A group is
+                neighbours that are alike: (how many, layout, number of their meta, origin, mask,
+                whether rejected)
+    columns     i64 start, end, seq, rank and stamp of each frame, column after column. One value
+                stands for every frame's, and a column without values equals the starts.
+    data        each frame's bytes, in order
+
+Formats 1 and 2 have whole columns and another table, which ``_old_groups`` describes.
+"""
+
+import functools
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.coders import coders
+
+from beam_dataflow.cutting.checked import (
+    FEW,
+    CheckedFrames,
+    Column,
+    Groups,
+    Origin,
+    Payload,
+    counting,
+)
+from beam_dataflow.cutting.layouts import NO_DATA, Layout, layout_of
+from beam_dataflow.transforms.state.versions import CHECKED_FRAMES
+
+#: Frames are stored in parts of about this size, far below what any runner takes in one element.
+PART_BYTES = 4 * 2**20
+
+_PREFIX = struct.Struct("<BII")
+primitives = coders.FastPrimitivesCoder().get_impl()
+assert sys.byteorder == "little", "The columns are written as they lie in memory."
+
+
+def dtype_to_plain(dtype: np.dtype) -> Any:
+    """A dtype's short name if that tells all, as it does for all but records and extensions."""
+    return dtype.str if np.dtype(dtype.str) == dtype else dtype
+
+
+def in_parts(frames: CheckedFrames, size: int) -> Iterator[CheckedFrames]:
+    """Halves frames of this size until each part is small enough, or one frame."""
+    if size <= PART_BYTES or len(frames) == 1:
+        yield frames
+        return
+    for half in frames.slice(0, len(frames) // 2), frames.slice(len(frames) // 2):
+        yield from in_parts(half, half.size())
+
+
+def encode_frames(frames: CheckedFrames, *before: bytes) -> bytes:
+    """``before`` is put in front, which saves the caller a copy."""
+    groups, columns = frames.groups(), frames.columns[:5]
+    if len(frames) > FEW:  # A sensor's columns would take more bytes than its data.
+        columns = _shortened(columns)
+    table = primitives.encode((*_table(groups), list(map(len, columns))))
+    prefix = _PREFIX.pack(CHECKED_FRAMES.version, len(frames), len(table))
+    return b"".join((*before, prefix, table, *columns, *frames.data_of(groups)))
+
+
+def decode_frames(encoded: bytes, offset: int = 0) -> CheckedFrames:
+    """The frames' data stays in these bytes."""
+    version, count, size = _PREFIX.unpack_from(encoded, offset)
+    view, at = memoryview(encoded), offset + _PREFIX.size
+    table = primitives.decode(encoded[at : (at := at + size)])
+    if CHECKED_FRAMES.check(version) < 3:
+        table = *_old_groups(count, *table), [count] * 5
+    (metas, groups, lengths), frames = table, CheckedFrames()
+    for column, length in zip(frames.columns, lengths, strict=False):
+        column.frombytes(view[at : (at := at + 8 * length)])
+        if length < count:
+            column[:] = column * count if length else frames.starts
+    for size, encoded_layout, meta, origin, mask, rejected in groups:
+        layout = _decode_layout(encoded_layout)
+        data = view[at : (at := at + size * layout.nbytes)]
+        origin, mask = origin and Origin(*origin), mask and np.ndarray(mask[0], bool, mask[1])
+        frames.payloads += [Payload(layout, data, metas[meta], origin, mask, rejected)] * size
+        frames.numbers += counting(0, size)
+    return frames
+
+
+def _shortened(columns: Sequence[Column]) -> tuple[Column, ...]:
+    starts, *others = columns
+    for number, column in enumerate(others):
+        if column == starts:
+            others[number] = column[:0]
+        elif column == column[:1] * len(column):
+            others[number] = column[:1]
+    return starts, *others
+
+
+def _table(groups: Groups) -> tuple[list[Any], list[list[Any]]]:
+    metas: dict[int, tuple[int, Any]] = {}  # By identity, since the pieces of a frame share theirs.
+    described: list[list[Any]] = []
+    last = None
+    for payload, count in zip(*groups, strict=True):
+        layout, meta, origin = payload.layout, payload.meta, payload.origin
+        is_whole = layout is not NO_DATA and origin is None and payload.mask is None
+        if is_whole and last and layout is last.layout and meta is last.meta:
+            described[-1][0] += count
+            continue
+        number, _ = metas.setdefault(id(meta), (len(metas), meta))
+        mask = None if payload.mask is None else (payload.mask.shape, payload.mask.tobytes())
+        plain = _encode_layout(layout), number, origin and tuple(origin), mask
+        described.append([count, *plain, payload.rejected])
+        last = payload if is_whole else None
+    return [meta for _, meta in metas.values()], described
+
+
+def _old_groups(
+    count: int, layouts: list[bytes], numbers: Any, metas: Any, origins: Any, masks: Any = None
+) -> tuple[Sequence[Any], list[tuple[Any, ...]]]:
+    """Reads the table of formats 1 and 2, whose last four lists are None if they say nothing.
+
+    ``numbers`` has each frame's layout, or -1 for a marker and -2 for what is left of a rejected
+    frame. A single meta is that of every frame. In format 2, an origin ends with the index of the
+    frame that has its meta. Format 1 has no such index, and no masks.
+    """
+    metas, groups = metas or [None], []
+    for index in range(count):
+        number, origin = numbers[index] if numbers else 0, origins and origins[index]
+        owner = origin[4] if origin and origin[4:] else index
+        layout, meta = layouts[number] if number >= 0 else None, owner if metas[1:] else 0
+        groups.append(
+            (1, layout, meta, origin and origin[:4], masks and masks[index], number == -2)
+        )
+    return metas, groups
+
+
+@functools.lru_cache(maxsize=4096)
+def _encode_layout(layout: Layout) -> bytes | None:
+    if layout is NO_DATA:
+        return None
+    dtypes = tuple(map(dtype_to_plain, layout.dtypes))
+    return primitives.encode((layout.names, dtypes, layout.shapes, layout.axis))
+
+
+@functools.lru_cache(maxsize=4096)
+def _decode_layout(encoded: bytes | None) -> Layout:
+    if encoded is None:
+        return NO_DATA
+    names, dtypes, shapes, axis = primitives.decode(encoded)
+    return layout_of(names, tuple(map(np.dtype, dtypes)), shapes, axis)

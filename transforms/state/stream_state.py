@@ -1,0 +1,134 @@
+"""A stream's state in Beam: which bags it has, and the bytes in them.
+
+Each state call is a round trip to the runner. So the header and the newest frames share one bag,
+the *head*, which is only appended to: most frames cost one read and one append::
+
+    head entry      u8 version, u16 serial, u32 size of the header (big-endian),
+                    the header in Beam's primitives coding, and perhaps frames for the inbox
+    pending entry   u8 version, u8 whether the frames are in the cutter's open batch, the frames
+
+The pending entry is format 1. The head entry is format 3. Format 2 lacks the next batch's last two
+fields, and format 1 also the furthest frame and the times of the last batch.
+
+Bags keep no order. The head entry with the highest serial has the current header.
+"""
+
+import struct
+from collections.abc import Sequence
+
+from beam_dataflow.cutting.checked import CheckedFrames
+from beam_dataflow.cutting.closing import Limits
+from beam_dataflow.cutting.cutter import Progress
+from beam_dataflow.streaming.lateness import Furthest
+from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
+from beam_dataflow.streaming.pending import BagSummary
+from beam_dataflow.streaming.stored import Header
+from beam_dataflow.transforms.state.bags import Bag
+from beam_dataflow.transforms.state.frame_bytes import (
+    decode_frames,
+    encode_frames,
+    in_parts,
+    primitives,
+)
+from beam_dataflow.transforms.state.versions import HEAD, PENDING
+
+#: The head, and the bags of pending frames. Names are part of every savepoint: never change one.
+STREAM_BAGS = ("head", "shelf0", "shelf1", "shelf2", "shelf3")
+#: The head is read in every bundle, so its inbox is emptied when it reaches either limit.
+HEAD_BYTES = 48 * 1024
+HEAD_ENTRIES = 32
+
+_PREFIX = struct.Struct(">BHI")
+
+
+class StreamStore:
+    """The ``Store`` of one stream, on the bags that ``STREAM_BAGS`` names."""
+
+    def __init__(self, bags: Sequence[Bag]) -> None:
+        self._head, *self._pending = bags
+        self._entries = list(self._head.read())
+
+    def read_header(self) -> Header | None:
+        if not self._entries:
+            return None
+        entry = max(self._entries)
+        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)], HEAD.check(entry[0]))
+
+    def inbox_can_take(self, frames: CheckedFrames) -> bool:
+        if len(self._entries) >= HEAD_ENTRIES:
+            return False
+        return sum(map(len, self._entries)) + frames.size() <= HEAD_BYTES
+
+    def write(self, header: Header, frames: CheckedFrames) -> None:
+        encoded = _encode_header(header)
+        prefix = _PREFIX.pack(HEAD.version, len(self._entries), len(encoded))
+        entry = encode_frames(frames, prefix, encoded) if frames else prefix + encoded
+        self._head.add(entry)
+        self._entries.append(entry)
+
+    def take_inbox(self) -> CheckedFrames:
+        frames = CheckedFrames()
+        for entry in sorted(self._entries):  # As they came, which spares most sorting.
+            if (end := _end_of_header(entry)) < len(entry):
+                frames.extend(decode_frames(entry, end))
+        if self._entries:
+            self._head.clear()
+            self._entries.clear()
+        return frames
+
+    def put(self, bag: int, frames: CheckedFrames, held: bool) -> None:
+        for part in in_parts(frames, frames.size()):
+            self._pending[bag].add(encode_frames(part, bytes((PENDING.version, held))))
+
+    def take(self, bag: int) -> tuple[list[CheckedFrames], list[CheckedFrames]]:
+        held: list[CheckedFrames] = []
+        others: list[CheckedFrames] = []
+        for entry in self._pending[bag].read():
+            PENDING.check(entry[0])
+            (held if entry[1] else others).append(decode_frames(entry, 2))
+        self._pending[bag].clear()
+        return held, others
+
+
+def _end_of_header(entry: bytes) -> int:
+    return _PREFIX.size + _PREFIX.unpack_from(entry)[2]
+
+
+def _encode_header(header: Header) -> bytes:
+    batch, furthest = header.next_batch, header.furthest
+    late = header.late_before, header.markers_late_before
+    return primitives.encode(
+        (
+            tuple(header.progress),
+            (*late, header.gapless_from, header.last_active, header.is_idle),
+            (header.timer, header.last_watermark_timer),
+            (batch.bound, batch.due, tuple(batch.limits), batch.missing),
+            (batch.start, batch.end, batch.last_start, batch.timeout),
+            [(bag.count, bag.bound, bag.earliest) for bag in header.bags],
+            (furthest.position, furthest.since, furthest.is_ahead),
+            header.last_batch,
+        )
+    )
+
+
+def _decode_header(encoded: bytes, version: int) -> Header:
+    progress, release, timers, batch, batch_times, bags, *newer = primitives.decode(encoded)
+    furthest, last_batch = newer if version > 1 else ((), None)
+    late_before, markers_late_before, gapless_from, last_active, is_idle = release
+    bound, due, limits, missing = batch
+    if version < 3:
+        limits = UNKNOWN  # The next frame then runs the cutter, which fills in the rest.
+    return Header(
+        progress=Progress(*progress),
+        late_before=late_before,
+        markers_late_before=markers_late_before,
+        gapless_from=gapless_from,
+        last_batch=last_batch,
+        last_active=last_active,
+        is_idle=is_idle,
+        timer=timers[0],
+        last_watermark_timer=timers[1],
+        furthest=Furthest(*furthest),
+        next_batch=NextBatch(bound, due, Limits(*limits), missing, *batch_times),
+        bags=[BagSummary(*bag) for bag in bags],
+    )
