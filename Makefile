@@ -41,11 +41,12 @@ lint: .venv/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p beam_dataflow
 
-bench: .venv/.installed
+bench: .venv/.installed-test
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[bench]'
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.media
 	$(BIN)/python -m benchmarks.bounded
+	$(BIN)/python -m benchmarks.blocks
 	$(BIN)/python -m benchmarks.counting
 	$(BIN)/python -m benchmarks.scaling
 

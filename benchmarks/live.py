@@ -46,7 +46,7 @@ JOBS = {
         1,
     ),
     # As if only the source's bundles were that small, which no flag of Flink's can arrange.
-    "unpacked": (replace(jobs.AUDIO, name="Audio, one frame a run", num_shards=4), 25),
+    "unpacked": (replace(jobs.AUDIO, name="Audio, each frame shuffled alone", num_shards=4), 25),
 }
 
 
