@@ -5,7 +5,14 @@ from array import array
 from itertools import groupby
 from typing import Any
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Payload, Position, counting
+from beam_dataflow.cutting.checked import (
+    CheckedFrame,
+    CheckedFrames,
+    Column,
+    Payload,
+    Position,
+    counting,
+)
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.settings import Settings
@@ -31,7 +38,7 @@ class Tail:
     #: The memory that its frames take, as the shard counts it.
     size: int = 0
     #: One frame's numbers after another's. An object for each frame would keep the collector busy.
-    _numbers: list[int] = dataclasses.field(default_factory=list)
+    _numbers: Column = dataclasses.field(default_factory=lambda: array("q"))
     _data: list[bytes] = dataclasses.field(default_factory=list)
     _metas: list[Any] = dataclasses.field(default_factory=list)
 
@@ -50,7 +57,7 @@ class Tail:
         ):
             return False
         self.last = start, end, seq, rank
-        self._numbers += start, end, seq, rank, stamp
+        self._numbers.fromlist([start, end, seq, rank, stamp])
         self._metas.append(payload.meta)
         # A view would keep the whole parcel in memory.
         size = self.layout.nbytes
@@ -59,8 +66,8 @@ class Tail:
         return True
 
     def frames(self) -> CheckedFrames:
-        numbers, data = array("q", self._numbers), memoryview(b"".join(self._data))
-        columns = [numbers[column::5] for column in range(5)]
+        data = memoryview(b"".join(self._data))
+        columns = [self._numbers[column::5] for column in range(5)]
         frames = CheckedFrames([*columns, counting(0, len(self._data))])
         for _, same in groupby(self._metas, id):
             metas = list(same)

@@ -62,7 +62,7 @@ def golden(release, name):
 
 def checked(frames, settings=SPLIT):
     parts = [Checker(settings).check("s", each, 5, each.meta)[0] for each in frames]
-    return CheckedFrames.of(each for part in parts for each in part)
+    return CheckedFrames.of([each for part in parts for each in part])
 
 
 def fields(frames):
