@@ -5,6 +5,7 @@ BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 NEWEST := .venv-newest/bin
 SPEECH := .venv-speech/bin
+PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
 .PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism boot
 
@@ -13,16 +14,16 @@ demo: .venv/.installed
 	@head -n 2 out/demo/manifest.jsonl
 
 test: .venv/.installed-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q $(PARALLEL)
 
 # The transforms and the golden bytes, on the oldest Beam that pyproject.toml allows.
 test-oldest: .venv-oldest/.installed
-	$(OLDEST)/pytest -q tests/transforms tests/test_released.py tests/pipelines/test_batch.py \
+	$(OLDEST)/pytest -q $(PARALLEL) tests/transforms tests/test_released.py tests/pipelines/test_batch.py \
 		--ignore=tests/transforms/speech/test_run_model.py
 
 # `make test` on the newest Python that Beam supports, where pip picks newer libraries too.
 test-newest: .venv-newest/.installed
-	$(NEWEST)/pytest -q
+	$(NEWEST)/pytest -q $(PARALLEL)
 
 test-runners: prism
 	$(BIN)/pytest -q -m "runners and not speech"
