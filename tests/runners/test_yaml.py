@@ -1,6 +1,7 @@
 """The streaming example of docs/yaml.md, run by its own command on Prism and on Flink."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -16,7 +17,7 @@ def rows(folder, name):
 def test_batches_and_rejected_rows_reach_their_files_while_the_job_runs(portable_engine, tmp_path):
     shutil.copy(ROOT / "beam_dataflow" / "providers.yaml", tmp_path)
     (tmp_path / "live.yaml").write_text(block("yaml.md", "streaming: true", "yaml"))
-    flags = shlex.join(portable_engine.flags())
+    flags = shlex.join([*portable_engine.flags(), "--max_bundle_time_mills=50"])
     command = replaced(block("yaml.md", "live.yaml"), "--runner=PrismRunner", flags)
 
     def has_written_four_windows():
@@ -32,8 +33,10 @@ def test_batches_and_rejected_rows_reach_their_files_while_the_job_runs(portable
         [tenth for tenth in range(10) if (10 * second + tenth) % 25]
         for second in range(first, first + 10)
     ]
-    errors = {letter["element"]: letter["msg"] for letter in rows(tmp_path, "rejected")}
+    errors = {
+        int(re.search(r"tenths=(\d+)", letter["element"])[1]): letter["msg"]
+        for letter in rows(tmp_path, "rejected")
+    }
     for tenths in range(10 * first, 10 * (first + 10)):
         if tenths % 25 == 0:
-            row = f"Row(timestamp=None, x={tenths % 10}, tenths={tenths})"
-            assert "'timestamp' is empty" in errors[row]
+            assert "'timestamp' is empty" in errors[tenths]
