@@ -8,6 +8,7 @@ from beam_dataflow.pairing.matching import Inputs
 from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.node_state import NODE_BAGS, node_stores
+from beam_dataflow.transforms.state.shard_head import encode_parameters
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS, StreamStore
 
 
@@ -16,6 +17,8 @@ class Opener:
 
     def __init__(self, inputs: Inputs, is_node: bool) -> None:
         self.inputs, self.is_node = inputs, is_node
+        #: As a shard's head names them.
+        self.parameters = encode_parameters(inputs)
         self.bag_names = NODE_BAGS if is_node else STREAM_BAGS
         self._rules = [rule_for(settings) if settings else None for settings in inputs]
 

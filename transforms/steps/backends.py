@@ -18,7 +18,7 @@ from beam_dataflow.transforms.state.bags import Bag, CachedBag, MemoryBag, Meter
 from beam_dataflow.transforms.state.frame_bytes import decode_frames
 from beam_dataflow.transforms.state.keys import SHARD_PREFIX
 from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.shard_head import Head, changed, encode_parameters
+from beam_dataflow.transforms.state.shard_head import Head, changed
 from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard
 from beam_dataflow.transforms.state.versions import SHARD
 from beam_dataflow.transforms.steps import shard_cache
@@ -95,7 +95,6 @@ class ShardBackend:
     def __init__(self, opener: Opener, num_shards: int, step: str, counts: Counts) -> None:
         self._opener, self._num_shards = opener, num_shards
         self._step, self._counts = step, counts
-        self._parameters = encode_parameters(opener.inputs)
         self._shards: dict[bytes, _Open] = {}
 
     def receive(
@@ -131,7 +130,7 @@ class ShardBackend:
             cached, shard.token = shard_cache.CACHE.take((self._step, key), head.token), head.token
             if cached is None:
                 self._counts[SHARD_REPLAYS] += 1
-            if (head.version, head.parameters) == (SHARD.version, self._parameters):
+            if (head.version, head.parameters) == (SHARD.version, self._opener.parameters):
                 shard.logged = cached or LoggedShard(self._opener, log.read())
             else:
                 self._migrate(shard, head, timer)
@@ -151,7 +150,7 @@ class ShardBackend:
 
     def _write_head(self, shard: _Open) -> None:
         shard.token, shard.is_own = os.urandom(16), True
-        head = Head(SHARD.version, self._num_shards, shard.token, self._parameters)
+        head = Head(SHARD.version, self._num_shards, shard.token, self._opener.parameters)
         refill(shard.head, [head.encode()])
 
     def _change(self, shard: _Open, releases: Releases[Any], timer: BaseTimer) -> Releases[Any]:
