@@ -27,17 +27,10 @@ class Grid:
     def end_of_window_at(self, time: Times) -> Times:
         return self.window_of(time) + self.length
 
-    def next_window(self, time: int) -> int:
-        """The first window that begins after this time."""
-        return (time // self.hop + 1) * self.hop
-
     def section_of(self, time: Times) -> Times:
         """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""
         return (time + SLACK) // self._section
 
-    def last_instant(self, window: int) -> int:
-        return window + self.length - 1
-
     def window_ending_with(self, instant: int) -> int:
-        """The opposite of ``last_instant``, also after a runner has dropped the microseconds."""
+        """The window whose last instant this is, also if a runner has dropped the microseconds."""
         return instant - instant % MS + MS - self.length
