@@ -1,12 +1,12 @@
 """Many streams under one set of timers."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
 from beam_dataflow.streaming.tails import Tail
+from beam_dataflow.streaming.timers import SharedTimers
 
 #: A stream takes more frames at once faster than its tail takes them one by one.
 _MOST_FOR_A_TAIL = 16
@@ -38,8 +38,7 @@ class Live(Protocol[R]):
 class Shard(Generic[R]):
     """Hands frames and timers to its streams. The same calls give the same state.
 
-    Once it has used up a call's releases, the caller sets the timers in ``changed`` that are in
-    ``timers``, clears the others, and empties ``changed``.
+    Once it has used up a call's releases, the caller sets the ``timers`` that have changed.
 
     Args:
         start: Gives the stream of a key.
@@ -53,11 +52,7 @@ class Shard(Generic[R]):
         self._tails: dict[int, dict[bytes, Tail]] = defaultdict(dict)
         #: The memory that their frames take.
         self.tail_bytes = 0
-        #: The streams that are due at each time. They share one timer.
-        self.timers: dict[int, set[bytes]] = {}
-        self.changed: set[int] = set()
-        #: A heap of those times, and of some that no stream needs any more.
-        self._times: list[int] = []
+        self.timers = SharedTimers()
 
     def add(self, key: bytes) -> Live[R]:
         stream = self._streams[key] = self._start(key)
@@ -100,17 +95,9 @@ class Shard(Generic[R]):
         for key in list(self._streams):
             yield from self._flush_tails(key)
 
-    def is_due(self, now: int) -> bool:
-        while self._times and self._times[0] not in self.timers:
-            heapq.heappop(self._times)
-        return bool(self._times) and self._times[0] <= now
-
     def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
-        due: list[bytes] = []
-        while self.is_due(now):
-            due += sorted(self.timers[heapq.heappop(self._times)])
-        for key in dict.fromkeys(due):
+        for key in self.timers.take_due(now):
             yield from self._flush_tails(key)
             stream = self._streams[key]
             before = stream.timer
@@ -136,20 +123,7 @@ class Shard(Generic[R]):
         return release
 
     def _move_timer(self, key: bytes, before: int | None, after: int | None) -> None:
-        timers = self.timers
-        if before is not None:
-            timers[before].remove(key)
-            if not timers[before]:
-                del timers[before]
-                self.changed.add(before)
+        self.timers.move(key, before, after)
         if after is None:
             del self._streams[key]
             self._forget(key)
-        elif after in timers:
-            timers[after].add(key)
-        else:
-            timers[after] = {key}
-            self.changed.add(after)
-            heapq.heappush(self._times, after)
-            if len(self._times) > 2 * len(timers) + 64:
-                self._times = sorted(timers)

@@ -1,5 +1,6 @@
-"""The times for which streams set timers."""
+"""The times for which streams set timers, and the timers that the streams of a shard share."""
 
+import heapq
 from collections.abc import Sequence
 
 from beam_dataflow.settings import Settings
@@ -25,3 +26,46 @@ def watermark_times(event_times: Sequence[int], settings: Settings) -> list[int]
         (settings.hop or settings.time_window) * MS if settings.time_window > 0 else 1000 * MS
     )
     return [(n + 1) * interval - MS for n in sorted({time // interval for time in event_times})]
+
+
+class SharedTimers:
+    """Which streams are due when. Those that are due at one time share a timer.
+
+    The caller sets the timers in ``changed`` that are in ``streams``, clears the others, and
+    empties ``changed``.
+    """
+
+    def __init__(self) -> None:
+        #: The keys that are due at each time.
+        self.streams: dict[int, set[bytes]] = {}
+        self.changed: set[int] = set()
+        #: A heap of those times, and of some that no stream needs any more.
+        self._times: list[int] = []
+
+    def move(self, key: bytes, before: int | None, after: int | None) -> None:
+        streams = self.streams
+        if before is not None:
+            streams[before].remove(key)
+            if not streams[before]:
+                del streams[before]
+                self.changed.add(before)
+        if after in streams:
+            streams[after].add(key)
+        elif after is not None:
+            streams[after] = {key}
+            self.changed.add(after)
+            heapq.heappush(self._times, after)
+            if len(self._times) > 2 * len(streams) + 64:
+                self._times = sorted(streams)
+
+    def is_due(self, now: int) -> bool:
+        while self._times and self._times[0] not in self.streams:
+            heapq.heappop(self._times)
+        return bool(self._times) and self._times[0] <= now
+
+    def take_due(self, now: int) -> list[bytes]:
+        """The keys that are due, each of which the caller must move."""
+        due: list[bytes] = []
+        while self.is_due(now):
+            due += sorted(self.streams[heapq.heappop(self._times)])
+        return list(dict.fromkeys(due))

@@ -143,7 +143,7 @@ class LoggedShard:
         for kind, input, entry in events:
             deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)  # All that has left.
         self._serial, self._log_bytes = len(log), sum(map(len, log))
-        self.shard.changed.clear()  # The runner has these timers already.
+        self.shard.timers.changed.clear()  # The runner has these timers already.
 
     def _restore(self, chunk: bytes) -> None:
         at = _ENTRY.size

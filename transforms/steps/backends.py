@@ -5,14 +5,14 @@ timers that they ask for, and gives what they released, with each stream's key.
 """
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from apache_beam.transforms.userstate import BaseTimer
 
-from beam_dataflow.cutting.outcomes import SHARD_REPLAYS, Counts
-from beam_dataflow.streaming.shards import Live, Releases, Shard
+from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.streaming.shards import Live, Releases
+from beam_dataflow.streaming.timers import SharedTimers
 from beam_dataflow.times import LAST_ALARM, MS
 from beam_dataflow.transforms.state.bags import Bag, CachedBag, MemoryBag, Meter, refill
 from beam_dataflow.transforms.state.frame_bytes import decode_frames
@@ -21,7 +21,7 @@ from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.state.shard_head import Head, changed
 from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard
 from beam_dataflow.transforms.state.versions import SHARD
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.steps.shard_cache import Lease
 from beam_dataflow.transforms.steps.windowing import timestamp_at
 
 
@@ -66,31 +66,23 @@ class StreamBackend:
         if after is None and before is not None:
             timer.clear()
         elif after is not None and after != before:
-            _set(timer, after, "")
+            set_timer(timer, after, "")
         for time in others:
-            _set(timer, time, str(time))
+            set_timer(timer, time, str(time))
 
 
 @dataclasses.dataclass(slots=True)
 class _Open:
     """A shard that this bundle has touched."""
 
+    lease: Lease
     logged: LoggedShard
-    head: Bag
     log: Bag
-    #: The token in the head, if there is one, and whether this bundle has written it.
-    token: bytes | None
-    is_own: bool = False
     watermark_timers: set[int] = dataclasses.field(default_factory=set)
 
 
 class ShardBackend:
-    """Keeps each shard in memory, and its log in state.
-
-    A token makes that safe. A bundle takes the shard of the state's token out of the cache, or
-    else replays the log. It writes a new token, and files the shard under that once it has
-    finished. After a failed bundle, a restore or a move, the state's token finds nothing.
-    """
+    """Keeps each shard in memory, and its log in state."""
 
     def __init__(self, opener: Opener, num_shards: int, step: str, counts: Counts) -> None:
         self._opener, self._num_shards = opener, num_shards
@@ -110,73 +102,63 @@ class ShardBackend:
             raise changed("without num_shards", f"num_shards={self._num_shards}")
         shard = self._shards.get(key) or self._open(key, timer, bags)
         shard.watermark_timers.discard(now)
-        if shard.logged.shard.is_due(now):
+        if shard.logged.shard.timers.is_due(now):
             yield from self._change(shard, shard.logged.wake(now, shard.log), timer)
 
     def finish(self) -> None:
         while self._shards:
-            key, shard = self._shards.popitem()
-            if shard.token:
-                shard_cache.CACHE.put((self._step, key), shard.token, shard.logged)
+            _, shard = self._shards.popitem()
+            shard.lease.give_back(shard.logged)
 
     def _open(self, key: bytes, timer: BaseTimer, bags: Sequence[Bag]) -> _Open:
         named = dict(zip(self._opener.bag_names, bags, strict=False))
         head_bag, log = (named[name] for name in SHARD_BAGS)
-        shard = self._shards[key] = _Open(LoggedShard(self._opener, []), head_bag, log, None)
-        for head in map(Head.decode, list(head_bag.read())):
-            if head.num_shards != self._num_shards:
-                then, now = head.num_shards, self._num_shards
-                raise changed(f"with num_shards={then}", f"num_shards={now}")
-            cached, shard.token = shard_cache.CACHE.take((self._step, key), head.token), head.token
-            if cached is None:
-                self._counts[SHARD_REPLAYS] += 1
-            if (head.version, head.parameters) == (SHARD.version, self._opener.parameters):
-                shard.logged = cached or LoggedShard(self._opener, log.read())
-            else:
-                self._migrate(shard, head, timer)
-        return shard
+        lease = Lease((self._step, key), head_bag, self._num_shards, self._counts)
+        if (head := lease.head) is None:
+            logged = LoggedShard(self._opener, [])
+        elif (head.version, head.parameters) == (SHARD.version, self._opener.parameters):
+            logged = lease.cached or LoggedShard(self._opener, log.read())
+        else:
+            logged = self._migrated(log, head)
+            set_changed_timers(logged.shard.timers, timer)
+            lease.renew(self._opener.parameters)
+        self._shards[key] = _Open(lease, logged, log)
+        return self._shards[key]
 
-    def _migrate(self, shard: _Open, head: Head, timer: BaseTimer) -> None:
+    def _migrated(self, log: Bag, head: Head) -> LoggedShard:
         """Only the rules and parameters that wrote a log can replay it. Any read a snapshot."""
         writer = Opener(head.writers(self._opener.inputs), self._opener.is_node)
         snapshot = MemoryBag(Meter())
-        LoggedShard(writer, shard.log.read()).snapshot(snapshot)
-        refill(shard.log, snapshot.read())
-        shard.logged = LoggedShard(self._opener, snapshot.read())
+        LoggedShard(writer, log.read()).snapshot(snapshot)
+        refill(log, snapshot.read())
+        logged = LoggedShard(self._opener, snapshot.read())
         # Other rules may have set other timers.
-        shard.logged.shard.changed.update(shard.logged.shard.timers)
-        _set_changed_timers(shard.logged.shard, timer)
-        self._write_head(shard)
-
-    def _write_head(self, shard: _Open) -> None:
-        shard.token, shard.is_own = os.urandom(16), True
-        head = Head(SHARD.version, self._num_shards, shard.token, self._opener.parameters)
-        refill(shard.head, [head.encode()])
+        logged.shard.timers.changed.update(logged.shard.timers.streams)
+        return logged
 
     def _change(self, shard: _Open, releases: Releases[Any], timer: BaseTimer) -> Releases[Any]:
         for key, release in releases:
             for time in release.watermark_timers:
                 if time not in shard.watermark_timers:
                     shard.watermark_timers.add(time)
-                    _set(timer, time, str(time))
+                    set_timer(timer, time, str(time))
             yield key, release
-        _set_changed_timers(shard.logged.shard, timer)
+        set_changed_timers(shard.logged.shard.timers, timer)
         if shard.logged.is_empty:
-            shard.head.clear()
-            shard.token, shard.is_own = None, False
-        elif not shard.is_own:
-            self._write_head(shard)
+            shard.lease.clear()
+        else:
+            shard.lease.renew(self._opener.parameters)
 
 
-def _set_changed_timers(shard: Shard[Any], timer: BaseTimer) -> None:
-    while shard.changed:
-        if (time := shard.changed.pop()) in shard.timers:
-            _set(timer, time, f"due {time}")
+def set_changed_timers(timers: SharedTimers, timer: BaseTimer) -> None:
+    while timers.changed:
+        if (time := timers.changed.pop()) in timers.streams:
+            set_timer(timer, time, f"due {time}")
         else:
             timer.clear(dynamic_timer_tag=f"due {time}")
 
 
-def _set(timer: BaseTimer, time: int, tag: str) -> None:
+def set_timer(timer: BaseTimer, time: int, tag: str) -> None:
     # BundleBasedDirectRunner fires when the watermark reaches a timer, though a frame may still
     # come at that very time. It keeps microseconds, which all other engines drop.
     timer.set(timestamp_at(time if time == LAST_ALARM else time + MS - 1), dynamic_timer_tag=tag)

@@ -1,6 +1,7 @@
 """The memory that shards take between bundles. The engine is ``tests.worker``."""
 
 import gc
+import time
 import tracemalloc
 from unittest import mock
 
@@ -24,9 +25,12 @@ def test_it_keeps_to_its_cap_and_forgets_what_has_moved_away(cache, monkeypatch,
         cache.put(name, b"", shards[name])
     assert [cache.take(name, b"") for name in (0, 1, 1)] == [None, shards[1], None]
     assert "Add workers" in caplog.text
-    monkeypatch.setattr(shard_cache, "MOST_SECONDS", 0)
+    patient = mock.Mock(memory=0)
+    cache.put("patient", b"", patient, more_seconds=600)
+    later = time.monotonic() + 121
+    monkeypatch.setattr(shard_cache, "time", mock.Mock(monotonic=lambda: later))
     cache.put(3, b"", shards[3])
-    assert [cache.take(2, b""), cache.take(3, b"")] == [None, shards[3]]
+    assert [cache.take(name, b"") for name in (2, 3, "patient")] == [None, shards[3], patient]
     cache.put(4, b"", mock.Mock(memory=2**30 + 1))
     assert cache.take(4, b"") is None
 
