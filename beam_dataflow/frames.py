@@ -152,6 +152,14 @@ class Batch(Frame):
         self.mask = mask
 
 
+def with_data(batch: Frame, data: Any) -> Batch:
+    """A batch with other data, and all its other fields."""
+    fields = {
+        name: getattr(batch, name, None) for name in ("flags", "seq", "meta", *Batch.__slots__)
+    }
+    return Batch(data, batch.start_time, batch.end_time, **fields)  # type: ignore[arg-type]
+
+
 def picklable(data: Any) -> Any:
     """A frame's data, with an array for each memoryview and a dict for each read-only one."""
     if isinstance(data, memoryview):

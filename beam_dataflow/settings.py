@@ -43,6 +43,8 @@ _RANGES = {
     "timeout": (0, "0 (off) or more milliseconds"),
     "max_wait": (0, "0 or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
+    "max_replay_bytes": (0, "0 or more"),
+    "reset_on": (0, "flags"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
 
 
@@ -207,7 +209,7 @@ def _checked_int(name: str, value: Any) -> int:
     least, wanted = _RANGES[name]
     if value < least:
         raise ValueError(f"{name} must be {wanted}, not {value}.")
-    if value > _LONGEST and name != "max_batch_bytes":
+    if value > _LONGEST and not name.endswith("_bytes"):
         raise ValueError(f"{name} must be at most {_LONGEST}, not {value}.")
     return int(value)
 

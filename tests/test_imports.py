@@ -17,6 +17,7 @@ ROOMS = [
     "beam_dataflow.twins",
     "beam_dataflow.streaming",
     "beam_dataflow.pairing",
+    "beam_dataflow.sequences",
     "beam_dataflow.media",
     "beam_dataflow.tables",
     "beam_dataflow.plotting",

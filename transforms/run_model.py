@@ -1,5 +1,6 @@
 """``RunModel``: batches through a function or a model, with their streams and times kept."""
 
+from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
@@ -11,10 +12,21 @@ from apache_beam.ml.inference.base import (
 from apache_beam.typehints.typehints import Tuple, TupleConstraint
 
 from beam_dataflow.frames import Frame
+from beam_dataflow.sequences.rules import Rules
 from beam_dataflow.settings import checked
 from beam_dataflow.transforms.model.filling import FillCalls
-from beam_dataflow.transforms.model.handlers import FunctionHandler, Guarded, Labelled
+from beam_dataflow.transforms.model.handlers import (
+    FunctionHandler,
+    Guarded,
+    Labelled,
+    checked_function,
+)
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
+from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup, RunShard
+from beam_dataflow.transforms.model.with_state import ModelWithState
+from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.rejecting import (
     RejectingTransform,
     split_outputs,
@@ -48,6 +60,19 @@ class RunModel(RejectingTransform):
             longest, and a bool array that is false for all padding. Both are along the axis of
             the batches' own masks, or else the first.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
+        state: Gives a fresh state for each sequence. The callable then takes the states as its
+            last argument, and returns ``(results, states)``. It gets each stream's batches once
+            and in order, and one of each stream in a call, of at most 64 unless ``batch_size``
+            says otherwise. Results are in the global window. The parameters below need ``state``.
+        finish: Takes a sequence's last state. Unless it returns None, that is one more result.
+        reset_on: The flags that end a sequence. By default SEG and EOS.
+        max_replay_bytes: A state that does not pickle is rebuilt from its sequence's batches. So
+            many bytes of the newest are kept, by default 4 MiB.
+        num_shards: How many groups the streams are run in, by default 4.
+        max_delay: In streaming, how many milliseconds behind the watermark a batch may come. After
+            a ``TimeBatch`` with ``max_delay``, give the same.
+        idle_time: In streaming, a sequence ends when no batch has come for so many milliseconds,
+            by default 10 minutes.
         **options: For ``RunInference``, such as ``inference_args``.
     """
 
@@ -59,17 +84,42 @@ class RunModel(RejectingTransform):
         max_wait: Any = None,
         collate: bool = False,
         pad_value: Any = 0,
+        state: Callable[[], Any] | None = None,
+        finish: Callable[[Any], Any] | None = None,
+        reset_on: int | None = None,
+        max_replay_bytes: int | None = None,
+        num_shards: int | None = None,
+        max_delay: Any = None,
+        idle_time: Any = None,
         **options: Any,
     ) -> None:
         super().__init__()
+        if checked("batch_size", 1 if batch_size is None else batch_size) < 1:
+            raise ValueError("batch_size must be at least 1, not 0.")
+        rules = _given(
+            reset_on=reset_on,
+            max_replay_bytes=max_replay_bytes,
+            num_shards=num_shards,
+            max_delay=max_delay,
+            idle_time=idle_time,
+        )
+        self._model: ModelWithState | None = None
+        if state is not None:
+            _refuse_with_state(model_handler, [*_given(max_wait=max_wait), *options])
+            function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
+            self._model = ModelWithState(function, state, finish, collate, pad_value)
+            self._rules = Rules(**rules, **_given(batch_size=batch_size))
+            return
+        if needless := [*_given(finish=finish), *rules]:
+            raise ValueError(
+                f"{needless[0]} is for a model with state. Give state too, or leave it out."
+            )
         if isinstance(model_handler, KeyedModelHandler):
             raise TypeError("RunModel keeps the keys itself: give it the unkeyed model handler.")
         if not isinstance(model_handler, ModelHandler):
             model_handler = FunctionHandler(model_handler, collate, checked("pad_value", pad_value))
         elif collate:
             raise TypeError("collate needs a callable. A ModelHandler joins its examples itself.")
-        if checked("batch_size", 1 if batch_size is None else batch_size) < 1:
-            raise ValueError("batch_size must be at least 1, not 0.")
         if max_wait is not None and batch_size is None:
             raise ValueError("max_wait needs batch_size: the number of batches to wait for.")
         if batch_size and model_handler.should_skip_batching():
@@ -82,6 +132,8 @@ class RunModel(RejectingTransform):
 
     def expand(self, batches: beam.PCollection) -> Any:
         # Step names are part of every savepoint: never change one.
+        if self._model:
+            return self._with_state(batches, self._model)
         keeps, output_type = self._keeps_rejected, _output_type(batches.element_type)
         label = LabelFn(list(self._handler.get_preprocess_fns()), self._collate, keeps)
         examples = batches | "Label" >> beam.ParDo(label)
@@ -95,6 +147,43 @@ class RunModel(RejectingTransform):
             return results | "Unlabel" >> unlabel.with_output_types(output_type)
         frames, rejected = split_outputs(results, "Unlabel", unlabel, output_type)
         return self._finish([batches], frames, [rejected])
+
+    def _with_state(self, batches: beam.PCollection, model: ModelWithState) -> Any:
+        keys, keeps, is_live = (
+            Keys(batches.element_type),
+            self._keeps_rejected,
+            is_streaming(batches),
+        )
+        pack = WindowedParDo(PackBatches(keys, self._rules.num_shards, is_live, keeps))
+        parcels, invalid = split_outputs(batches, "Pack", pack, tuple[bytes, bytes])
+        if is_live:
+            guard_state([batches])
+            slides = isinstance(batches.windowing.windowfn, beam.window.SlidingWindows)
+            run: beam.DoFn = RunShard(model, self._rules, keys, keeps, slides=slides)
+        else:
+            run = RunGroup(model, self._rules, keys, keeps)
+        shards = in_own_stage(parcels) if is_live else group_early(parcels)
+        results, rejected = split_outputs(
+            shards, "Run", WindowedParDo(run), keys.element_type(Frame)
+        )
+        return self._finish([batches], results, [invalid, rejected])
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _refuse_with_state(model: Any, options: list[str]) -> None:
+    if isinstance(model, ModelHandler):
+        raise TypeError(
+            "A ModelHandler cannot take a state. Give a callable (batches, states), and load its "
+            "model in setup()."
+        )
+    if options:
+        raise TypeError(
+            f"RunModel with state cannot honour {', '.join(options)}: it fills its calls with the "
+            "streams that are ready, and runs them without RunInference."
+        )
 
 
 def _output_type(input_type: Any) -> Any:

@@ -10,7 +10,12 @@ from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 from beam_dataflow.copying import copied
 from beam_dataflow.transforms.model.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
-from beam_dataflow.transforms.model.results import REMEDY, refuse_ambiguous, results_of
+from beam_dataflow.transforms.model.results import (
+    name_of,
+    one_for_each,
+    refuse_ambiguous,
+    results_of,
+)
 
 
 class FunctionHandler(ModelHandler):
@@ -18,10 +23,8 @@ class FunctionHandler(ModelHandler):
 
     def __init__(self, function: Any, collate: bool, pad_value: Any) -> None:
         super().__init__()
-        if not callable(function) or isinstance(function, type):
-            kind = "a class" if callable(function) else type(function).__name__
-            raise TypeError(f"model_handler must be a callable or a Beam ModelHandler, not {kind}.")
-        self.function, self._collate, self._pad_value = function, collate, pad_value
+        self.function = checked_function(function)
+        self._collate, self._pad_value = collate, pad_value
 
     def load_model(self) -> Any:
         if hasattr(self.function, "setup"):
@@ -99,29 +102,33 @@ class Guarded:
         return [self._try([example], model, args)[0] for example in examples]
 
     def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
-        if self._handler.should_skip_batching():
-            return [self._call(call, model, args) for call in examples]
-        results = self._call(examples, model, args)
-        if len(results) != len(examples):
-            raise ValueError(
-                f"{_name(self._handler)} gave {len(results)} results for "
-                f"{len(examples)} batches. {REMEDY}"
-            )
+        name = _name(self._handler)
+        if not self._handler.should_skip_batching():
+            return one_for_each(self._call(examples, model, args), len(examples), name)
+        results = []
+        for call in examples:
+            returned = self._call(call, model, args)
+            refuse_ambiguous(returned, length_hint(call), name)
+            results.append(results_of(returned, name))
         return results
 
-    def _call(self, examples: Any, model: Any, args: Any) -> list[Any]:
+    def _call(self, examples: Any, model: Any, args: Any) -> Any:
         # A model may change its input, which a retry, a dead letter or another step still needs.
-        if not self._collates:  # Collating makes new arrays anyway.
-            examples = copied(examples)
-        count, name = length_hint(examples), _name(self._handler)
-        returned = self._handler.run_inference(examples, model, args)
-        refuse_ambiguous(returned, count, name)
-        return results_of(returned, name)
+        # Collating makes new arrays anyway.
+        examples = examples if self._collates else copied(examples)
+        return self._handler.run_inference(examples, model, args)
+
+
+def checked_function(function: Any) -> Any:
+    if not callable(function) or isinstance(function, type):
+        kind = "a class" if callable(function) else type(function).__name__
+        raise TypeError(f"model_handler must be a callable or a Beam ModelHandler, not {kind}.")
+    return function
 
 
 def _name(handler: ModelHandler) -> str:
     if isinstance(handler, FunctionHandler):
-        return str(getattr(handler.function, "__name__", type(handler.function).__name__))
+        return name_of(handler.function)
     return f"{type(handler).__name__}.run_inference"
 
 

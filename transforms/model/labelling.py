@@ -11,7 +11,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.copying import copied
 from beam_dataflow.elements import keyed, unkeyed
-from beam_dataflow.frames import Batch, Frame
+from beam_dataflow.frames import Frame, with_data
 from beam_dataflow.transforms.steps.rejecting import REJECTED_TAG, set_aside
 
 
@@ -64,14 +64,11 @@ class LabelFn(beam.DoFn):
         key, batch = unkeyed(element)
         example = attempt(self._keeps_rejected, self._example, batch)
         if not (self._keeps_rejected or batch.is_marker):
-            batch = _with_data(batch, None)
+            batch = with_data(batch, None)
         yield Label(key, batch, timestamp, window), example
 
     def _example(self, batch: Any) -> Any:
-        if not isinstance(batch, Frame):
-            kind = type(batch).__name__
-            raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
-        if batch.is_marker:
+        if checked_batch(batch).is_marker:
             return Nothing()
         # Preprocessing may work in place, and other steps of the pipeline have the same batch.
         data = _apply(self._steps, copied(batch.data)) if self._steps else batch.data
@@ -93,7 +90,7 @@ class UnlabelFn(beam.DoFn):
             letter = WindowedValue((keyed(key, batch), result.failure), timestamp, (window,))
             yield beam.pvalue.TaggedOutput(REJECTED_TAG, letter)
         else:
-            frame = batch if isinstance(result, Nothing) else _with_data(batch, result)
+            frame = batch if isinstance(result, Nothing) else with_data(batch, result)
             yield WindowedValue(keyed(key, frame), timestamp, (window,))
 
     def _finished(self, result: Any) -> Any:
@@ -112,8 +109,8 @@ def _without_example(result: Any) -> Any:
     return result.inference if isinstance(result, PredictionResult) else result
 
 
-def _with_data(batch: Frame, data: Any) -> Batch:
-    fields = {
-        name: getattr(batch, name, None) for name in ("flags", "seq", "meta", *Batch.__slots__)
-    }
-    return Batch(data, batch.start_time, batch.end_time, **fields)  # type: ignore[arg-type]
+def checked_batch(batch: Any) -> Frame:
+    if not isinstance(batch, Frame):
+        kind = type(batch).__name__
+        raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
+    return batch

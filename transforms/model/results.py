@@ -26,6 +26,20 @@ def results_of(returned: Any, model_name: str) -> list[Any]:
     return list(map(_copied_result, returned))
 
 
+def one_for_each(returned: Any, batches: int, model_name: str) -> list[Any]:
+    refuse_ambiguous(returned, batches, model_name)
+    results = results_of(returned, model_name)
+    if len(results) != batches:
+        raise ValueError(
+            f"{model_name} gave {len(results)} results for {batches} batches. {REMEDY}"
+        )
+    return results
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 def refuse_ambiguous(returned: Any, batches: int, model_name: str) -> None:
     """A tuple may have an entry for each batch, or one for each of the model's outputs.
 

@@ -1,0 +1,57 @@
+"""The parameters of a model with state, and what the rules need from their caller."""
+
+import dataclasses
+from collections.abc import MutableMapping
+from typing import Any, Protocol
+
+from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.settings import checked
+from beam_dataflow.times import is_int
+
+#: A stream's key, one of the kinds below, and for a batch some ints.
+Name = tuple[Any, ...]
+#: All that must outlast a worker. Its values are bytes, or tuples of plain values.
+Store = MutableMapping[Name, Any]
+ORDER, WAITING, SEQUENCE, SNAPSHOT, RUN = range(5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """``RunModel``'s parameters of the same names, with their defaults."""
+
+    batch_size: int = 64
+    reset_on: int = FlowFlag.SEG | FlowFlag.EOS
+    max_replay_bytes: int = 4 * 2**20
+    num_shards: int = 4
+    max_delay: int = 0
+    idle_time: int = 600_000
+
+    def __post_init__(self) -> None:
+        if not is_int(self.reset_on) or not 0 <= self.reset_on <= 3:
+            raise ValueError(
+                f"reset_on must be FlowFlag.SEG, FlowFlag.EOS, both or 0, not {self.reset_on!r}."
+            )
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, checked(name, value))
+
+
+class Model(Protocol):
+    has_finish: bool
+
+    def start(self) -> Any:
+        """A fresh state."""
+
+    def step(self, batches: list[Frame], states: list[Any]) -> tuple[list[Any], list[Any]]:
+        """A result and a state for each batch."""
+
+    def finish(self, state: Any) -> Any:
+        """A sequence's last result, or None."""
+
+
+class Codec(Protocol):
+    def frame(self, encoded: bytes) -> Frame:
+        """A new copy of a batch."""
+
+    def key(self, encoded: bytes) -> Any: ...
+
+    def pickle(self, state: Any) -> bytes: ...

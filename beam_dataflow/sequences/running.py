@@ -1,0 +1,239 @@
+"""Runs the turns of many streams through a model, in calls that have one batch of each."""
+
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.elements import stream_text
+from beam_dataflow.errors import FrameError, LateFrameError, OverlapError
+from beam_dataflow.frames import Batch, FlowFlag, Frame, same_time, with_data
+from beam_dataflow.sequences.order import Kind, Turn
+from beam_dataflow.sequences.queued import Queued
+from beam_dataflow.sequences.recovery import LOST, Sequence
+from beam_dataflow.sequences.rules import Codec, Model, Rules, Store
+from beam_dataflow.times import span_text
+
+# The names of Beam's counters.
+COPIES = "model_batches_duplicate"
+LATE = "model_batches_late"
+IDLE = "sequences_idle"
+REBUILT = "states_rebuilt"
+INEXACT = "states_rebuilt_inexactly"
+
+_NO_FLAGS = FlowFlag(0)
+_LOGGER = logging.getLogger(__name__)
+
+
+class Output(NamedTuple):
+    """A result or a marker, or else a batch that is set aside."""
+
+    key: bytes
+    frame: Frame
+    stamp: int
+    error: Exception | None = None
+
+
+class _Clip(NamedTuple):
+    """A batch in a call."""
+
+    sequence: Sequence
+    batch: Queued
+    stamp: int
+
+
+class Runner:
+    """Has the open sequences of one shard.
+
+    Args:
+        store: None if no state will ever have to be rebuilt.
+        keeps_rejected: Whether to undo a call that raises, and go on.
+    """
+
+    def __init__(
+        self, model: Model, codec: Codec, rules: Rules, store: Store | None, keeps_rejected: bool
+    ) -> None:
+        self._model, self._codec, self._rules = model, codec, rules
+        self._store, self._saves = {} if store is None else store, store is not None
+        self._keeps_rejected = keeps_rejected
+        self.sequences: dict[bytes, Sequence] = {}
+        self.counts = Counts()
+
+    def sequence(self, key: bytes) -> Sequence:
+        if key not in self.sequences:
+            self.sequences[key] = Sequence(key, self._store)
+        return self.sequences[key]
+
+    def run(self, turns: dict[bytes, list[Turn]]) -> Iterator[Output]:
+        """A stream stays in the calls until it is through, so few states are open at once."""
+        streams = deque((key, deque(own)) for key, own in turns.items())
+        while streams:
+            clips: list[_Clip] = []
+            called = []
+            while streams and len(clips) < self._rules.batch_size:
+                key, own = streams.popleft()
+                while own:
+                    kind, stamp, batch = turn = own.popleft()
+                    if batch and kind is Kind.BATCH:
+                        clips.append(_Clip(self.sequence(key), batch, stamp))
+                        called.append((key, own))
+                        break
+                    yield from self._go_round(key, turn)
+            if clips:
+                yield from self._call(clips)
+            streams.extendleft(reversed(called))
+
+    def _go_round(self, key: bytes, turn: Turn) -> Iterator[Output]:
+        """For a turn that does not reach the model."""
+        kind, stamp, batch = turn
+        if batch is None:
+            if sequence := self.sequences.get(key):
+                self.counts[IDLE] += kind is Kind.IDLE and bool(sequence.last)
+                tail, error = self._finish(sequence)
+                if tail or error:
+                    yield Output(key, tail or _after(sequence, None), stamp, error)
+        elif kind is Kind.COPY:
+            self.counts[COPIES] += 1
+        elif kind is Kind.MARKER:
+            yield from self._pass_marker(key, self._codec.frame(batch.encoded), stamp)
+        else:
+            self.counts[LATE] += kind is Kind.LATE
+            refusal = _refusal(self._codec.key(key), batch, kind, self._rules)
+            yield Output(key, self._codec.frame(batch.encoded), stamp, refusal)
+
+    def _pass_marker(self, key: bytes, marker: Frame, stamp: int) -> Iterator[Output]:
+        tail, error = None, None
+        if marker.flags & self._rules.reset_on and key in self.sequences:
+            tail, error = self._finish(self.sequences[key])
+        if tail:
+            yield Output(key, tail, stamp)
+            if same_time(marker.end_time, tail.end_time):
+                marker.seq = max(marker.seq, tail.seq)  # Or it would end the segment too soon.
+        yield Output(key, marker, stamp, error)
+
+    def _call(self, clips: list[_Clip]) -> Iterator[Output]:
+        sequences = [clip.sequence for clip in clips]
+        batches = [self._codec.frame(clip.batch.encoded) for clip in clips]
+        try:
+            self._rebuild(sequences)
+            results = self._step(sequences, batches)
+        except Exception as error:
+            if not self._keeps_rejected:
+                raise
+            yield from self._undo(clips, error)
+            return
+        for clip, batch, result in zip(clips, batches, results, strict=True):
+            if self._saves and not clip.batch.flags & self._rules.reset_on:
+                clip.sequence.save(
+                    clip.batch.encoded, self._codec.pickle, self._rules.max_replay_bytes
+                )
+            clip.sequence.go_past(batch)
+            yield from self._conclude(clip, with_data(batch, result), None)
+
+    def _undo(self, clips: list[_Clip], error: Exception) -> Iterator[Output]:
+        """Sets aside a batch that has failed alone, or else tries each alone."""
+        sequences = [clip.sequence for clip in clips]
+        had_state = sequences[0].state is not LOST
+        for sequence in sequences:
+            sequence.state = LOST
+        if len(clips) == 1:
+            if had_state:
+                sequences[0].go_past(self._codec.frame(clips[0].batch.encoded))
+            yield from self._conclude(clips[0], None, error)
+            return
+        with contextlib.suppress(Exception):  # It will come again, for the stream that has it.
+            self._rebuild(sequences)
+        for clip in clips:
+            yield from self._call([clip])
+
+    def _conclude(
+        self, clip: _Clip, result: Batch | None, error: Exception | None
+    ) -> Iterator[Output]:
+        """Gives a batch's result or its error, and ends the sequence if its flags say so."""
+        key, tail = clip.sequence.key, None
+        if clip.batch.flags & self._rules.reset_on:
+            tail, failure = self._finish(clip.sequence)
+            error = error or failure
+        if result is None or error:
+            yield Output(key, self._codec.frame(clip.batch.encoded), clip.stamp, error)
+        else:
+            result.flags = _NO_FLAGS if tail else result.flags
+            yield Output(key, result, clip.stamp)
+        if tail:
+            tail.flags = clip.batch.flags
+            yield Output(key, tail, clip.stamp)
+
+    def _finish(self, sequence: Sequence) -> tuple[Batch | None, Exception | None]:
+        """Ends a sequence. Gives its last result if it has one, and what was raised."""
+        try:
+            if not (sequence.last and self._model.has_finish):
+                return None, None
+            self._rebuild([sequence])
+            result = self._model.finish(sequence.state)
+            return None if result is None else _after(sequence, result), None
+        except Exception as error:
+            if not self._keeps_rejected:
+                raise
+            return None, error
+        finally:
+            self.sequences.pop(sequence.key).clear()
+
+    def _step(self, sequences: list[Sequence], batches: list[Frame]) -> list[Any]:
+        results, states = self._model.step(batches, [each.state for each in sequences])
+        for sequence, state in zip(sequences, states, strict=True):
+            sequence.state = state
+        return results
+
+    def _rebuild(self, sequences: list[Sequence]) -> None:
+        """Gives a state to each that has none, or if that raises, to none of them."""
+        lost = [each for each in sequences if each.state is LOST]
+        try:
+            for each in lost:
+                saved = each.saved_state()
+                each.state = self._model.start() if saved is LOST else saved
+            replays = [(each, each.saved_batches()) for each in lost if each.is_whole]
+            while replays := [(each, batches) for each, batches in replays if batches]:
+                frames = [self._codec.frame(batches.popleft()) for _, batches in replays]
+                self._step([each for each, _ in replays], frames)
+        except Exception:
+            for each in lost:
+                each.state = LOST
+            raise
+        for each in lost:
+            self.counts[REBUILT] += bool(each.last)
+            if not each.is_whole:
+                self._replay_the_newest(each)
+
+    def _replay_the_newest(self, sequence: Sequence) -> None:
+        for encoded in sequence.saved_batches():
+            with contextlib.suppress(Exception):  # A decoder may refuse all before a key frame.
+                self._step([sequence], [self._codec.frame(encoded)])
+        self.counts[INEXACT] += 1
+        _LOGGER.warning(
+            "The state of %s does not pickle, and was rebuilt from its newest batches only, so "
+            "its results may differ. Raise max_replay_bytes (%d), or end sequences sooner.",
+            stream_text(self._codec.key(sequence.key)),
+            self._rules.max_replay_bytes,
+        )
+
+
+def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
+    span = span_text(batch.start, batch.end)
+    what = f"{stream_text(key)}: {'marker' if batch.is_marker else 'batch'} {span}"
+    if kind is Kind.CLASH:
+        return OverlapError(
+            f"{what} has the times and the seq of another with different data, so their order is "
+            "unknown. Give each its own times or seq."
+        )
+    return LateFrameError(
+        f"{what} is late: the model has been run on one that comes after it. Hold the source's "
+        f"watermark back, or raise RunModel's max_delay ({rules.max_delay} ms). A stream that "
+        f"starts again recovers after idle_time ({rules.idle_time} ms), or at once under a new key."
+    )
+
+
+def _after(sequence: Sequence, data: Any) -> Batch:
+    end_time, seq, meta = sequence.last
+    return Batch(data, end_time, flags=_NO_FLAGS, seq=seq + 1, meta=meta)
