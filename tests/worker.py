@@ -1,6 +1,7 @@
 """A small streaming runner around the real steps, whose bundles and timers a test controls."""
 
 import inspect
+import uuid
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 from typing import Any
@@ -14,11 +15,14 @@ from apache_beam.utils.windowed_value import create
 from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import NEVER, to_micros
+from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunShard
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
+from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps import counters, packing
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
+from beam_dataflow.transforms.steps.windowing import GLOBAL
 from tests.simulation import Bag
 
 
@@ -42,7 +46,7 @@ class Worker:
 
     def __init__(self, *node_inputs, trouble=lambda: None, **settings):
         self.trouble, self.timers, self.counts = trouble, {}, Counter()
-        self.outputs, self.rejected = [], []
+        self.outputs, self.stamps, self.rejected = [], [], []
         self.state = defaultdict(lambda: [Bag() for _ in self.bag_names])
         self.restart(*node_inputs, **settings)
 
@@ -72,15 +76,16 @@ class Worker:
         pack, outputs = self.packs[input], []
         with self._counting(self.counts):
             pack.start_bundle()
-            for element, stamp in elements:
-                outputs += pack.process(element, create(element, stamp, ())) or []
+            for element, stamp, *windows in elements:
+                outputs += pack.process(element, create(element, stamp, windows or GLOBAL)) or []
             outputs += pack.finish_bundle()
-        self.rejected += [each.value for each in outputs if _is_letter(each)]
+        self.rejected += [_letter(each) for each in outputs if _is_letter(each)]
         packed = [each.value for each in outputs if not _is_letter(each)]
-        tagged = packed if len(self.inputs) == 1 else [(k, (input, v)) for k, v in packed]
+        self.deliver(packed if len(self.inputs) == 1 else [(k, (input, v)) for k, v in packed])
 
+    def deliver(self, packed):
         def calls():
-            for element in tagged:
+            for element in packed:
                 timer = Timer(self.timers, element[0])
                 yield from self.step.process(element, timer, *self.state[element[0]][: self._taken])
 
@@ -117,9 +122,10 @@ class Worker:
                 del self.timers[key, tag]
             elif not again:
                 continue
-            yield from self.step.wake(
-                key, Timestamp(micros=time), tag, Timer(self.timers, key), *self.state[key]
-            )
+            yield from self._wake(key, Timestamp(micros=time), tag)
+
+    def _wake(self, key, now, tag):
+        return self.step.wake(key, now, tag, Timer(self.timers, key), *self.state[key])
 
     def _bundle(self, calls):
         if (trouble := self.trouble()) in ("fail", "uncommitted"):
@@ -132,9 +138,11 @@ class Worker:
                     bag.values = state[key][number] if key in state else []
         for each in self._run(calls, self.counts):
             if _is_letter(each):
-                self.rejected.append(each.value)
+                self.rejected.append(_letter(each))
             else:
-                self.outputs.append((each if len(self.inputs) == 1 else each.value).value)
+                whole = each if len(self.inputs) == 1 else each.value
+                self.outputs.append(whole.value)
+                self.stamps.append(whole.timestamp_micros / 1000)
 
     def _run(self, calls, counts, finishes=True):
         with self._counting(counts):
@@ -150,6 +158,30 @@ class Worker:
             return SimpleNamespace(inc=lambda count: counts.update({name: count}))
 
         return mock.patch.object(counters, "counter", counter)
+
+
+class ModelWorker(Worker):
+    """Runs a ``RunModel`` with state, given its arguments."""
+
+    bag_names, inputs, _taken = ("head", "log"), [None], 2
+
+    def restart(self, model, slides=False, keeps_rejected=True, **parameters):
+        transform, keys = RunModel(model, **parameters), Keys(Any)
+        model, rules = transform._model, transform._rules
+        self.step = RunShard(model, rules, keys, keeps_rejected, slides=slides)
+        self.packs = [PackBatches(keys, rules.num_shards, True, keeps_rejected)]
+        self.step.setup()
+        self.packs[0].setup()
+
+    def drop_cache(self):
+        self.step._name = uuid.uuid4().hex
+
+    def _wake(self, key, now, tag):
+        return self.step.wake(key, now, Timer(self.timers, key), *self.state[key])
+
+
+def _letter(output):
+    return getattr(output.value, "value", output.value)
 
 
 def _is_letter(output):

@@ -225,7 +225,7 @@ def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
     if kind is Kind.CLASH:
         return OverlapError(
             f"{what} has the times and the seq of another with different data, so their order is "
-            "unknown. Give each its own times or seq."
+            "unknown. Give each its own times or seq, and a frame that is split an end_time."
         )
     return LateFrameError(
         f"{what} is late: the model has been run on one that comes after it. Hold the source's "

@@ -17,10 +17,11 @@ import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from tests.audio_samples import write_noise
 from tests.engines import ROOT, Sink, wait_for
+from tests.models import Digest, Native, digest, flat, flush, plain_loop
 from tests.nodes import node
-from tests.streams import EOS
+from tests.streams import EOS, SEG
 
-pytestmark = pytest.mark.flink
+pytestmark = [pytest.mark.flink, pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")]
 FIRST_RELEASE, SECOND_RELEASE = "939de18", "d7e7ade"
 SECONDS = 30
 SPLIT = {"batch_dim": 0, "straddle": "split"}
@@ -75,6 +76,12 @@ class Job:
         p = self.flink.pipeline(*CHECKPOINTS, *flags, streaming=True)
         files = p | df.PlayAudio(self.folder / "in", frame_duration=500, watermark_lag=1000)
         files | "Played" >> played.write()
+        self.add_steps(files)
+        result = p.run()
+        self.path = self.flink.running_job()
+        return result
+
+    def add_steps(self, files):
         frames = files | beam.FlatMap(multiplied, self.copies)
         transforms = {
             name: (frames, df.TimeBatch(**mode, **self.extra)) for name, mode in MODES.items()
@@ -90,9 +97,6 @@ class Job:
             if name == "count":
                 results = batches | "model" >> df.RunModel(negated, **LONG_WAIT)
                 results | "Write model" >> self.sinks["model"].write()
-        result = p.run()
-        self.path = self.flink.running_job()
-        return result
 
     def checkpoints(self):
         return self.flink.rest(f"{self.path}/checkpoints")["counts"]
@@ -109,8 +113,11 @@ class Job:
         if self.counts:
             wait_for(self.sinks["count"].elements, "batches for the model")
 
-    def check(self):
-        """A sink may see a batch twice, but never a wrong one."""
+    def assert_is_unfinished(self):
+        assert not self.sinks["segment"].elements(), "the streams have ended"
+        assert not self.sinks["model"].elements(), "the call has left"
+
+    def expected(self):
         expected = {name: df.time_batch(self.frames, **mode) for name, mode in MODES.items()}
         firsts = {key: b for key, b in df.time_batch(self.frames, **NODE[1]) if not b.start_time}
         expected["node"] = [
@@ -127,28 +134,77 @@ class Job:
             expected["model"] = copy.deepcopy(expected["count"])
             for _, batch in expected["model"]:
                 batch.data = -batch.data
-        for name, batches in expected.items():
+        return expected
+
+    def check(self):
+        """A sink may see a batch twice, but never a wrong one."""
+        for name, batches in self.expected().items():
             seen = self.sinks[name].elements()
             distinct = {(key, batch.to_bytes()): (key, batch) for key, batch in seen}
             equal_to_batches(batches)(distinct.values())
         assert self.sinks["rejected"].elements() == []
 
 
+def marked(element) -> list[tuple[str, df.Frame]]:
+    """34 streams of one file, each with its own data, and with a SEG at its own time."""
+    path, frame = element
+    streams = []
+    for number in range(34):
+        flags = frame.flags | SEG * (frame.end_time == 1000 * number)
+        own = df.Frame(frame.data + number, frame.start_time, frame.end_time, flags=flags)
+        streams.append((f"{path} {number}", own))
+    return streams
+
+
+class ModelJob(Job):
+    """204 streams go through a model whose state pickles, and one whose state does not."""
+
+    def __init__(self, flink, folder):
+        super().__init__(flink, folder, counts=False)
+        self.copies = 34
+        self.frames = [
+            each for path, frame in self.frames for each in marked((path.removesuffix(" 0"), frame))
+        ]
+        self.sinks = {name: Sink(folder / name) for name in ("clock", "native", "rejected")}
+
+    def add_steps(self, files):
+        batches = files | beam.FlatMap(marked) | df.TimeBatch(**MODES["clock"], num_shards=3)
+        for name, state in (("clock", Digest), ("native", Native)):
+            model = df.RunModel(digest, state=state, finish=flush).with_exception_handling()
+            results, rejected = batches | name >> model
+            results | f"Write {name}" >> self.sinks[name].write()
+            rejected | f"Reject {name}" >> self.sinks["rejected"].write()
+
+    def assert_is_unfinished(self):
+        assert not [r for _, r in self.sinks["native"].elements() if r.flags & EOS]
+
+    def expected(self):
+        results = flat(plain_loop(df.time_batch(self.frames, **MODES["clock"]))[0])
+        return {"clock": results, "native": results}
+
+
+@pytest.fixture(params=["no shards", "shards", "models with state"])
+def job(request, flink, tmp_path):
+    if request.param == "models with state":
+        return ModelJob(flink, tmp_path)
+    return Job(flink, tmp_path, 3 if request.param == "shards" else None)
+
+
 def starts(played):
     return [frame.start_time for _, frame in played.elements()]
 
 
-def test_a_killed_worker_costs_no_batch(flink, num_shards, tmp_path, monkeypatch):
+def test_a_killed_worker_costs_no_batch(job, tmp_path, monkeypatch):
     # Beam starts a worker process as plain `python`.
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     others = set(psutil.Process().children())
-    job, played = Job(flink, tmp_path, num_shards), Sink(tmp_path / "played")
+    played = Sink(tmp_path / "played")
     result = job.start(played, "--experiments=use_loopback_process_worker=true")
     job.wait_for_state()
     completed = job.checkpoints()["completed"]
     wait_for(lambda: job.checkpoints()["completed"] > completed + 1, "a checkpoint")
     job.wait_for_batches()
-    assert not job.sinks["segment"].elements(), "the streams ended before the fault"
+    job.assert_is_unfinished()
     (set(psutil.Process().children()) - others).pop().kill()
     wait_for(lambda: job.checkpoints()["restored"], "the restore")
     result.wait_until_finish()
@@ -180,8 +236,7 @@ def save_and_resume(job, first_ended, *flags):
     flink.rest(f"{path}/stop", {"targetDirectory": target.as_uri(), "drain": False})
     first_ended()
     [metadata] = target.glob("*/_metadata")
-    assert not job.sinks["segment"].elements(), "the streams ended before the savepoint"
-    assert not job.sinks["model"].elements(), "the call left before the savepoint"
+    job.assert_is_unfinished()
 
     with contextlib.ExitStack() as stack:
         stack.callback(flink.configure)
@@ -195,8 +250,7 @@ def save_and_resume(job, first_ended, *flags):
     return parallelism
 
 
-def test_a_savepoint_at_parallelism_2_resumes_at_3(flink, num_shards, tmp_path):
-    job = Job(flink, tmp_path, num_shards)
+def test_a_savepoint_at_parallelism_2_resumes_at_3(job, tmp_path):
     result = job.start(Sink(tmp_path / "before"))
     assert save_and_resume(job, result.wait_until_finish, "--parallelism=3") == 3
 

@@ -13,6 +13,7 @@ from apache_beam.runners.pipeline_context import PipelineContext
 
 import beam_dataflow as df
 from beam_dataflow.transforms.coders import FrameCoder
+from tests.models import Digest, digest
 from tests.nodes import node
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -40,7 +41,8 @@ def translated(streaming, folder, **more):
         frames = p | read | beam.Map(decode)
     else:
         frames = p | beam.Create([("s", df.Frame([1], 0))])
-    frames | "Clock" >> df.TimeBatch(500, **more).with_exception_handling()
+    batches, _ = frames | "Clock" >> df.TimeBatch(500, **more).with_exception_handling()
+    batches | "Model" >> df.RunModel(digest, state=Digest, **more).with_exception_handling()
     frames | "Hop" >> df.TimeBatch(500, hop=100).with_exception_handling()
     frames | "Segments" >> df.TimeBatch(-1).with_exception_handling()
     pair = node(
@@ -56,7 +58,7 @@ def own_steps(proto):
         step.unique_name: step
         for step in proto.components.transforms.values()
         if not step.subtransforms
-        and step.unique_name.startswith(("Clock", "Hop", "Segments", "Node"))
+        and step.unique_name.startswith(("Clock", "Hop", "Segments", "Node", "Model"))
     }
 
 
