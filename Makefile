@@ -58,14 +58,15 @@ bench-flink: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink benchmarks.latency
 
 # Builds a Go program of the installed Beam's version into .tools/NAME-VERSION, unless a variable
-# names one: $(call beam-program,NAME,PACKAGE,VARIABLE).
+# names one: $(call beam-program,NAME,PACKAGE,VARIABLE). Where Go has no such version yet, it takes
+# the one before.
 define beam-program
 	@test -n "$($(3))" && exit 0; \
 	version=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'); \
 	folder="$(CURDIR)/.tools/$(1)-$$version"; \
 	test -x "$$folder/$(notdir $(2))" && exit 0; \
 	command -v go >/dev/null || { echo "Install Go to build $(1), or set $(3) to its program."; exit 1; }; \
-	GOBIN="$$folder" go install github.com/apache/beam/sdks/v2/$(2)@v$$version
+	GOBIN="$$folder" go install github.com/apache/beam/sdks/v2/$(2)@"<=v$$version"
 endef
 
 prism: .venv/.installed-test

@@ -83,20 +83,20 @@ class Order:
 
     def turns(self, now: int) -> Iterator[Turn]:
         """Those that have come, given the timer that has fired, or else the beginning of time."""
-        stamp = now
-        while True:
+        # A turn has the moment at which it fell due, whichever timer showed that. Until then the
+        # stream's own timer has held the watermark.
+        moment = BEGINNING_OF_TIME
+        while (due := self.due) is not None:
             first = self._waiting[0] if self._waiting else None
             if first and first.position <= self.progress.position:
-                yield self.progress.turn_of(heapq.heappop(self._waiting), max(stamp, first.stamp))
-                continue
-            is_due = (due := self.due) is not None and due <= now
-            if first and self._is_in_time(first) and (is_due or self._follows_on(first)):
-                stamp = max(stamp, first.stamp)
+                yield self.progress.turn_of(heapq.heappop(self._waiting), max(moment, first.stamp))
+            elif first and self._is_in_time(first) and (due <= now or self._follows_on(first)):
+                moment = max(moment, first.stamp, moment if self._follows_on(first) else due)
                 self._go_past(first)
-                yield self.progress.turn_of(heapq.heappop(self._waiting), stamp)
-            elif is_due:
-                self.progress = Progress()
-                yield Turn(Kind.IDLE, stamp)
+                yield self.progress.turn_of(heapq.heappop(self._waiting), moment)
+            elif due <= now:
+                moment, self.progress = max(moment, due), Progress()
+                yield Turn(Kind.IDLE, moment)
             else:
                 return
 

@@ -19,7 +19,7 @@ MODES = {
     "clock": {"time_window": 30, "batch_dim": 0, "num_shards": 2},
     "hop": {"time_window": 40, "hop": 20, "batch_dim": 0, "max_delay": 25},
     "segments": {"time_window": -1, "batch_dim": 0},
-    "count": {"batch_size": 4, "padding": True},
+    "count": {"batch_size": 4, "padding": True, "timeout": 1000},
 }
 
 

@@ -97,7 +97,7 @@ def test_a_backlog_leaves_at_one_watermark():
     worker = worker_of()
     send(worker, *range(0, 5000, 20))
     worker.advance(6000, rounds=1)
-    assert len(worker.outputs) == 250
+    assert worker.stamps == list(range(0, 5000, 20))
 
 
 def test_streams_that_are_ready_together_share_calls():
@@ -285,10 +285,13 @@ def test_a_state_with_a_local_class_or_a_lambda_pickles():
 def test_a_shard_that_outgrows_what_a_runner_can_read_fails_with_the_remedy(monkeypatch):
     monkeypatch.setattr(sequence_steps, "MOST_SHARD_BYTES", 20_000)
     worker = worker_of(model=digest, state=Native)
+    run_for(worker, 18)
+    worker.trouble = lambda: "fail"
     with pytest.raises(ValueError, match=r"Lower max_replay_bytes .* larger num_shards"):
-        run_for(worker, 30)
+        run_for(worker, 1, start=18)
+    worker.trouble = lambda: None
     worker.restart(model=digest, state=Native, num_shards=1, max_replay_bytes=5000)
-    assert run_for(worker, 30, start=30) < 15_000
+    assert run_for(worker, 30, start=19) < 15_000
 
 
 def test_state_of_another_num_shards_is_refused():
