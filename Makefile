@@ -35,7 +35,7 @@ test-kafka: .venv/.installed-test
 	$(BIN)/python -m tests.with_flink pytest -q -m kafka
 
 test-speech: .venv-speech/.installed prism
-	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech tests/test_docs.py
+	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech tests/test_docs.py tests/test_live_models.py
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
@@ -51,11 +51,12 @@ bench: .venv/.installed-test
 	$(BIN)/python -m benchmarks.counting
 	$(BIN)/python -m benchmarks.scaling
 
-bench-flink: .venv/.installed-test
+bench-flink: .venv/.installed-test .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink benchmarks.live
 	$(BIN)/python -m tests.with_flink benchmarks.calls
 	$(BIN)/python -m tests.with_flink benchmarks.live_scaling
 	$(BIN)/python -m tests.with_flink benchmarks.latency
+	$(SPEECH)/python -m tests.with_flink benchmarks.live_model
 
 # Builds a Go program of the installed Beam's version into .tools/NAME-VERSION, unless a variable
 # names one: $(call beam-program,NAME,PACKAGE,VARIABLE). Where Go has no such version yet, it takes

@@ -68,7 +68,8 @@ def delays(flink: engines.Flink, job: jobs.Job, build: Build, processes: int) ->
         _ = build(messages | beam.ParDo(_InRealTime(job, began))) | beam.ParDo(_Arrived(arrivals))
         live.to_its_end(pipeline)
         seconds = np.fromfile(arrivals) - float(began.read_text())
-    if len(seconds) != job.streams * (job.frames * job.period // 1000 - SKIPPED):
+    batches = job.frames * job.period // job.time_window - 1000 * SKIPPED // job.time_window
+    if len(seconds) != job.streams * batches:
         raise SystemExit(f"{job.streams} calls gave {len(seconds)} batches.")
     return seconds
 

@@ -19,6 +19,7 @@ from apache_beam.utils.timestamp import Timestamp
 import beam_dataflow as df
 from benchmarks import jobs, live
 from benchmarks.racing import compare
+from benchmarks.rivals import Build
 from tests import engines
 
 INSTANTS = jobs.Job("Instants", streams=10, frames=10_000, length=0)
@@ -83,7 +84,7 @@ class _Tick(beam.DoFn):
 
 
 def footprint(
-    flink: engines.Flink, ticks: Ticks, count: int, num_shards: int | None
+    flink: engines.Flink, ticks: Ticks, count: int, build: Build, step_name: str = "Cut"
 ) -> tuple[float, float]:
     """The worker's peak memory in MB, and the largest checkpoint of the stateful step in kB.
 
@@ -97,10 +98,10 @@ def footprint(
         streaming=True,
     )
     source = beam.ParDo(_Tick(ticks, done)).with_output_types(jobs.FRAMES)
-    replace(jobs.AUDIO, num_shards=num_shards).ours(p | beam.Create([count]) | source)
+    build(p | beam.Create([count]) | source)
     result = p.run()
     job, memory, size = flink.running_job(), 0, 0
-    [step] = [each["id"] for each in flink.rest(job)["vertices"] if "Cut" in each["name"]]
+    [step] = [each["id"] for each in flink.rest(job)["vertices"] if step_name in each["name"]]
     while not done.exists():
         for worker in set(psutil.Process().children()) - others:
             memory = max(memory, worker.memory_info().rss)
@@ -136,7 +137,8 @@ def main() -> None:
             times = per_frame(flink, job, lag=10_000), per_frame(flink, job, lag=100_000)
             compare(f"{job.name}, 10 s and 100 s behind", "µs a frame", *times)
         for what, ticks in ("as long", long_streams), ("as many ended", ended_streams):
-            figures = [footprint(flink, ticks, count, shards) for count in (80, 800)]
+            build = replace(jobs.AUDIO, num_shards=shards).ours
+            figures = [footprint(flink, ticks, count, build) for count in (80, 800)]
             memories, sizes = zip(*figures, strict=True)
             compare(f"Streams ten times {what}: the worker", "MB", *memories)
             compare(f"Streams ten times {what}: the checkpoint", "kB", *sizes)

@@ -74,6 +74,13 @@ def test_collating_gives_each_segment_what_it_would_get_alone(run, sink):
     equal_to_batches(expected, atol=1e-5)(sink.elements())
 
 
+@pytest.mark.speech
+@each_of([ROOT / "README.md", ROOT / "docs" / "live-models.md"])
+def test_live_captions_are_printed(page, run, capsys):
+    run(page, "needs pocketsphinx", "needs torch")
+    assert "john" in capsys.readouterr().out
+
+
 @each_of(PAGES)
 def test_every_link_has_a_target(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
