@@ -20,9 +20,9 @@ from benchmarks import jobs, live
 from benchmarks.rivals import Build, rivals
 from tests import engines
 
-SECONDS = 20
-#: A stream's first batches wait for the watermark, and for the job to warm up.
-SKIPPED = 3
+SECONDS = 24
+#: Seconds. The first batches wait for the watermark, and for processes and models to start.
+SKIPPED = 8
 
 
 class _InRealTime(beam.DoFn):
