@@ -84,7 +84,8 @@ class Node:
         return self._settle(pairing)
 
     def tail_after(self, frame: CheckedFrame, input: int) -> Tail | None:
-        return self._streams[input].tail_after(frame) if input in self._streams else None
+        tail = self._streams[input].tail_after(frame) if input in self._streams else None
+        return tail if tail and tail.timer is None else None  # Pairing must see a batch open.
 
     def wake(self, now: int) -> Pairing:
         state, pairing = self._state, Pairing(now)

@@ -25,8 +25,6 @@ class LiveShard:
     def __init__(self, runner: Runner, rules: Rules, slides: bool, store: Store) -> None:
         self._runner, self._rules, self._slides, self._store = runner, rules, slides, store
         self._orders: dict[bytes, Order] = {}
-        #: Each stream's timer. It may be early, which spares a running stream from moving it.
-        self._times: dict[bytes, int] = {}
         self._waiting_bytes = 0
         self.counts = runner.counts
         self.timers = SharedTimers()
@@ -70,14 +68,14 @@ class LiveShard:
         return turns
 
     def _note(self, key: bytes, order: Order, now: int) -> None:
-        before, after = self._times.pop(key, None), order.due
-        if after is None:
+        before, time = self.timers.of.get(key), order.due
+        if time is None:
             del self._orders[key], self._store[key, ORDER]
         else:
-            after = after if before is None or before <= now else min(before, after)
-            self._times[key], self._store[key, ORDER] = after, (after, order.progress.plain())
-        if after != before:
-            self.timers.move(key, before, after)
+            if before is not None and before > now:
+                time = min(time, before)  # An early timer is harmless, and moving one is not free.
+            self._store[key, ORDER] = time, order.progress.plain()
+        self.timers.move(key, time)
 
     def _order(self, key: bytes) -> Order:
         if key not in self._orders:
@@ -91,9 +89,9 @@ class LiveShard:
     def _load(self, name: Name) -> None:
         key, kind, *numbers = name
         if kind == ORDER:
-            self._times[key], progress = self._store[name]
+            time, progress = self._store[name]
             self._order(key).progress = Progress(*progress)
-            self.timers.move(key, None, self._times[key])
+            self.timers.move(key, time)
         elif kind == WAITING:
             self._add(key, Queued._make((*numbers, self._store[name])))
         else:

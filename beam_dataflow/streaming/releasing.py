@@ -76,7 +76,7 @@ class Stream:
         return self._header.next_batch.start
 
     def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
-        return tail_after(frame, self._header, self._settings)
+        return tail_after(frame, self._header, self._rule)
 
     def receive(self, frames: CheckedFrames, input: int = 0) -> Release:
         """Takes new frames, in any order. Only a node has more inputs than one."""

@@ -56,8 +56,7 @@ class Shard(Generic[R]):
 
     def add(self, key: bytes) -> Live[R]:
         stream = self._streams[key] = self._start(key)
-        if stream.timer is not None:
-            self._move_timer(key, None, stream.timer)
+        self.timers.move(key, stream.timer)
         return stream
 
     def receive(
@@ -79,6 +78,8 @@ class Shard(Generic[R]):
             while tail and at < stop <= first + _MOST_FOR_A_TAIL and tail.add(frames, at):
                 size = tail.layout.nbytes + overhead
                 tail.size, self.tail_bytes, at = tail.size + size, self.tail_bytes + size, at + 1
+            if tail and tail.size and tail.timer is not None:
+                self.timers.move(key, tail.timer)
             if at == stop:
                 continue
             stream, own = self._streams.get(key) or self.add(key), frames.slice(at, stop)
@@ -92,17 +93,15 @@ class Shard(Generic[R]):
 
     def flush_tails(self) -> Releases[R]:
         """Gives every stream its tails, so that its own state is complete."""
-        for key in list(self._streams):
+        for key in [key for tails in self._tails.values() for key in tails if tails[key].size]:
             yield from self._flush_tails(key)
 
     def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
         for key in self.timers.take_due(now):
             yield from self._flush_tails(key)
-            stream = self._streams[key]
-            before = stream.timer
-            yield key, stream.wake(now)
-            self._move_timer(key, before, stream.timer)
+            yield key, self._streams[key].wake(now)
+            self._move_timer(key)
 
     def _flush_tails(self, key: bytes) -> Releases[R]:
         """A tail releases no batch, but storing it may find copies among the earlier frames."""
@@ -115,15 +114,12 @@ class Shard(Generic[R]):
         return tail.frames()
 
     def _give(self, key: bytes, frames: CheckedFrames, input: int) -> R:
-        stream = self._streams[key]
-        before = stream.timer
-        release = stream.receive(frames, input)
-        if stream.timer != before or before is None:
-            self._move_timer(key, before, stream.timer)
+        release = self._streams[key].receive(frames, input)
+        self._move_timer(key)
         return release
 
-    def _move_timer(self, key: bytes, before: int | None, after: int | None) -> None:
-        self.timers.move(key, before, after)
-        if after is None:
+    def _move_timer(self, key: bytes) -> None:
+        self.timers.move(key, time := self._streams[key].timer)
+        if time is None:
             del self._streams[key]
             self._forget(key)

@@ -12,12 +12,13 @@ from beam_dataflow.cutting.checked import (
     Payload,
     Position,
     counting,
+    just_after,
 )
+from beam_dataflow.cutting.closing import Limits, OpenBatch, Rule
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import Continuity
-from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.stored import Header
-from beam_dataflow.streaming.timers import watermark_times
+from beam_dataflow.streaming.timers import timer_after, watermark_times
 from beam_dataflow.times import MS, NEVER
 
 _MOST_FRAMES = 1024
@@ -25,7 +26,7 @@ _MOST_FRAMES = 1024
 
 @dataclasses.dataclass(slots=True)
 class Tail:
-    """Frames that a stream has not been given yet, since they release nothing and set no timer."""
+    """Frames that a stream has not been given yet, since they release nothing."""
 
     layout: Layout
     last: Position
@@ -35,12 +36,20 @@ class Tail:
     stamped_until: int = NEVER
     until: int = NEVER
     most_frames: int = _MOST_FRAMES
+    #: The stream's timer from its first frame on, if that opens a batch.
+    timer: int | None = None
     #: The memory that its frames take, as the shard counts it.
     size: int = 0
     #: One frame's numbers after another's. An object for each frame would keep the collector busy.
     _numbers: Column = dataclasses.field(default_factory=lambda: array("q"))
     _data: list[bytes] = dataclasses.field(default_factory=list)
     _metas: list[Any] = dataclasses.field(default_factory=list)
+
+    def within(self, limits: Limits) -> "Tail":
+        """Confines it to what may join an open batch."""
+        most = limits.nbytes // self.layout.nbytes, limits.items // self.layout.items
+        self.until, self.most_frames = limits.until, min(_MOST_FRAMES, *most)
+        return self
 
     def add(self, frames: CheckedFrames, at: int) -> bool:
         """Takes one of these frames, if it fits."""
@@ -75,20 +84,27 @@ class Tail:
         return frames
 
 
-def tail_after(frame: CheckedFrame, header: Header, settings: Settings) -> Tail | None:
+def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
     """An empty tail for what may follow a frame that a stream has just received."""
-    batch, furthest, layout = header.next_batch, header.furthest, frame.layout
+    batch, furthest, settings = header.next_batch, header.furthest, rule.settings
     is_newest = frame.position == furthest.position and not furthest.is_ahead
-    if not frame.has_data or not is_newest or frame.position < header.late_before:
+    if not frame.has_data or not is_newest or just_after(frame.position) < header.late_before:
         return None
     # No overlap and no earlier stamp, since either could bring the end of max_gap forward.
     continuity = Continuity(0, settings.max_gap * MS if settings.max_gap else NEVER)
-    tail = Tail(layout, frame.position, continuity, frame.stamp)
+    tail = Tail(frame.layout, frame.position, continuity, frame.stamp)
+    if header.is_idle:
+        # After the frame that ended a batch, frames may open the next if they set no deadline.
+        has_ended = header.progress.previous == frame.position and not header.progress.carried
+        if not has_ended or settings.max_gap or settings.timeout or settings.old_rules:
+            return None
+        opened = OpenBatch(window=rule.window_of(frame.end))
+        tail.timer = timer_after(rule.closing_at_end(opened).deadline, settings.max_delay)
+        return tail.within(rule.limits(opened))
+    if frame.position < header.late_before:
+        return None
     if batch.bound is None:
-        # The next batch is open, so frames may join it within its limits.
-        since, tail.until, nbytes, items = batch.limits
-        tail.most_frames = min(_MOST_FRAMES, nbytes // layout.nbytes, items // layout.items)
-        return tail if frame.start >= since else None
+        return tail.within(batch.limits) if frame.start >= batch.limits.since else None
     if frame.position < batch.bound:
         return None
     # They queue up behind that batch, for as long as they share this frame's watermark timer.

@@ -36,22 +36,29 @@ class SharedTimers:
     """
 
     def __init__(self) -> None:
-        #: The keys that are due at each time.
+        #: The time at which each key is due, and the keys that are due at each time.
+        self.of: dict[bytes, int] = {}
         self.streams: dict[int, set[bytes]] = {}
         self.changed: set[int] = set()
         #: A heap of those times, and of some that no stream needs any more.
         self._times: list[int] = []
 
-    def move(self, key: bytes, before: int | None, after: int | None) -> None:
-        streams = self.streams
+    def move(self, key: bytes, after: int | None) -> None:
+        streams, before = self.streams, self.of.get(key)
+        if after == before:
+            return
         if before is not None:
             streams[before].remove(key)
             if not streams[before]:
                 del streams[before]
                 self.changed.add(before)
+        if after is None:
+            del self.of[key]
+            return
+        self.of[key] = after
         if after in streams:
             streams[after].add(key)
-        elif after is not None:
+        else:
             streams[after] = {key}
             self.changed.add(after)
             heapq.heappush(self._times, after)

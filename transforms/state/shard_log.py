@@ -143,7 +143,8 @@ class LoggedShard:
         for kind, input, entry in events:
             deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)  # All that has left.
         self._serial, self._log_bytes = len(log), sum(map(len, log))
-        self.shard.timers.changed.clear()  # The runner has these timers already.
+        # The release or the parameters that wrote the log may have set other timers.
+        self.shard.timers.changed = set(self.shard.timers.streams)
 
     def _restore(self, chunk: bytes) -> None:
         at = _ENTRY.size

@@ -120,8 +120,8 @@ class ShardBackend:
             logged = lease.cached or LoggedShard(self._opener, log.read())
         else:
             logged = self._migrated(log, head)
-            set_changed_timers(logged.shard.timers, timer)
             lease.renew(self._opener.parameters)
+        set_changed_timers(logged.shard.timers, timer)
         self._shards[key] = _Open(lease, logged, log)
         return self._shards[key]
 
@@ -131,10 +131,7 @@ class ShardBackend:
         snapshot = MemoryBag(Meter())
         LoggedShard(writer, log.read()).snapshot(snapshot)
         refill(log, snapshot.read())
-        logged = LoggedShard(self._opener, snapshot.read())
-        # Other rules may have set other timers.
-        logged.shard.timers.changed.update(logged.shard.timers.streams)
-        return logged
+        return LoggedShard(self._opener, snapshot.read())
 
     def _change(self, shard: _Open, releases: Releases[Any], timer: BaseTimer) -> Releases[Any]:
         for key, release in releases:

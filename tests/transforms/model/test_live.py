@@ -10,7 +10,7 @@ from apache_beam.transforms.window import IntervalWindow
 import beam_dataflow as df
 from beam_dataflow.times import END_OF_TIME
 from beam_dataflow.transforms.model import sequence_steps
-from beam_dataflow.transforms.steps.shard_cache import CACHE
+from beam_dataflow.transforms.steps import shard_cache
 from tests.models import Digest, Native, by_key, digest, plain_loop
 from tests.streams import EOS, SEG, frame, marker
 from tests.worker import ModelWorker
@@ -198,7 +198,7 @@ def test_a_sequence_that_has_ended_leaves_only_its_streams_position_until_idle_t
     assert not alive
     assert worker.stored_bytes < 200
     worker.finish()
-    assert not [name for name in CACHE._entries if name[0] == worker.step._name]
+    assert not [name for name in shard_cache.CACHE._entries if name[0] == worker.step._name]
     assert not worker.counts["sequences_idle"]
 
 
@@ -221,7 +221,9 @@ def test_a_large_state_is_not_written_for_each_batch():
 def test_the_batches_for_a_rebuild_are_not_kept_in_memory():
     worker = worker_of(model=digest, state=Native)
     run_for(worker, 50)
-    [cached] = [e.shard for name, e in CACHE._entries.items() if name[0] == worker.step._name]
+    [cached] = [
+        e.shard for name, e in shard_cache.CACHE._entries.items() if name[0] == worker.step._name
+    ]
     assert cached.store.size > 50_000
     assert not cached.store._values and not cached.store._changes
 

@@ -86,7 +86,8 @@ def test_batches_rejections_and_counters_are_those_without_shards(rng):
     parameters = random_settings(rng)
     frames = random_streams(rng, parameters, faults="any")
     frames += rng.choices(frames, k=5)
-    frames.sort(key=lambda element: element[1].start_time + rng.uniform(0, 20))
+    disorder = rng.choice([0, 20])
+    frames.sort(key=lambda element: element[1].start_time + rng.uniform(0, disorder))
 
     def make(shards, trouble):
         return Worker(**parameters, num_shards=shards, trouble=trouble)
@@ -139,7 +140,7 @@ def test_max_delay_may_change_though_the_log_was_written_under_another(before, a
 
 
 @pytest.mark.parametrize("together", [1, 2, 5])
-def test_the_rules_run_twice_for_a_batch_however_its_frames_are_bundled(together):
+def test_the_rules_run_once_for_a_batch_however_its_frames_are_bundled(together):
     frames = [("s", frame(time, time + 2)) for time in range(0, 1000, 2)]
     worker = Worker(time_window=100, num_shards=1)
     with mock.patch.object(Stream, "receive", autospec=True, side_effect=Stream.receive) as rules:
@@ -147,7 +148,7 @@ def test_the_rules_run_twice_for_a_batch_however_its_frames_are_bundled(together
             worker.send(*frames[first : first + together])
             worker.advance(2 * (first + together) - 0.5)
     assert worker.finish() == df.time_batch(frames, 100)
-    assert rules.call_count <= 2 * 10 + 2
+    assert rules.call_count <= 10 + 4
 
 
 def test_streams_that_are_due_together_share_a_timer_and_no_other_is_left():
