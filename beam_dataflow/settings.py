@@ -30,6 +30,7 @@ _DURATIONS = (
     "allowed_lateness",
     "timeout",
     "max_wait",
+    "offset",
 )
 #: The least value of each int parameter, and how a message words its range.
 _RANGES = {
@@ -41,6 +42,7 @@ _RANGES = {
     "batch_size": (0, "at least 1"),
     "slide_stride": (0, "0 (off) or more"),
     "timeout": (0, "0 (off) or more milliseconds"),
+    "offset": (-_LONGEST, f"at least {-_LONGEST}"),
     "max_wait": (0, "0 or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
     "max_replay_bytes": (0, "0 or more"),
@@ -70,6 +72,7 @@ class Settings:
     allowed_lateness: int = 0
     resample_to: int | None = None
     interpolation: str = "linear"
+    offset: int = 0
     # Only a CountBatch sets these.
     batch_size: int = 0
     slide_stride: int = 0
@@ -137,6 +140,10 @@ class Settings:
             raise ValueError(
                 f'max_gap needs segments or align="stream": time_window must be -1, not '
                 f"{self.time_window}. A window on the clock closes at its end anyway."
+            )
+        if self.offset and not self.by_clock:
+            raise ValueError(
+                'offset needs windows on the clock: a positive time_window, and align="clock".'
             )
         if self.hop and self.hop > self.time_window:
             raise ValueError(

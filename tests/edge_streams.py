@@ -65,7 +65,8 @@ def limits_after(rng, starts, end, settings):
     for name in ("time_window", "hop", "max_duration", "timeout"):
         if (length := settings.get(name, 0) * 1000) > 0:
             if settings.get("align") == "clock":
-                limit = (end // length + 1) * length
+                offset = settings.get("offset", 0) * 1000
+                limit = ((end - offset) // length + 1) * length + offset
             else:
                 limit = rng.choice([starts[0], *starts[-4:]]) + length
             limits += [limit, limit + settings.get("max_overlap", 0) * 1000]

@@ -155,6 +155,8 @@ def random_settings(rng):
         settings["align"] = rng.choice(["clock", "stream"])
         if settings["align"] == "stream":
             sometimes("max_gap", 1, 5)
+        else:
+            sometimes("offset", 1, -3, 27)
         sometimes("drop_remainder", True)
         sometimes("hop", 2, 3, 4)
         if settings["batch_dim"] >= 0 and rng.random() < 0.6:

@@ -5,17 +5,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.frames import Frame
-from beam_dataflow.pairing.matching import shared_clock
 from beam_dataflow.times import is_int
 from beam_dataflow.transforms.batching import Batching
-from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
-from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.node.calls import Wiring
+from beam_dataflow.transforms.node.steps import paired
 from beam_dataflow.transforms.state.node_state import INDEX
-from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
-from beam_dataflow.transforms.steps.shuffling import shuffle
-from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 
 
 class FuncProcessPoint:
@@ -111,7 +106,6 @@ class FlowNode(RejectingTransform):
         return shown
 
     def expand(self, pcolls: Any) -> Any:
-        # Step names are part of every savepoint: never change one.
         sources = list(pcolls) if isinstance(pcolls, tuple | list) else [pcolls]
         if not all(isinstance(source, beam.PCollection) for source in sources):
             raise TypeError("Apply a FlowNode to a PCollection of frames, or to a tuple of them.")
@@ -128,26 +122,9 @@ class FlowNode(RejectingTransform):
                 "A TimeBatch in a node has no dead letters of its own. Call "
                 "with_exception_handling() on the node, which then collects those of all inputs."
             )
-        wiring, keys = self._wiring(), Keys(sources[0].element_type)
-        arguments, clock = (wiring, keys, self._keeps_rejected), shared_clock(wiring.inputs)
-        rejected: list[beam.PCollection] = []
-        if list(wiring.inputs) == [None]:
-            before, step = sources[0], beam.ParDo(CallEach(*arguments))
-        else:
-            before, rejected, is_live = shuffle(
-                sources, wiring.inputs, keys, self._keeps_rejected, is_node=True
-            )
-            if is_live:
-                self._warn_of_late_frames(sources)
-            step = WindowedParDo((PairStream if is_live else PairGroup)(*arguments))
-
-        tags = list(map(output_tag, range(self._output_num)))
-        *outputs, failed = split_outputs(before, "Call", step, keys.element_type(Frame), tags)
-        outputs = outputs[: self._output_num]
-        if clock:
-            outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
+        outputs, rejected = paired(self, sources, self._wiring())
         results = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        return self._finish(sources, results, [*rejected, failed])
+        return self._finish(sources, results, rejected)
 
     def _connect(self, side: str, wires: dict[int, int], outer: int, pp: Any, inner: int) -> None:
         if not isinstance(pp, FuncProcessPoint):

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+from apache_beam import PCollection
+
 from beam_dataflow.settings import OF_TIME_BATCH, Settings
 from beam_dataflow.transforms.batching import Batching, Parameter
+from beam_dataflow.transforms.node.calls import Wiring
+from beam_dataflow.transforms.node.steps import paired
+from beam_dataflow.transforms.state.node_state import INDEX
 
 
 class TimeBatch(Batching):
@@ -15,6 +20,9 @@ class TimeBatch(Batching):
     With clock alignment a batch is in its window, stamped with that window's last instant.
     Otherwise it is in the global window, stamped with its own last instant or, in streaming, the
     moment that released it if that is later.
+
+    With windows on the clock it also takes a dict of such inputs, and cuts each alike. A batch then
+    has the data of all, in a dict by input. A window that some input lacks is treated as late.
 
     A bad frame fails the pipeline and a late one is dropped, unless ``with_exception_handling``
     or ``with_error_handler`` is used. Times are milliseconds. Each parameter is also an attribute
@@ -41,6 +49,7 @@ class TimeBatch(Batching):
         allowed_lateness: Added to ``max_delay`` as the lateness of the output's windows.
         resample_to: Give every batch this many items, evenly spaced over its window.
         interpolation: For that, ``"linear"``, ``"nearest"`` or ``"previous"``.
+        offset: Windows on the clock start at this time plus a multiple of ``hop`` or their length.
     """
 
     _parameters = OF_TIME_BATCH
@@ -63,6 +72,7 @@ class TimeBatch(Batching):
     allowed_lateness = Parameter()
     resample_to = Parameter()
     interpolation = Parameter()
+    offset = Parameter()
 
     def __init__(
         self,
@@ -85,6 +95,7 @@ class TimeBatch(Batching):
         allowed_lateness: int = 0,
         resample_to: int | None = None,
         interpolation: str = "linear",
+        offset: int = 0,
     ) -> None:
         settings = Settings(
             time_window=time_window,
@@ -105,8 +116,24 @@ class TimeBatch(Batching):
             allowed_lateness=allowed_lateness,
             resample_to=resample_to,
             interpolation=interpolation,
+            offset=offset,
         )
         super().__init__(settings)
+
+    def expand(self, frames: Any) -> Any:
+        if not isinstance(frames, dict):
+            return super().expand(frames)
+        sources, settings = list(frames.values()), self._fix_settings()
+        if not 0 < len(sources) <= INDEX or not all(isinstance(s, PCollection) for s in sources):
+            raise TypeError(f"Apply TimeBatch to a dict of 1 to {INDEX} PCollections of frames.")
+        if not settings.by_clock:
+            raise ValueError(
+                "Several inputs need windows on the clock: a positive time_window, and "
+                'align="clock". A FlowNode pairs other batches by their start.'
+            )
+        wiring = Wiring(None, [settings] * len(sources), (), [0], names=list(frames))
+        [batches], rejected = paired(self, sources, wiring)
+        return self._finish(sources, batches, rejected)
 
     def _check(self) -> None:
         self._settings.check()

@@ -18,18 +18,19 @@ class Grid:
     def __init__(self, settings: Settings) -> None:
         self.length = settings.time_window * MS
         self.hop = (settings.hop or settings.time_window) * MS
+        self.offset = settings.offset * MS % self.hop
         self._section = max(SECTION_TIME // self.length, 1) * self.length
 
     def window_of(self, time: Times) -> Times:
         """The last window that has begun at this time."""
-        return (time + SLACK) // self.hop * self.hop
+        return (time + SLACK - self.offset) // self.hop * self.hop + self.offset
 
     def end_of_window_at(self, time: Times) -> Times:
         return self.window_of(time) + self.length
 
     def section_of(self, time: Times) -> Times:
         """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""
-        return (time + SLACK) // self._section
+        return (time + SLACK - self.offset) // self._section
 
     def window_ending_with(self, instant: int) -> int:
         """The window whose last instant this is, also if a runner has dropped the microseconds."""

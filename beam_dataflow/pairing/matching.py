@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from beam_dataflow.cutting.checked import CheckedFrames, Position
+from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import SEGMENTS, Settings
-from beam_dataflow.times import NEVER, SLACK
+from beam_dataflow.times import MS, NEVER, SLACK
 
 #: The parameters of each input's ``TimeBatch``, or None where its frames come as they are.
 Inputs = Sequence[Settings | None]
@@ -56,10 +57,10 @@ def shared_clock(inputs: Inputs) -> Settings | None:
     clocks = [each for each in inputs if each and each.by_clock]
     if len(clocks) < len(inputs):
         return None
-    windows = {(each.time_window, each.hop or each.time_window) for each in clocks}
+    windows = {(grid.length // MS, grid.hop // MS, grid.offset // MS) for grid in map(Grid, clocks)}
     if len(windows) > 1:
         raise ValueError(
-            f"The inputs are paired by window, but their (time_window, hop) differ: "
+            f"The inputs are paired by window, but their (time_window, hop, offset) differ: "
             f'{sorted(windows)}. Give each input the same, or pair by start with align="stream".'
         )
     return max(clocks, key=lambda each: each.max_delay + each.allowed_lateness)

@@ -179,7 +179,10 @@ class _Panel:
         if self._settings.by_clock:
             first = max(self._start - window, batches[0, 0])
             last = min(self._end, batches[-1, 0])
-            starts = np.arange(first // step, last // step + 1) * step
+            offset = self._settings.offset
+            starts = (
+                np.arange((first - offset) // step, (last - offset) // step + 1) * step + offset
+            )
         else:
             starts = batches[:, 0]
         edges = np.unique([starts, starts + window])

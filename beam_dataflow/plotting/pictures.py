@@ -44,7 +44,7 @@ def plot_batches(
         start_time: Where the picture starts, in milliseconds. By default it has everything.
         end_time: Where it ends.
         **parameters: Those that the batches were cut with, as for ``TimeBatch`` or
-            ``CountBatch``. ``time_window``, ``align`` and ``hop`` place the window edges.
+            ``CountBatch``. ``time_window``, ``align``, ``hop`` and ``offset`` place the edges.
 
     Returns:
         A matplotlib figure. A notebook shows it, and ``savefig`` writes it to a file.

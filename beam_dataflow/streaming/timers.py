@@ -22,10 +22,10 @@ def watermark_times(event_times: Sequence[int], settings: Settings) -> list[int]
     bundle. A backlog would thus leave at one batch a bundle. So frames set extra timers, one at
     the end of each hop or second that has any, and these show how far the watermark has got.
     """
-    interval = (
-        (settings.hop or settings.time_window) * MS if settings.time_window > 0 else 1000 * MS
-    )
-    return [(n + 1) * interval - MS for n in sorted({time // interval for time in event_times})]
+    step = settings.hop or settings.time_window if settings.time_window > 0 else 1000
+    interval, offset = step * MS, settings.offset * MS
+    numbers = sorted({(time - offset) // interval for time in event_times})
+    return [(number + 1) * interval + offset - MS for number in numbers]
 
 
 class SharedTimers:

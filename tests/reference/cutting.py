@@ -164,7 +164,7 @@ class ClockWindows(Windows):
 
     def window_for(self, time):
         step = self.rules.hop or self.rules.time_window
-        return (time + SLACK) // step * step
+        return time + SLACK - (time + SLACK - self.rules.offset) % step
 
     def overlaps(self, piece):
         in_later_window = self.previous and not before(piece.start, self.latest_window_end)

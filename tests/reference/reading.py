@@ -78,8 +78,8 @@ def judged_alone(piece, rules):
         return [piece]
     parts = []
     while piece:
-        window = (piece.start + SLACK) // rules.time_window
-        head, piece = split_at(piece, (window + 1) * rules.time_window, rules)
+        window = (piece.start + SLACK - rules.offset) // rules.time_window
+        head, piece = split_at(piece, (window + 1) * rules.time_window + rules.offset, rules)
         parts.append(replace(head, whole=None, first_item=0))
     return parts
 

@@ -10,7 +10,16 @@ import beam_dataflow as df
 SEG, EOS = 2, 1
 #: Times that are this close count as equal.
 SLACK = 1
-DURATIONS = ("time_window", "hop", "max_overlap", "max_gap", "max_duration", "timeout", "max_delay")
+DURATIONS = (
+    "time_window",
+    "hop",
+    "max_overlap",
+    "max_gap",
+    "max_duration",
+    "timeout",
+    "max_delay",
+    "offset",
+)
 
 
 def micros(milliseconds):
@@ -36,6 +45,7 @@ class Rules:
     align: str = "clock"
     straddle: str = "keep"
     hop: int = 0
+    offset: int = 0
     pad_to: int = 0
     pad_value: int = 0
     resample_to: int = 0

@@ -20,8 +20,8 @@ from tests.streams import in_blocks, random_frames, transform_of, twin_of
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 MODES = [
     {"time_window": 10, "batch_dim": -1, "resample_to": 4},
-    {"time_window": 10, "drop_remainder": True, "max_delay": 15, **SPLIT},
-    {"time_window": 10, "hop": 4, "pad_to": 8, **SPLIT},
+    {"time_window": 10, "drop_remainder": True, "max_delay": 15, "offset": -3, **SPLIT},
+    {"time_window": 10, "hop": 4, "offset": 3, "pad_to": 8, **SPLIT},
     {"time_window": 25, "batch_dim": 1, "max_overlap": 1, "max_batch_bytes": 200},
     {"time_window": 10, "batch_dim": -1, "align": "stream", "drop_remainder": True},
     {"time_window": 10, "align": "stream", "hop": 3, "max_delay": 3, **SPLIT},

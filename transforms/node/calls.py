@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -17,8 +17,7 @@ from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
-from beam_dataflow.frames import Batch, FlowFlag, Frame
-from beam_dataflow.pairing.masks import paired_mask
+from beam_dataflow.frames import Frame
 from beam_dataflow.pairing.matching import (
     UNBATCHED,
     InputBatch,
@@ -29,6 +28,7 @@ from beam_dataflow.pairing.matching import (
     settle,
     shared_clock,
 )
+from beam_dataflow.pairing.merging import merged, result_of
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import streams_in
@@ -41,12 +41,15 @@ from beam_dataflow.transforms.steps.windowing import stamped
 class Wiring:
     """A node's function, and how it is connected."""
 
-    function: Callable[..., Any]
+    #: None for a ``TimeBatch`` with several inputs, whose batches are only put together.
+    function: Any
     inputs: Inputs
     #: The node's input for each of the function's arguments.
     arguments: Sequence[int]
     #: The function's result for each of the node's outputs.
     results: Sequence[int]
+    #: For such a ``TimeBatch``, the name of each input.
+    names: Sequence[Any] = ()
 
 
 def output_tag(number: int) -> str:
@@ -71,7 +74,7 @@ class Call(Emit):
 
     def _deliver(self, key: Any, settlement: Settlement, now: int) -> Iterator[Any]:
         for batch in settlement.unpaired:
-            yield self._unpaired(key, batch)
+            yield from self._unpaired(key, batch)
         for batches in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
             stamp = max(batch.stamp for batch in batches)
             if not self._by_window:
@@ -84,13 +87,15 @@ class Call(Emit):
         frames = [batch.load() for batch in batches]
         results: Sequence[Any] = [None] * len(self._wiring.results)
         if not frames[0].is_marker:
+            if names := self._wiring.names:
+                return [beam.pvalue.TaggedOutput(output_tag(0), keyed(key, merged(names, frames)))]
             self._counts[CALLS] += 1
             try:
                 results = self._results(frames)
             except Exception as error:
                 return [self._failed(key, batches, error)]
         return [
-            beam.pvalue.TaggedOutput(output_tag(number), keyed(key, _result(data, frames)))
+            beam.pvalue.TaggedOutput(output_tag(number), keyed(key, result_of(data, frames)))
             for number, data in enumerate(results)
         ]
 
@@ -119,16 +124,20 @@ class Call(Emit):
         element = keyed(key, frames if frames[1:] else frames[0])
         return set_aside(element, error, self._keeps_rejected)
 
-    def _unpaired(self, key: Any, unpaired: InputBatch) -> Any:
+    def _unpaired(self, key: Any, unpaired: InputBatch) -> Iterator[Any]:
         self._counts[UNPAIRED] += 1
-        batch = unpaired.load()
+        batch, names = unpaired.load(), self._wiring.names
+        input = repr(names[unpaired.input]) if names else unpaired.input
         where = "in its window" if self._by_window else "with its start time"
         error = UnpairedError(
             f"{stream_text(key)}: batch [{batch.start_time}, {batch.end_time}) ms of input "
-            f"{unpaired.input} has no partner: another input has no batch {where}, or fewer. Give "
+            f"{input} has no partner: another input has no batch {where}, or fewer. Give "
             "the inputs the same keys, times and flags; in streaming, max_delay waits longer."
         )
-        return set_aside(keyed(key, batch), error, self._keeps_rejected)
+        if names and not self._keeps_rejected:  # Sensors seldom start and stop together.
+            self._advisor.once("Left out a window, and will only count others: %s", error)
+        else:
+            yield set_aside(keyed(key, batch), error, self._keeps_rejected)
 
 
 class CallEach(Call):
@@ -181,22 +190,3 @@ class PairGroup(Call):
         else:
             frames, copies = in_order(frames)
             yield Outcome(counts=Counts({COPIES: copies})), batches_of_frames(input, frames)
-
-
-def _result(data: Any, frames: list[Frame]) -> Batch:
-    """It has the flags of all inputs, the mask that they share, and the rest from input 0."""
-    first, flags = frames[0], FlowFlag(0)
-    for frame in frames:
-        flags |= frame.flags
-    result = Batch(
-        data,
-        first.start_time,
-        first.end_time,
-        flags=flags,
-        seq=first.seq,
-        meta=first.meta,
-        mask=paired_mask(frames),
-    )
-    if isinstance(first, Batch):
-        result.spans, result.lengths, result.metas = first.spans, first.lengths, first.metas
-    return result

@@ -51,7 +51,10 @@ def into_windows(batches: beam.PCollection, settings: Settings, label: str) -> b
         return batches
     grid = Grid(settings)
     length, hop = Duration(micros=grid.length), Duration(micros=grid.hop)
-    windows = window.FixedWindows(length) if hop == length else window.SlidingWindows(length, hop)
+    offset = Timestamp(micros=grid.offset)
+    windows: window.WindowFn = window.FixedWindows(length, offset)
+    if hop != length:
+        windows = window.SlidingWindows(length, hop, offset)
     lateness = Duration(micros=(settings.max_delay + settings.allowed_lateness) * MS)
     windowing = Windowing(windows, allowed_lateness=lateness)
     step = WindowedParDo(_IntoWindow(grid), windowing).with_output_types(batches.element_type)

@@ -1,0 +1,37 @@
+"""The steps of a ``FlowNode``, and of a ``TimeBatch`` with several inputs."""
+
+import apache_beam as beam
+
+from beam_dataflow.frames import Batch, Frame
+from beam_dataflow.pairing.matching import shared_clock
+from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
+from beam_dataflow.transforms.node.pair_stream import PairStream
+from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.shuffling import shuffle
+from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
+
+
+def paired(
+    transform: RejectingTransform, sources: list[beam.PCollection], wiring: Wiring
+) -> tuple[list[beam.PCollection], list[beam.PCollection]]:
+    """Gives the outputs, and the dead letters of each step."""
+    # Step names are part of every savepoint: never change one.
+    keys, keeps = Keys(sources[0].element_type), transform._keeps_rejected
+    arguments, clock = (wiring, keys, keeps), shared_clock(wiring.inputs)
+    rejected: list[beam.PCollection] = []
+    if list(wiring.inputs) == [None]:
+        before, step = sources[0], beam.ParDo(CallEach(*arguments))
+    else:
+        before, rejected, is_live = shuffle(sources, wiring.inputs, keys, keeps, is_node=True)
+        if is_live:
+            transform._warn_of_late_frames(sources)
+        step = WindowedParDo((PairStream if is_live else PairGroup)(*arguments))
+
+    tags = list(map(output_tag, range(len(wiring.results))))
+    output_type = keys.element_type(Batch if wiring.names else Frame)
+    *outputs, failed = split_outputs(before, "Call", step, output_type, tags)
+    outputs = outputs[: len(tags)]
+    if clock:
+        outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
+    return outputs, [*rejected, failed]
