@@ -30,6 +30,7 @@ from beam_dataflow.transforms.read_audio import ReadAudio
 from beam_dataflow.transforms.read_table import ReadTable
 from beam_dataflow.transforms.read_video import ReadVideo
 from beam_dataflow.transforms.run_model import RunModel
+from beam_dataflow.transforms.select_intervals import SelectIntervals
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.transforms.to_frames import ToFrames
 from beam_dataflow.transforms.to_rows import ToRows
@@ -56,6 +57,7 @@ __all__ = [
     "ReadTable",
     "ReadVideo",
     "RunModel",
+    "SelectIntervals",
     "TableError",
     "TimeBatch",
     "ToFrames",

@@ -18,6 +18,7 @@ ROOMS = [
     "beam_dataflow.streaming",
     "beam_dataflow.pairing",
     "beam_dataflow.sequences",
+    "beam_dataflow.labels",
     "beam_dataflow.media",
     "beam_dataflow.tables",
     "beam_dataflow.plotting",

@@ -33,7 +33,7 @@ def part_of(block: FrameBlock, indices: np.ndarray) -> FrameBlock:
         if isinstance(data, Mapping)
         else data[indices],
         np.asarray(block.start_times)[indices],
-        np.asarray(block.end_times)[indices],
+        None if block.end_times is block.start_times else np.asarray(block.end_times)[indices],
         seqs=None if block.seqs is None else np.asarray(block.seqs)[indices],
         flags=block.flags if indices[-1] == len(block) - 1 else 0,
         meta=block.meta,

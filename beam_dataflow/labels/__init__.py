@@ -1,0 +1,1 @@
+"""Labelled intervals, and which frames lie in them."""

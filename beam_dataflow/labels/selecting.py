@@ -1,0 +1,132 @@
+"""Deals frames and blocks to the intervals in which they start. Times are microseconds."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.cutting.advice import Advisor
+from beam_dataflow.cutting.block_columns import columns_of, part_of
+from beam_dataflow.cutting.checked import CheckedFrame
+from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.cutting.splitting import filled, split_at
+from beam_dataflow.elements import stream_text
+from beam_dataflow.errors import InvalidFrameError
+from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.labels.intervals import Interval, Intervals, Timeline
+from beam_dataflow.settings import SEGMENTS, STACK, Settings
+from beam_dataflow.times import NEVER, SLACK, is_int
+
+#: The name of Beam's counter.
+OUTSIDE = "frames_outside_intervals"
+
+
+class Selected(NamedTuple):
+    key: Any
+    value: Frame | FrameBlock
+    #: How much later it starts than the frame or block that it came from.
+    delay: int = 0
+    #: Why it is set aside, under its own stream's key.
+    error: InvalidFrameError | None = None
+
+
+class Selector:
+    def __init__(self, intervals: Intervals, batch_dim: int, advisor: Advisor) -> None:
+        self._intervals, self._splits, self._advisor = intervals, batch_dim != STACK, advisor
+        self._checker = Checker(Settings(SEGMENTS, batch_dim, max_batch_bytes=NEVER), copies=False)
+        self.counts = Counts()
+
+    def select(self, key: Any, value: Frame | FrameBlock) -> Iterator[Selected]:
+        if (timeline := self._intervals.of(key)) is None:
+            self.counts[OUTSIDE] += len(value) if isinstance(value, FrameBlock) else 1
+            self._advisor.once(
+                "%s has no interval, so all its frames are left out. Its key is of type %s, and "
+                "the intervals have keys such as %r. Other such streams are only counted.",
+                *(stream_text(key), type(key).__name__, self._intervals.some_keys),
+            )
+            return iter(())
+        if isinstance(value, FrameBlock):
+            return self._of_block(key, value, timeline)
+        return self._of_frame(key, value, timeline)
+
+    def _of_frame(
+        self, key: Any, frame: Frame, timeline: Timeline, since: int | None = None
+    ) -> Iterator[Selected]:
+        checked, invalid = self._checker.check_frame(key, frame, 0, frame.meta)
+        if invalid:
+            yield Selected(key, frame, error=invalid[0][1])
+            return
+        for whole in checked:
+            is_outside = True
+            for interval in timeline.around(
+                whole.start, whole.end if self._splits else whole.start
+            ):
+                if piece := _part_in(interval, whole):
+                    is_outside = False
+                    part = copy.copy(frame) if piece is whole else filled(piece, whole).to_frame()
+                    if _reaches_the_end(interval, piece.start, piece.end):
+                        part.flags |= FlowFlag.SEG
+                    delay = piece.start - (whole.start if since is None else since)
+                    yield Selected(interval.key, part, delay)
+            self.counts[OUTSIDE] += is_outside
+
+    def _of_block(self, key: Any, block: FrameBlock, timeline: Timeline) -> Iterator[Selected]:
+        columns = columns_of(block) if len(block) and is_int(block.flags) else None
+        if columns is None:
+            for frame in block:
+                yield from self._of_frame(key, frame, timeline)
+            return
+        starts, ends, _ = columns
+        is_plain, since = (starts <= ends) & (ends < NEVER), int(starts.min())
+        intervals = timeline.around(since, int(ends.max(where=is_plain, initial=since)))
+        if self._splits:
+            is_plain &= ~_crosses_an_edge(intervals, starts, ends)
+        if not is_plain.all():
+            for frame in part_of(block, np.flatnonzero(~is_plain)):
+                yield from self._of_frame(key, frame, timeline, since)
+        order = np.flatnonzero(is_plain)[np.argsort(starts[is_plain], kind="stable")]
+        ordered, is_outside = starts[order] + SLACK, is_plain
+        for interval in intervals:
+            first, stop = ordered.searchsorted(interval[:2]).tolist()
+            is_outside[rows := np.sort(order[first:stop])] = False
+            for part, start in _parts(block, rows, starts[rows], ends[rows], interval):
+                yield Selected(interval.key, part, start - since)
+        self.counts[OUTSIDE] += int(is_outside.sum())
+
+
+def _parts(
+    block: FrameBlock, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, interval: Interval
+) -> Iterator[tuple[FrameBlock, int]]:
+    """These rows as blocks, each with its start. A row with SEG ends a block, to have flags."""
+    reaches, first = _reaches_the_end(interval, starts, ends), 0
+    while first < len(rows):
+        last = first + int(reaches[first:].argmax())
+        stop = last + 1 if reaches[last] else len(rows)
+        part = part_of(block, rows[first:stop])
+        part.flags |= FlowFlag.SEG if reaches[last] else 0
+        yield part, int(starts[first:stop].min())
+        first = stop
+
+
+def _reaches_the_end(interval: Interval, start: Any, end: Any) -> Any:
+    """Takes the times of one frame, or of many."""
+    return (start < end) & (end >= interval.end - SLACK)
+
+
+def _crosses_an_edge(intervals: list[Interval], starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    edges = np.sort([edge for interval in intervals for edge in interval[:2]]).astype(np.int64)
+    return edges.searchsorted(starts, "right") < edges.searchsorted(ends)
+
+
+def _part_in(interval: Interval, frame: CheckedFrame) -> CheckedFrame | None:
+    """The items that start in the interval. A frame that is stacked is one item."""
+    part: CheckedFrame | None = frame
+    can_split = frame.has_data and frame.layout.axis != STACK
+    if frame.start < interval.start - SLACK:
+        part = split_at(frame, interval.start)[1] if can_split else None
+    if part is None or part.start >= interval.end - SLACK:
+        return None
+    return split_at(part, interval.end)[0] if can_split else part

@@ -1,0 +1,58 @@
+"""Two sensors and a table of labels give the same windows on every engine, bounded and live."""
+
+import random
+
+import apache_beam as beam
+import numpy as np
+import pytest
+
+import beam_dataflow as df
+from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+
+pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
+LABELS = [(who, start, start + 170, f"{who} {start}") for who in "ab" for start in (15, 150, 400)]
+PARAMETERS = {"time_window": 50, "hop": 25, "offset": 5, "resample_to": 5}
+ROWS = [
+    (who, df.Frame(np.float32([time, -time]), time, meta=sensor))
+    for who in "ab"
+    for sensor, step in {"acc": 7, "gyro": 11}.items()
+    for time in range(0, 600, step)
+]
+
+
+def of_sensor(element, sensor):
+    return element[1].meta == sensor
+
+
+def expected():
+    for key in LABELS:
+        inside = [row for who, row in ROWS if who == key[0] and key[1] <= row.start_time < key[2]]
+        acc, gyro = (
+            {
+                b.start_time: b
+                for b in df.time_batch([r for r in inside if r.meta == s], **PARAMETERS)
+            }
+            for s in ("acc", "gyro")
+        )
+        for start in acc.keys() & gyro.keys():
+            data = {"acc": acc[start].data, "gyro": gyro[start].data}
+            yield key, df.Frame(data, start, start + 50, meta="acc")
+
+
+def run_and_check(engine, source, sink, streaming, num_shards=None):
+    with engine.pipeline(streaming=streaming) as p:
+        labels = p | "Labels" >> beam.Create(LABELS)
+        rows = p | source | df.SelectIntervals(labels)
+        sensors = {name: rows | name >> beam.Filter(of_sensor, name) for name in ("acc", "gyro")}
+        sensors | df.TimeBatch(**PARAMETERS, num_shards=num_shards) | sink.write()
+    equal_to_batches(expected())(sink.elements())
+    assert len(sink.elements()) > 30
+
+
+def test_shuffled_bounded_input(engine, sink):
+    run_and_check(engine, beam.Create(random.Random(0).sample(ROWS, len(ROWS))), sink, False)
+
+
+def test_shuffled_live_input(live_engine, sink, num_shards):
+    source = ShuffledTestStream(ROWS, disorder=60, bundle_size=30)
+    run_and_check(live_engine, source, sink, True, num_shards)
