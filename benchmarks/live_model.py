@@ -56,13 +56,16 @@ def full_speed(flink: engines.Flink, args: argparse.Namespace) -> None:
 
 
 def real_time(flink: engines.Flink, args: argparse.Namespace) -> None:
-    for case in args.cases:
-        streams, processes = map(int, case.split("x"))
+    """The contenders take turns on more and more calls. One that falls behind drops out."""
+    contenders = dict(voice.CONTENDERS)
+    for streams in args.calls:
         job = replace(voice.CALLS, streams=streams, frames=50 * calls.SECONDS)
-        for name, contender in [*voice.CONTENDERS.items()] * args.rounds:
-            seconds = calls.delays(flink, job, functools.partial(contender, job), processes)
+        for name, contender in list(contenders.items()):
+            seconds = calls.delays(flink, job, functools.partial(contender, job), args.processes)
             median, most = np.percentile(seconds, [50, 99])
-            print(f"{case}, {name}: median {median:.2f} s, 99% {most:.2f} s", flush=True)
+            print(f"{streams} calls, {name}: median {median:.2f} s, 99% {most:.2f} s", flush=True)
+            if median > 1:
+                del contenders[name]
 
 
 def _overwrite(clips: list[np.ndarray], caches: list[np.ndarray]) -> tuple[Any, Any]:
@@ -89,14 +92,14 @@ def large_state(flink: engines.Flink, args: argparse.Namespace) -> None:
 
 
 def length(flink: engines.Flink, args: argparse.Namespace) -> None:
-    short = replace(voice.CALLS, streams=100)
+    short = replace(voice.CALLS, streams=100, frames=160)
     jobs_ = short, replace(short, frames=10 * short.frames)
     times = [8 * min(per_frame(flink, job, voice.ours) for _ in range(2)) for job in jobs_]
     compare("Ten times the length", "µs a batch", *times)
     build = functools.partial(voice.ours, voice.CALLS)
     ticks = live_scaling.long_streams
     figures = [
-        live_scaling.footprint(flink, ticks, count, build, "RunModel/Run") for count in (80, 800)
+        live_scaling.footprint(flink, ticks, count, build, "RunModel/Run") for count in (24, 240)
     ]
     memories, sizes = zip(*figures, strict=True)
     compare("Ten times the length: the worker", "MB", *memories)
@@ -108,8 +111,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rounds", type=int, default=3)
-    cases = ["40x2", "60x2", "80x2", "100x2"]
-    parser.add_argument("--cases", nargs="*", default=cases, help="calls x Python processes")
+    parser.add_argument("--calls", type=int, nargs="*", default=[20, 30, 45, 68, 100, 150])
+    parser.add_argument("--processes", type=int, default=2)
     args = parser.parse_args()
     live.prepare()
     with live.tuned_flink() as flink:
