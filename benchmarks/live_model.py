@@ -75,8 +75,11 @@ def _overwrite(clips: list[np.ndarray], caches: list[np.ndarray]) -> tuple[Any, 
 
 
 def large_state(flink: engines.Flink, args: argparse.Namespace) -> None:
-    """Counts all that the model's step adds to Beam's state. The calls last five minutes."""
-    job, written = replace(voice.CALLS, streams=8, frames=15_000, num_shards=None), []
+    """Counts all that the model's step adds to Beam's state. The calls last five minutes.
+
+    Bundles are small, since a batch that a snapshot replaces within one is never written.
+    """
+    job, written = replace(voice.CALLS, streams=2, frames=15_000, num_shards=None), []
     add = SynchronousBagRuntimeState.add
 
     def counted(bag: Any, value: bytes) -> None:
@@ -86,7 +89,7 @@ def large_state(flink: engines.Flink, args: argparse.Namespace) -> None:
 
     model = df.RunModel(_overwrite, state=lambda: np.zeros(2**18, np.float32))
     with mock.patch.object(SynchronousBagRuntimeState, "add", counted):
-        live.run(flink, 40, job, lambda frames: job.ours(frames) | model)
+        live.run(flink, 8, job, lambda frames: job.ours(frames) | model)
     batches = job.total * job.shape[0] * 4
     compare("A state of 1 MB: batches, and bytes written", "MB", batches / 1e6, sum(written) / 1e6)
 
@@ -117,7 +120,7 @@ def main() -> None:
     live.prepare()
     with live.tuned_flink() as flink:
         for contender in voice.CONTENDERS.values():  # Warms it.
-            per_frame(flink, voice.CALLS, contender)
+            per_frame(flink, replace(voice.CALLS, frames=160), contender)
         for part in args.parts or parts:
             parts[part](flink, args)
 
