@@ -49,7 +49,9 @@ def test_a_first_batch_waits_for_the_watermark_and_one_that_follows_on_does_not(
 
 def test_a_batch_after_a_gap_waits_and_the_sequence_goes_on():
     worker = worker_of()
-    send(worker, 0, 500)
+    send(worker, 0)
+    worker.advance(1)
+    send(worker, 500)
     worker.advance(500)
     assert seen(worker) == [[0]]
     worker.advance(501)
@@ -72,6 +74,15 @@ def test_of_batches_that_overlap_none_overtakes_another(slides):
     send(worker, 10)
     send(worker, 5)
     assert worker.finish()[-1][1].data[-3:] == [0, 5, 10]
+
+
+def test_instants_of_one_time_wait_for_each_other():
+    worker = worker_of()
+    send(worker, 0)
+    worker.advance(1)
+    for seq in (0, 2, 1):
+        send(worker, 10, length=0, seq=seq, data=[seq])
+    assert worker.finish()[-1][1].data == [0, 0, 1, 2]
 
 
 def test_a_padded_batch_follows_on_only_where_its_frames_do():
@@ -139,6 +150,13 @@ def test_a_sequence_ends_after_idle_time_and_its_last_batchs_length():
     assert worker.outputs[-1] == ("a", df.Frame((0, 1010), 1020, seq=1))
     assert (worker.stamps[-1], worker.counts["sequences_idle"]) == (2020, 1)
     assert not worker.stored_bytes and not worker.timers
+
+
+def test_a_marker_that_ends_no_sequence_does_not_keep_it_open():
+    worker = worker_of(idle_time=1000, reset_on=EOS)
+    send(worker, 0, 1500)
+    worker.send(("a", marker(900, SEG)))
+    assert [result.data for _, result in worker.finish()] == [[0], None, [1500]]
 
 
 def test_idle_time_follows_the_timestamps_and_not_the_arrivals():
@@ -266,6 +284,18 @@ def test_beyond_max_replay_bytes_a_rebuild_has_the_newest_batches_and_says_so(st
     assert seen(worker)[-1] == [8, 9, 10]
     assert worker.counts["states_rebuilt_inexactly"] == 1
     assert "stream 'a' does not pickle" in caplog.text
+
+
+def test_a_state_that_stops_pickling_is_not_rebuilt_from_a_snapshot_that_is_too_old():
+    def step(datas, states):
+        results, [state] = append(datas, states)
+        return results, [Unsaved(state) if len(state) > 2 else state]
+
+    worker = worker_of(model=step, state=list, max_replay_bytes=2500)
+    for start, count in (0, 4), (4, 2), (6, 1):
+        worker.drop_cache()
+        run_for(worker, count, start)
+    assert seen(worker)[-2:] == [[0, 1, 2, 3, 4, 5], [4, 5, 6]]
 
 
 def test_a_state_with_a_local_class_or_a_lambda_pickles():
