@@ -176,6 +176,8 @@ def flink_engine():
         command = [
             "java",
             "-Xmx4g",
+            # A live job with a side input needs it.
+            "--add-opens=java.base/java.util=ALL-UNNAMED",
             f"-Djava.io.tmpdir={folder}",
             "-jar",
             beam_jar("FLINK_JOB_SERVER_JAR"),

@@ -130,7 +130,8 @@ def check_windows_and_stamps(records, streaming):
         if by_clock(settings):
             start, end = window
             assert end - start == settings["time_window"]
-            assert start % settings.get("hop", settings["time_window"]) == 0
+            step = settings.get("hop", settings["time_window"])
+            assert (start - settings.get("offset", 0)) % step == 0
             assert end - 1 <= stamp < end
             assert batch.is_marker or start <= batch.start_time < end
         else:
