@@ -20,9 +20,9 @@ from benchmarks import jobs, live
 from benchmarks.rivals import Build, rivals
 from tests import engines
 
-SECONDS = 24
-#: Seconds. The first batches wait for the watermark, and for processes and models to start.
-SKIPPED = 8
+SECONDS = 20
+#: Seconds. A stream's first batches wait for the watermark, and for the job to warm up.
+SKIPPED = 3
 
 
 class _InRealTime(beam.DoFn):
@@ -45,11 +45,11 @@ class _InRealTime(beam.DoFn):
 class _Arrived(beam.DoFn):
     """Notes when each batch came, less the time of its end in its stream."""
 
-    def __init__(self, arrivals: Path) -> None:
-        self._arrivals, self._times = arrivals, list[float]()
+    def __init__(self, arrivals: Path, skipped: int) -> None:
+        self._arrivals, self._skipped, self._times = arrivals, skipped, list[float]()
 
     def process(self, element: tuple[str, df.Frame]) -> None:
-        if (end := element[1].end_time / 1000) > SKIPPED:
+        if (end := element[1].end_time / 1000) > self._skipped:
             self._times.append(time.time() - end)
 
     def finish_bundle(self) -> None:
@@ -59,16 +59,19 @@ class _Arrived(beam.DoFn):
             self._times.clear()
 
 
-def delays(flink: engines.Flink, job: jobs.Job, build: Build, processes: int) -> np.ndarray:
+def delays(
+    flink: engines.Flink, job: jobs.Job, build: Build, processes: int, skipped: int = SKIPPED
+) -> np.ndarray:
     flags = ["--max_bundle_time_mills=50", f"--sdk_worker_parallelism={processes}"]
     flags += [live.OWN_PROCESSES] * (processes > 1)
     with tempfile.TemporaryDirectory() as folder:
         began, arrivals = Path(folder, "began"), Path(folder, "arrivals")
         pipeline, messages = live.replay(flink, 1, job, *flags)
-        _ = build(messages | beam.ParDo(_InRealTime(job, began))) | beam.ParDo(_Arrived(arrivals))
+        frames = messages | beam.ParDo(_InRealTime(job, began))
+        _ = build(frames) | beam.ParDo(_Arrived(arrivals, skipped))
         live.to_its_end(pipeline)
         seconds = np.fromfile(arrivals) - float(began.read_text())
-    batches = job.frames * job.period // job.time_window - 1000 * SKIPPED // job.time_window
+    batches = job.frames * job.period // job.time_window - 1000 * skipped // job.time_window
     if len(seconds) != job.streams * batches:
         raise SystemExit(f"{job.streams} calls gave {len(seconds)} batches.")
     return seconds

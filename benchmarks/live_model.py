@@ -19,6 +19,8 @@ from benchmarks import calls, jobs, live, live_scaling, voice
 from benchmarks.racing import compare
 from tests import engines
 
+#: A run's length, and how much of it is left out while processes and models start.
+SECONDS, SKIPPED = 24, 8
 #: Each result of the last run. The worker is a thread of this process.
 RESULTS: dict[tuple[str, int], np.ndarray] = {}
 
@@ -59,9 +61,10 @@ def real_time(flink: engines.Flink, args: argparse.Namespace) -> None:
     """The contenders take turns on more and more calls. One that falls behind drops out."""
     contenders = dict(voice.CONTENDERS)
     for streams in args.calls:
-        job = replace(voice.CALLS, streams=streams, frames=50 * calls.SECONDS)
+        job = replace(voice.CALLS, streams=streams, frames=50 * SECONDS)
         for name, contender in list(contenders.items()):
-            seconds = calls.delays(flink, job, functools.partial(contender, job), args.processes)
+            build = functools.partial(contender, job)
+            seconds = calls.delays(flink, job, build, args.processes, SKIPPED)
             median, most = np.percentile(seconds, [50, 99])
             print(f"{streams} calls, {name}: median {median:.2f} s, 99% {most:.2f} s", flush=True)
             if median > 1:
