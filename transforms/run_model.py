@@ -149,11 +149,8 @@ class RunModel(RejectingTransform):
         return self._finish([batches], frames, [rejected])
 
     def _with_state(self, batches: beam.PCollection, model: ModelWithState) -> Any:
-        keys, keeps, is_live = (
-            Keys(batches.element_type),
-            self._keeps_rejected,
-            is_streaming(batches),
-        )
+        keys, keeps = Keys(batches.element_type), self._keeps_rejected
+        is_live = is_streaming(batches)
         pack = WindowedParDo(PackBatches(keys, self._rules.num_shards, is_live, keeps))
         parcels, invalid = split_outputs(batches, "Pack", pack, tuple[bytes, bytes])
         if is_live:

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from beam_dataflow.cutting.closing import NO_FLAGS
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError, LateFrameError, OverlapError
-from beam_dataflow.frames import Batch, FlowFlag, Frame, same_time, with_data
+from beam_dataflow.frames import Batch, Frame, same_time, with_data
 from beam_dataflow.sequences.order import Kind, Turn
 from beam_dataflow.sequences.queued import Queued
 from beam_dataflow.sequences.recovery import LOST, Sequence
@@ -23,7 +24,6 @@ IDLE = "sequences_idle"
 REBUILT = "states_rebuilt"
 INEXACT = "states_rebuilt_inexactly"
 
-_NO_FLAGS = FlowFlag(0)
 _LOGGER = logging.getLogger(__name__)
 
 
@@ -159,7 +159,7 @@ class Runner:
         if result is None or error:
             yield Output(key, self._codec.frame(clip.batch.encoded), clip.stamp, error)
         else:
-            result.flags = _NO_FLAGS if tail else result.flags
+            result.flags = NO_FLAGS if tail else result.flags
             yield Output(key, result, clip.stamp)
         if tail:
             tail.flags = clip.batch.flags
@@ -236,4 +236,4 @@ def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
 
 def _after(sequence: Sequence, data: Any) -> Batch:
     end_time, seq, meta = sequence.last
-    return Batch(data, end_time, flags=_NO_FLAGS, seq=seq + 1, meta=meta)
+    return Batch(data, end_time, flags=NO_FLAGS, seq=seq + 1, meta=meta)

@@ -88,7 +88,7 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
     """An empty tail for what may follow a frame that a stream has just received."""
     batch, furthest, settings = header.next_batch, header.furthest, rule.settings
     is_newest = frame.position == furthest.position and not furthest.is_ahead
-    if not frame.has_data or not is_newest or just_after(frame.position) < header.late_before:
+    if not frame.has_data or not is_newest:
         return None
     # No overlap and no earlier stamp, since either could bring the end of max_gap forward.
     continuity = Continuity(0, settings.max_gap * MS if settings.max_gap else NEVER)
@@ -96,7 +96,9 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
     if header.is_idle:
         # After the frame that ended a batch, frames may open the next if they set no deadline.
         has_ended = header.progress.previous == frame.position and not header.progress.carried
-        if not has_ended or settings.max_gap or settings.timeout or settings.old_rules:
+        if not has_ended or just_after(frame.position) < header.late_before:
+            return None
+        if settings.max_gap or settings.timeout or settings.old_rules:
             return None
         opened = OpenBatch(window=rule.window_of(frame.end))
         tail.timer = timer_after(rule.closing_at_end(opened).deadline, settings.max_delay)
