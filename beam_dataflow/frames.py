@@ -151,6 +151,12 @@ class Batch(Frame):
         self.metas = [] if metas is None else metas
         self.mask = mask
 
+    @property
+    def is_marker(self) -> bool:
+        """The batch of an empty window is no marker, though it may have no items."""
+        is_empty = self.data is not None and not len(self.spans) and same_value(self.flags, 0)
+        return not is_empty and super().is_marker
+
 
 def with_data(batch: Frame, data: Any) -> Batch:
     """A batch with other data, and all its other fields."""

@@ -11,6 +11,8 @@ from beam_dataflow.times import END_OF_TIME, MS, is_int, plain_duration
 
 SEGMENTS = -1
 STACK = -1
+#: The most windows that ``fill_gaps`` may span.
+MOST_FILLED = 100_000
 
 _LONGEST = END_OF_TIME // MS // 2
 _CHOICES = {
@@ -31,6 +33,7 @@ _DURATIONS = (
     "timeout",
     "max_wait",
     "offset",
+    "fill_gaps",
 )
 #: The least value of each int parameter, and how a message words its range.
 _RANGES = {
@@ -47,6 +50,7 @@ _RANGES = {
     "max_batch_bytes": (1, "at least 1"),
     "max_replay_bytes": (0, "0 or more"),
     "reset_on": (0, "flags"),
+    "fill_gaps": (0, "0 or more milliseconds, or None"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
 
 
@@ -73,13 +77,16 @@ class Settings:
     resample_to: int | None = None
     interpolation: str = "linear"
     offset: int = 0
+    fill_gaps: int | None = None
     # Only a CountBatch sets these.
     batch_size: int = 0
     slide_stride: int = 0
     timeout: int = 0
     padding: bool = False
-    #: Only for replaying a shard's log of format 1, which needs the rules that wrote it.
+    #: Only for replaying a shard's log, which needs the rules that wrote it. Format 1 needs both,
+    #: and format 2 the second.
     old_rules: bool = False
+    old_resampling: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -98,6 +105,27 @@ class Settings:
         if self.batch_size:
             return self.batch_dim != STACK
         return self.time_window > 0 and self.straddle == "split"
+
+    @property
+    def reach(self) -> int:
+        """How far before its window a batch looks for an item to resample from."""
+        if self.resample_to and not self.old_resampling:
+            return max(self.time_window, self.fill_gaps or 0)
+        return 0
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a batch depends on the frames before its window."""
+        return bool(self.reach or self.fill_gaps)
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether frames are judged whole, though their items go each to its own window."""
+        return bool(self.reach) and self.batch_dim != STACK and not self.splits
+
+    @property
+    def is_unbatched(self) -> bool:
+        return not (self.time_window or self.batch_size)
 
     @property
     def fixed_items(self) -> int | None:
@@ -141,9 +169,17 @@ class Settings:
                 f'max_gap needs segments or align="stream": time_window must be -1, not '
                 f"{self.time_window}. A window on the clock closes at its end anyway."
             )
-        if self.offset and not self.by_clock:
+        if (self.offset or self.fill_gaps is not None) and not self.by_clock:
             raise ValueError(
-                'offset needs windows on the clock: a positive time_window, and align="clock".'
+                f"{'offset' if self.offset else 'fill_gaps'} needs windows on the clock: a "
+                'positive time_window, and align="clock".'
+            )
+        if self.fill_gaps and self.fill_gaps > (
+            most := MOST_FILLED * (self.hop or self.time_window)
+        ):
+            raise ValueError(
+                f"fill_gaps must be at most {most}, not {self.fill_gaps}: one silence would give "
+                f"over {MOST_FILLED:,} empty batches. Lower it, or start windows less often."
             )
         if self.hop and self.hop > self.time_window:
             raise ValueError(
@@ -172,10 +208,11 @@ _SHARED = (
     "idle_time",
 )
 _ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
+_OLD = ("old_rules", "old_resampling")
 #: The parameters of each transform.
 OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
 OF_TIME_BATCH = tuple(
-    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, "old_rules")
+    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, *_OLD)
 )
 
 
@@ -184,7 +221,8 @@ def checked(name: str, value: Any) -> Any:
     if name in _DURATIONS:
         value = plain_duration(name, value)
     if name in _RANGES:
-        return None if value is None and name in _OPTIONAL else _checked_int(name, value)
+        is_off = value is None and name in (*_OPTIONAL, "fill_gaps")
+        return None if is_off else _checked_int(name, value)
     if isinstance(value, np.generic):
         value = value.item()
     if name in _CHOICES:
@@ -193,7 +231,7 @@ def checked(name: str, value: Any) -> Any:
             raise _wrong_type(name, wanted, value)
         if value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-    elif name in ("drop_remainder", "padding", "old_rules"):
+    elif name in ("drop_remainder", "padding", *_OLD):
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
     elif isinstance(value, Mapping):

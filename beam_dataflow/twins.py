@@ -92,7 +92,9 @@ def _cut_streams(frames: Iterable[Any], settings: Settings, on_error: OnError) -
             for rejection in outcome.rejections:
                 on_error(keyed(key, rejection.frame.to_frame()), rejection.error(key))
             advisor.review(key, outcome.counts, settings)
-            results += [keyed(key, join(cut, settings)) for cut in outcome.cuts]
+            for cut in outcome.cuts:
+                advisor.review_batch(key, batch := join(cut, settings), settings)
+                results.append(keyed(key, batch))
     return results
 
 

@@ -16,7 +16,7 @@ from beam_dataflow.pipelines.cli.job import Job
 from beam_dataflow.pipelines.cli.media_flags import AUDIO_OPTIONS, add_media_arguments, kind_of
 from beam_dataflow.pipelines.cli.table_flags import add_table_arguments, choice_of
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.pipelines.output.batch_files import write_batch, write_parquet
+from beam_dataflow.pipelines.output.batch_files import write_batch, write_in_window, write_parquet
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
@@ -61,9 +61,10 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         # A file's last frame is filled up, so that it can be stacked on the others.
         fill = settings.pad_value if settings.batch_dim == STACK else None
         batches = job.batches(audio_tracks(**given, fill=fill), batching(settings))
-    as_npy = args.format == "npy"
-    job.record(batches | "Write" >> beam.FlatMap(write_batch, job.folder, as_npy))
-    with job.run(version=1 if as_npy and kind is AUDIO else 2):
+    as_npy, fills = args.format == "npy", settings.fill_gaps is not None
+    write = write_in_window if fills else write_batch
+    job.record(batches | "Write" >> beam.FlatMap(write, job.folder, as_npy))
+    with job.run(version=4 if fills else 1 if as_npy and kind is AUDIO else 2):
         store: Any = iter if as_npy else functools.partial(write_parquet, job.folder)
         status = job.finish(MANIFEST, "batch", "batches", store)
         if args.plot is not None:

@@ -157,6 +157,7 @@ def random_settings(rng):
             sometimes("max_gap", 1, 5)
         else:
             sometimes("offset", 1, -3, 27)
+            sometimes("fill_gaps", 0)  # With more, a live stream has more batches at its end.
         sometimes("drop_remainder", True)
         sometimes("hop", 2, 3, 4)
         if settings["batch_dim"] >= 0 and rng.random() < 0.6:

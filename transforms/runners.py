@@ -47,6 +47,12 @@ def runs_in_memory(pipeline: beam.Pipeline) -> bool:
     return engines_of(pipeline.runner) == Engine.FN_API
 
 
+def has_one_worker(pipeline: beam.Pipeline) -> bool:
+    """Whether it is certain that there is nothing to spread a job over."""
+    workers = pipeline.options.view_as(DirectOptions).direct_num_workers
+    return runs_in_memory(pipeline) and workers == 1
+
+
 def in_own_stage(pcoll: beam.PCollection) -> beam.PCollection:
     """FnApiRunner fuses stateful steps, and then gives the timers of all to one of them."""
     if pcoll.is_bounded and Engine.FN_API in engines_of(pcoll.pipeline.runner):

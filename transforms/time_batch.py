@@ -50,6 +50,8 @@ class TimeBatch(Batching):
         resample_to: Give every batch this many items, evenly spaced over its window.
         interpolation: For that, ``"linear"``, ``"nearest"`` or ``"previous"``.
         offset: Windows on the clock start at this time plus a multiple of ``hop`` or their length.
+        fill_gaps: On the clock, give every window that holds a frame, and empty batches for up to
+            this long into a silence.
     """
 
     _parameters = OF_TIME_BATCH
@@ -73,6 +75,7 @@ class TimeBatch(Batching):
     resample_to = Parameter()
     interpolation = Parameter()
     offset = Parameter()
+    fill_gaps = Parameter()
 
     def __init__(
         self,
@@ -96,6 +99,7 @@ class TimeBatch(Batching):
         resample_to: int | None = None,
         interpolation: str = "linear",
         offset: int = 0,
+        fill_gaps: int | None = None,
     ) -> None:
         settings = Settings(
             time_window=time_window,
@@ -117,6 +121,7 @@ class TimeBatch(Batching):
             resample_to=resample_to,
             interpolation=interpolation,
             offset=offset,
+            fill_gaps=fill_gaps,
         )
         super().__init__(settings)
 

@@ -4,8 +4,11 @@ import logging
 import uuid
 from typing import Any
 
-from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, Counts
+import numpy as np
+
+from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, LEFT_OUT, Counts
 from beam_dataflow.elements import stream_text
+from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 
 _LOGGER = logging.getLogger(__name__)
@@ -36,6 +39,12 @@ class Advisor:
                 "clock, number them with seq.",
                 stream_text(key),
             )
+        if counts[LEFT_OUT]:
+            self.once(
+                "%s: hop has left out a window between two frames, and will only count others. "
+                "With fill_gaps=0, every window that holds a frame gives a batch.",
+                stream_text(key),
+            )
         if counts[CLOSED_BY_SIZE]:
             limit = "pad_to" if settings.pad_to else "max_batch_bytes"
             remedy = "Raise it to keep such batches whole."
@@ -44,4 +53,17 @@ class Advisor:
             _LOGGER.warning(
                 "%s: a batch closed early at %s=%d. %s",
                 *(stream_text(key), limit, getattr(settings, limit), remedy),
+            )
+
+    def review_batch(self, key: Any, batch: Batch, settings: Settings) -> None:
+        places, lengths = settings.resample_to, batch.lengths
+        if not places or batch.mask is None or np.count_nonzero(batch.mask) == batch.mask.size:
+            return
+        items = min(map(np.sum, lengths.values() if isinstance(lengths, dict) else [lengths]))
+        if items >= places:
+            self.once(
+                "%s: the batch [%s, %s) ms has %d items for resample_to=%d, and still needs "
+                "padding. If its stamps come in bursts, fill_gaps bridges the pauses, and "
+                "CountBatch goes by order alone.",
+                *(stream_text(key), batch.start_time, batch.end_time, items, places),
             )

@@ -108,7 +108,8 @@ class CheckedFrame(NamedTuple):
         start, end = to_millis(self.start), to_millis(self.end)
         fields = {"flags": self.flags, "seq": self.seq, "meta": self.payload.meta}
         if mask is None:
-            return Frame(data, start, end, **fields)
+            is_empty_batch = self.has_data and not layout.nbytes
+            return (Batch if is_empty_batch else Frame)(data, start, end, **fields)
         mask = mask[0] if layout.axis == STACK else mask
         return Batch(data, start, end, **fields, mask=mask.copy())
 
@@ -253,6 +254,10 @@ class CheckedFrames:
         payloads, counts = self.groups()
         layouts = [payload.layout for payload in payloads]
         return list(compress(accumulate(counts), map(is_not, layouts, layouts[1:])))
+
+
+#: It is shared, so nothing may be added to it.
+NO_FRAMES = CheckedFrames()
 
 
 def column_of(values: np.ndarray) -> Column:

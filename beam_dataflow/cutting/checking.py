@@ -27,7 +27,7 @@ from beam_dataflow.cutting.splitting import filled, split_at
 from beam_dataflow.elements import plain_key, stream_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
-from beam_dataflow.settings import Settings
+from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
     END_OF_TIME,
@@ -67,7 +67,8 @@ class Checker:
         grid = Grid(settings) if settings.by_clock else None
         # A frame's windows are known in advance, so it can be split before the stream is in order.
         self._split_grid = grid if settings.splits and not settings.hop else None
-        margin = grid.length if grid else 0  # Its window must lie in Beam's range too.
+        # Its windows must lie in Beam's range too.
+        margin = grid.length + (settings.fill_gaps or 0) * MS if grid else 0
         self._earliest, self._latest = BEGINNING_OF_TIME + margin, END_OF_TIME - margin
         self._longest = settings.max_duration * MS + SLACK if settings.max_duration else NEVER
         self._layout = functools.lru_cache(maxsize=1024)(self._checked_layout)
@@ -173,6 +174,8 @@ class Checker:
             layout, data = self._layout(None, (data.dtype,), (data.shape,)), self._bytes_of(data)
         else:
             layout, data = self._contents(data)
+        if layout is NO_DATA and self._settings.is_unbatched and not frame.is_marker:
+            layout = _empty_layout(frame.data)
         if layout is NO_DATA:
             if frame.data is None and not rank:
                 raise _Fault(
@@ -282,6 +285,12 @@ class Checker:
 
 def _view(array: np.ndarray) -> Buffer:
     return array.reshape(-1).view(np.uint8).data
+
+
+def _empty_layout(data: Any) -> Layout:
+    """That of an empty batch, which has nothing to join but is handed on."""
+    names, arrays = _tensors(data)
+    return layout_of(names, tuple(a.dtype for a in arrays), tuple(a.shape for a in arrays), STACK)
 
 
 def _rank(flags: Any) -> int:

@@ -1,8 +1,8 @@
 """Frames that are valid by themselves, but do not fit the frames before them."""
 
 from beam_dataflow.cutting.checked import CheckedFrame, Position
-from beam_dataflow.cutting.closing import OpenBatch, Rule
 from beam_dataflow.cutting.outcomes import Rejection
+from beam_dataflow.cutting.rule import OpenBatch, Rule
 from beam_dataflow.errors import MismatchError, OverlapError
 from beam_dataflow.settings import STACK
 from beam_dataflow.times import MS, SLACK, span_text, to_millis

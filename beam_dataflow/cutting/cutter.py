@@ -1,7 +1,7 @@
 """The cutter: it takes one stream's frames in order, and decides which of them make each batch.
 
-It decides from times, flags and layouts. It never touches Beam, a clock or the data's bytes,
-except to split a frame. Where a batch ends is left to a rule in ``closing``.
+It decides from times, flags and layouts. It never touches Beam or a clock, and the data's bytes
+only to split a frame or to look for NaN. Where a batch ends is left to a ``Rule``.
 
 Theory of operation
 -------------------
@@ -38,12 +38,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from beam_dataflow.cutting import outcomes
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Payload, Position, just_after
-from beam_dataflow.cutting.closing import Closing, OpenBatch, Rule
+from beam_dataflow.cutting.checked import (
+    NO_FRAMES,
+    CheckedFrame,
+    CheckedFrames,
+    Payload,
+    Position,
+    just_after,
+)
 from beam_dataflow.cutting.conflicts import find_conflict
 from beam_dataflow.cutting.layouts import NO_DATA
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection
+from beam_dataflow.cutting.rule import Closing, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import filled, rejoined
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.times import NEVER
@@ -53,12 +60,20 @@ _CUTS_AT_ONCE = 256
 
 
 class Progress(NamedTuple):
-    """With the open batch's frames, this is all that a cutter remembers."""
+    """With what it holds, this is all that a cutter remembers."""
 
     #: The last frame that joined a batch.
     previous: Position | None = None
     window: int = 0
     carried: int = 0
+    given: tuple[int, int] | None = None
+
+
+class Held(NamedTuple):
+    """The frames of a cutter's open batch, and those before it."""
+
+    frames: CheckedFrames = NO_FRAMES
+    before: CheckedFrames = NO_FRAMES
 
 
 @dataclasses.dataclass(slots=True)
@@ -93,16 +108,18 @@ class Cutter:
         taken: How many frames of its input it is done with.
     """
 
-    def __init__(
-        self, rule: Rule, progress: Progress = Progress(), held: CheckedFrames | None = None
-    ) -> None:
+    def __init__(self, rule: Rule, progress: Progress = Progress(), held: Held = Held()) -> None:
         self._rule, self._previous, self._decision = rule, progress.previous, Decision()
-        frames = held.slice(0) if held else CheckedFrames()
-        self.batch = OpenBatch.of(frames, progress.window, progress.carried)
+        self.batch = OpenBatch.of(held.frames.slice(0), progress.window, progress.carried)
+        self.batch.given, self.batch.before = progress.given, held.before
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._previous, self.batch.window, self.batch.carried)
+        return Progress(self._previous, self.batch.window, self.batch.carried, self.batch.given)
+
+    @property
+    def held(self) -> Held:
+        return Held(self.batch.frames.slice(0), self.batch.before)
 
     def feed(self, frames: CheckedFrames, first: int = 0) -> None:
         """Sets the input: frames in order, without exact copies."""
@@ -116,11 +133,16 @@ class Cutter:
         frames, copies = in_order(frames)
         self._decision.outcome.counts[outcomes.COPIES] += copies
         self.feed(frames)
-        while self._take_plain_frames():
-            self._take_next_frame()
+        while True:
+            if self._take_plain_frames():
+                self._take_next_frame()
+            elif is_all and self._owes_frames(self.batch):
+                self._close(self._rule.closing_at_end(self.batch))
+            else:
+                break
             if len(self._decision.closed) >= _CUTS_AT_ONCE:
                 yield self._hand_over().outcome
-        yield (self.close() if is_all else self._hand_over()).outcome
+        yield self._hand_over().outcome
 
     def next_decision(self) -> Decision | None:
         """Goes on until a batch closes or a marker passes. None if the input ends first."""
@@ -138,7 +160,7 @@ class Cutter:
 
     def close(self) -> Decision:
         """Closes the open batch because no more frames will come for it."""
-        if self.batch.has_new_frames:
+        if self._rule.gives(self.batch):
             self._close(self._rule.closing_at_end(self.batch))
         return self._hand_over()
 
@@ -206,7 +228,7 @@ class Cutter:
             batch.items += piece.layout.items
             if piece.rank:
                 self._close_at_flags(piece)
-            elif self._rule.is_complete(batch):
+            while self._owes_frames(self.batch) and self._rule.is_complete(self.batch):
                 self._close(Closing())
             if rest:
                 self._decision.outcome.counts[outcomes.EXTRA_PIECES] += 1
@@ -217,7 +239,7 @@ class Cutter:
         if not marker.payload.rejected:
             self._decision.outcome.counts[outcomes.MARKERS] += 1
         if not self._rule.lies_ahead_of(self.batch, marker):
-            if self.batch.has_new_frames:
+            if self._owes_frames(self.batch):
                 self._close_at_flags(marker)
                 return
             self.batch = OpenBatch()  # Nothing is carried across a flag.
@@ -225,47 +247,58 @@ class Cutter:
 
     # Closing.
 
+    def _owes_frames(self, batch: OpenBatch) -> bool:
+        """Whether it will be a batch that is not empty."""
+        return bool(batch.frames.payloads) and self._rule.gives(batch)
+
     def _close_before(self, frame: CheckedFrame) -> bool:
         """Closes the open batch if the frame cannot join it, and returns whether it did."""
-        if not self.batch.frames.payloads:
+        if not (self.batch.frames.payloads or self._rule.gives(self.batch)):
             return False
         if closing := self._rule.closing_before(self.batch, frame):
             self._close(closing)
         return closing is not None
 
     def _close_at_flags(self, frame: CheckedFrame) -> None:
-        batch, closing = self.batch, Closing(frame.flags, carries=False)
-        is_dropped = self._is_dropped(closing)
+        """The flags go on the last batch that the open batch's frames give."""
+        closing = Closing(frame.flags, carries=False)
+        while self._owes_frames(following := self._rule.next_batch(self.batch, Closing())):
+            if self._is_dropped(following, closing):
+                break
+            self._close(Closing())
+        batch = self.batch
         self._close(closing)
-        if is_dropped and frame.flags & FlowFlag.EOS:  # Later steps must still see the stream end.
+        # Later steps must still see the stream end.
+        if self._is_dropped(batch, closing) and frame.flags & FlowFlag.EOS:
             self._pass_marker(frame, FlowFlag.EOS, batch.window)
 
     def _close(self, closing: Closing) -> None:
-        """Cuts the open batch, unless it has only carried frames, and opens the next."""
-        batch, decision = self.batch, self._decision
-        if batch.has_new_frames and self._previous:
+        """Cuts the open batch, unless it is left out, and opens the next."""
+        rule, batch, decision = self._rule, self.batch, self._decision
+        if rule.gives(batch) and self._previous:
             decision.closed.append(batch)
             decision.late_before = max(closing.late_before, just_after(self._previous))
             decision.deadline = min(decision.deadline, closing.deadline)
-            self._count(closing)
-            if (
-                batch.carried
-                and (whole := rejoined(batch.frames, batch.carried)) is not batch.frames
-            ):
+            is_dropped = self._is_dropped(batch, closing)
+            self._count(closing, is_dropped)
+            if (whole := rejoined(batch.frames, batch.carried)) is not batch.frames:
                 # Or each hop would leave one more sliver of a long frame.
-                batch = OpenBatch.of(whole, batch.window, 0)
-            if not self._is_dropped(closing):
-                decision.outcome.cuts.append(Cut(batch.frames, closing.flags, batch.window))
-        self.batch = self._rule.next_batch(batch, closing)
+                batch = dataclasses.replace(batch, frames=whole, carried=0)
+            if not is_dropped:
+                cut = Cut(rule.contents(batch), closing.flags, batch.window, False, batch.before)
+                decision.outcome.cuts.append(cut)
+        self.batch = rule.next_batch(batch, closing)
 
-    def _is_dropped(self, closing: Closing) -> bool:
-        return self._rule.settings.drop_remainder and self._rule.is_remainder(self.batch, closing)
+    def _is_dropped(self, batch: OpenBatch, closing: Closing) -> bool:
+        return self._rule.settings.drop_remainder and self._rule.is_remainder(batch, closing)
 
-    def _count(self, closing: Closing) -> None:
+    def _count(self, closing: Closing, is_dropped: bool) -> None:
         counts, new = self._decision.outcome.counts, len(self.batch.frames) - self.batch.carried
         if closing.by_size:
             counts[outcomes.CLOSED_BY_SIZE] += 1
-        if self._is_dropped(closing):
+        if left_out := self._rule.left_out_before(self.batch):
+            counts[outcomes.LEFT_OUT] += left_out
+        if is_dropped:
             counts[outcomes.DROPPED] += new
         else:
             counts[outcomes.BATCHED] += new

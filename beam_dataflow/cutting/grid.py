@@ -25,12 +25,27 @@ class Grid:
         """The last window that has begun at this time."""
         return (time + SLACK - self.offset) // self.hop * self.hop + self.offset
 
+    def first_window_of(self, time: int) -> int:
+        """The first window that has not ended at this time."""
+        return self.window_of(time - self.length) + self.hop
+
+    def first_window_from(self, time: int) -> int:
+        """The first window that starts at this time or later."""
+        return time - SLACK + (self.offset - time + SLACK) % self.hop
+
+    def count_between(self, earlier: int, later: int) -> int:
+        """The number of windows between two."""
+        return max((later - earlier) // self.hop - 1, 0)
+
     def end_of_window_at(self, time: Times) -> Times:
         return self.window_of(time) + self.length
 
     def section_of(self, time: Times) -> Times:
         """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""
         return (time + SLACK - self.offset) // self._section
+
+    def start_of_section(self, section: int) -> int:
+        return section * self._section + self.offset
 
     def window_ending_with(self, instant: int) -> int:
         """The window whose last instant this is, also if a runner has dropped the microseconds."""

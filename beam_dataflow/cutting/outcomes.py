@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError
 from beam_dataflow.frames import FlowFlag
@@ -24,6 +24,7 @@ FATES = (BATCHED, DROPPED, COPIES, EMPTY, MARKERS, REJECTED, LATE)
 BATCHES_OUT = "batches_out"
 MARKERS_OUT = "markers_out"
 CLOSED_BY_SIZE = "batches_closed_by_size"
+LEFT_OUT = "windows_left_out"
 
 SHARD_REPLAYS = "shard_replays"
 
@@ -51,6 +52,8 @@ class Cut(NamedTuple):
     flags: FlowFlag
     window: int
     is_marker: bool = False
+    #: The earlier frames that it needs. An empty batch has only these.
+    before: CheckedFrames = NO_FRAMES
 
 
 class Rejection(NamedTuple):

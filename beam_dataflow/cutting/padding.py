@@ -23,6 +23,8 @@ def real_items(
     """The mask of a batch whose frames have these times and item counts: true for their items."""
     places = settings.pad_to
     assert places is not None
+    if not starts:
+        return np.zeros(places, bool)
     gaps = [start - end for start, end in zip(starts[1:], ends, strict=False)]
     durations = list(map(sub, ends, starts))
     if settings.batch_dim != STACK and any(durations):

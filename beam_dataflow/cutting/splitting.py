@@ -5,6 +5,7 @@ copies a piece's items out of the frame, so a frame that is cut often is copied 
 from the whole frame, never from the piece before, so rounding does not add up.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from operator import add, sub
 
@@ -37,6 +38,26 @@ def split_after(frame: CheckedFrame, items: int) -> Pieces:
     return _split(frame, [items] * len(frame.layout.counts))
 
 
+def rest_from(frame: CheckedFrame, time: int) -> CheckedFrame | None:
+    """The items that start at this time or later, if there are any."""
+    return frame if frame.start >= time - SLACK else split_at(frame, time)[1]
+
+
+def items_between(frames: CheckedFrames, since: int, until: int) -> CheckedFrames:
+    """The frames and pieces, with their data, of the items that start in this span."""
+    pieces = []
+    for frame in frames.slice(0, bisect_left(frames.starts, until - SLACK)):
+        if (rest := rest_from(frame, since)) and (piece := split_at(rest, until)[0]).layout.items:
+            pieces.append(filled(piece, frame))
+    return CheckedFrames.of(pieces)
+
+
+def after_rest(pieces: Pieces, whole: CheckedFrame, frames: CheckedFrames) -> CheckedFrames:
+    """Puts the rest of a split frame, if there is one, before other frames."""
+    _, rest = pieces
+    return CheckedFrames.of([filled(rest, whole)]) + frames if rest else frames
+
+
 def filled(piece: CheckedFrame, whole: CheckedFrame) -> CheckedFrame:
     """Gives a piece its data, from the frame that it was split from."""
     if piece is whole:
@@ -57,9 +78,11 @@ def filled(piece: CheckedFrame, whole: CheckedFrame) -> CheckedFrame:
 
 def rejoined(frames: CheckedFrames, at: int) -> CheckedFrames:
     """If the frames at ``at`` and before it are pieces of one frame, it makes them one."""
-    if not frames.payloads[at].origin or not _continues(frames[at - 1], frames[at]):
+    if not (0 < at < len(frames.payloads) and frames.payloads[at].origin):
         return frames
     head, rest = frames[at - 1], frames[at]
+    if not _continues(head, rest):
+        return frames
     first, second = head.layout, rest.layout
     tensors = zip(first.arrays(head.data), second.arrays(rest.data), strict=True)
     arrays = [np.concatenate(two, first.axis, dtype=two[0].dtype) for two in tensors]

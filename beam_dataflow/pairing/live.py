@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
-from beam_dataflow.cutting.closing import Rule
 from beam_dataflow.cutting.ordering import fingerprint_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
+from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.pairing.matching import (
     UNBATCHED,
     InputBatch,

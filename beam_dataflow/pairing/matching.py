@@ -16,13 +16,13 @@ from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.frames import Frame
-from beam_dataflow.settings import SEGMENTS, Settings
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS, NEVER, SLACK
 
 #: The parameters of each input's ``TimeBatch``, or None where its frames come as they are.
 Inputs = Sequence[Settings | None]
 #: Checks the frames of an input that has no ``TimeBatch``.
-UNBATCHED = Settings(SEGMENTS, max_batch_bytes=NEVER)
+UNBATCHED = Settings(max_batch_bytes=NEVER)
 
 
 @dataclasses.dataclass(slots=True)
@@ -82,16 +82,16 @@ def batches_of_cuts(
 ) -> Iterator[InputBatch]:
     """The batches of an input's cuts. ``times`` has the Beam time that released each."""
     for cut, released in zip(cuts, times, strict=False):
-        first = cut.frames[0]
-        if by_window or (settings.fixed_items and not cut.is_marker):
+        position = cut.frames.position(0) if cut.frames else ()
+        if by_window or not position or (settings.fixed_items and not cut.is_marker):
             time = cut.window
         else:
-            time = first.end if cut.is_marker else first.start
+            time = cut.frames.ends[0] if cut.is_marker else cut.frames.starts[0]
         stamp = output_stamp(cut, settings, released)
         if not by_window:
             stamp = max(stamp, released)
         load = functools.partial(join, cut, settings)
-        yield InputBatch(input, time, first.position, stamp, cut.is_marker, True, load)
+        yield InputBatch(input, time, position, stamp, cut.is_marker, True, load)
 
 
 def batches_of_frames(input: int, frames: CheckedFrames) -> Iterator[InputBatch]:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.plotting.labels import label_time, short_names
 from beam_dataflow.plotting.timelines import Timeline, merged
@@ -29,6 +30,7 @@ _BOXES: dict[str, dict[str, Any]] = {
     "frame": {"facecolor": "#9CC9E6"},
     "batch": {"facecolor": _SHADES[0]},
     "padding": {"facecolor": "#E3F1FA", "edgecolor": _SHADES[0], "hatch": "/////"},
+    "empty window": {"facecolor": "white", "edgecolor": _SHADES[0], "hatch": "..."},
     "gap": {"facecolor": "#F4C56B"},
     "in no batch": {"facecolor": "#B0B0B0"},
 }
@@ -145,14 +147,16 @@ class _Panel:
         gaps_top = bottom - 0.07 if self._is_dense(gaps[:, 0], 3 * _VISIBLE) else top
         self._boxes(merged(gaps, self._pixel), gaps_top, bottom, "gap")
 
-        padding = timeline.padding.table()
+        padding, empty = timeline.padding.table(), timeline.empty
         if dense:
             self._boxes(merged(batches, self._pixel), *bars, "batch")
             self._boxes(merged(padding[:, :2], self._pixel), *bars, "padding")
+            self._boxes(merged(batches[empty], self._pixel), *bars, "empty window")
         else:
             step = (bars[1] - bars[0]) / (rows.max(initial=0) + 1)
             tops = bars[0] + rows * step
             self._boxes(batches, tops, tops + step, "batch", _shades(np.arange(len(batches))))
+            self._boxes(batches[empty], tops[empty], tops[empty] + step, "empty window")
             tops = tops[padding[:, 2].astype(int)]
             self._boxes(padding[:, :2], tops, tops + step, "padding")
         self._draw_window_edges(lane, batches)
@@ -179,10 +183,9 @@ class _Panel:
         if self._settings.by_clock:
             first = max(self._start - window, batches[0, 0])
             last = min(self._end, batches[-1, 0])
-            offset = self._settings.offset
-            starts = (
-                np.arange((first - offset) // step, (last - offset) // step + 1) * step + offset
-            )
+            grid = Grid(self._settings)
+            lowest, highest = (grid.window_of(round(time * MS)) for time in (first, last))
+            starts = np.arange(lowest, highest + 1, grid.hop) / MS
         else:
             starts = batches[:, 0]
         edges = np.unique([starts, starts + window])

@@ -69,6 +69,7 @@ class Timeline:
         frames: Start, end and batch number of each frame, where the batch lists its frames.
         covered: Start and end of each stretch that has real data.
         padding: Start, end and batch number of each stretch of padding.
+        empty: The number of each batch whose window has no frame.
         flags: Time and value of each set of flags.
         unbatched: Start and end of each input frame that is in no batch.
         envelope: The waveform, if the data is sound.
@@ -78,6 +79,7 @@ class Timeline:
         self._sound = sound
         self.batches, self.covered, self.flags, self.unbatched = (Rows(2) for _ in range(4))
         self.data_ends, self.frames, self.padding = Rows(1), Rows(3), Rows(3)
+        self.empty: list[int] = []
         self.envelope: Envelope | None = None
 
     def add(self, batch: Frame) -> None:
@@ -86,6 +88,10 @@ class Timeline:
             return
         number = len(self.batches)
         self.batches.add([batch.start_time, batch.end_time])
+        if self._is_empty(batch):
+            self.empty.append(number)
+            self.data_ends.add(batch.end_time)
+            return
         spans = batch.spans if isinstance(batch, Batch) else np.empty((0, 2))
         mask = batch.mask if isinstance(batch, Batch) else None
         if mask is not None:
@@ -129,6 +135,15 @@ class Timeline:
         """Every time at which something is drawn."""
         spans = (self.batches.table(), self.covered.table(), self.unbatched.table())
         return np.concatenate([*(s.reshape(-1) for s in spans), self.flags.table()[:, 0]])
+
+    def _is_empty(self, batch: Frame) -> bool:
+        """A batch that was read from a folder may list no frames, though it has some."""
+        if not isinstance(batch, Batch) or len(batch.spans):
+            return False
+        has_no_items = Frame(batch.data, 0).is_marker or not np.any(
+            batch.mask is None or batch.mask
+        )
+        return has_no_items or len(self.frames) > 0
 
     def _add_flags(self, time: float, flags: int) -> None:
         if is_int(flags) and flags:

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.closing import NO_FLAGS
 from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.cutting.rule import NO_FLAGS
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError, LateFrameError, OverlapError
 from beam_dataflow.frames import Batch, Frame, same_time, with_data

@@ -10,8 +10,8 @@ from bisect import bisect_left
 from itertools import pairwise
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
-from beam_dataflow.cutting.closing import Limits, Rule
 from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.rule import Limits, Rule
 from beam_dataflow.streaming.pending import event_times
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, SLACK
 
@@ -39,8 +39,8 @@ class NextBatch:
     def of(decision: Decision, due: int, gapless_from: int | None, rule: Rule) -> "NextBatch":
         """Summarises a decision that cannot be kept yet."""
         batch, frames, closer = NextBatch(due=due), decision.new_frames(), decision.closer
-        if decision.outcome.cuts:
-            batch.start = decision.outcome.cuts[0].frames.starts[0]
+        if cuts := decision.outcome.cuts:
+            batch.start = cuts[0].frames.starts[0] if cuts[0].frames else cuts[0].window
         if frames:
             batch.limits = rule.limits(decision.closed[0])
             batch.timeout = rule.timeout_deadline(frames[0])

@@ -8,10 +8,12 @@ bag would move it n times.
 """
 
 import dataclasses
+import enum
 import math
 from typing import Protocol
 
-from beam_dataflow.cutting.checked import CheckedFrames, Column, Position, just_after
+from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrames, Column, Position, just_after
+from beam_dataflow.cutting.cutter import Held
 from beam_dataflow.cutting.splitting import position_of_piece
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import NEVER
@@ -36,12 +38,19 @@ class BagSummary:
     earliest: int = NEVER
 
 
-class Bags(Protocol):
-    def put(self, bag: int, frames: CheckedFrames, held: bool) -> None:
-        """Appends frames. ``held`` marks those that are in the cutter's open batch already."""
+class Role(enum.IntEnum):
+    """What stored frames are to the cutter. The numbers are part of every savepoint."""
 
-    def take(self, bag: int) -> tuple[list[CheckedFrames], list[CheckedFrames]]:
-        """Empties a bag. Returns the held frames and the others, in parts that have no order."""
+    UNCUT = 0
+    IN_OPEN_BATCH = 1
+    BEFORE_OPEN_BATCH = 2
+
+
+class Bags(Protocol):
+    def put(self, bag: int, frames: CheckedFrames, role: Role) -> None: ...
+
+    def take(self, bag: int) -> list[list[CheckedFrames]]:
+        """Empties a bag. Returns the frames of each role, in parts that have no order."""
 
 
 class Pending:
@@ -54,12 +63,16 @@ class Pending:
         """The earliest event time of any frame behind the next batch or, from bag 0, of all."""
         return min([summary.earliest for summary in self._summaries[first_bag:]])
 
-    def put_next(self, frames: CheckedFrames, held: bool = False) -> None:
+    def put_next(self, frames: CheckedFrames) -> None:
         """Stores frames of the batch that leaves next."""
-        self._put(0, frames, held)
+        self._put(0, frames)
 
-    def take_next(self) -> tuple[CheckedFrames, CheckedFrames]:
-        """Removes the cutter's open batch, in order, and the other frames of the next batch."""
+    def hold(self, held: Held) -> None:
+        self._put(0, held.frames, Role.IN_OPEN_BATCH)
+        self._put(0, held.before, Role.BEFORE_OPEN_BATCH)
+
+    def take_next(self) -> tuple[Held, CheckedFrames]:
+        """Removes what the cutter holds, in order, and the other frames of the next batch."""
         return self._take(0)
 
     def put_later(self, frames: CheckedFrames) -> None:
@@ -98,19 +111,22 @@ class Pending:
         self._put(number, frames.slice(0, count))
         return frames.slice(count)
 
-    def _put(self, number: int, frames: CheckedFrames, held: bool = False) -> None:
-        if frames:
+    def _put(self, number: int, frames: CheckedFrames, role: Role = Role.UNCUT) -> None:
+        if frames.payloads:
             summary = self._summaries[number]
             summary.count += len(frames)
-            summary.earliest = min(summary.earliest, min(event_times(frames, self._settings)))
-            self._bags.put(number, frames, held)
+            if role is not Role.BEFORE_OPEN_BATCH:
+                summary.earliest = min(summary.earliest, min(event_times(frames, self._settings)))
+            self._bags.put(number, frames, role)
 
-    def _take(self, number: int) -> tuple[CheckedFrames, CheckedFrames]:
+    def _take(self, number: int) -> tuple[Held, CheckedFrames]:
         if not self._summaries[number].count:
-            return CheckedFrames(), CheckedFrames()
+            return Held(), CheckedFrames()
         self._summaries[number] = BagSummary()
-        held_parts, parts = self._bags.take(number)
-        held = CheckedFrames.concatenate(held_parts)
-        if len(held_parts) > 1:
-            held = CheckedFrames.of(sorted(held, key=position_of_piece))
-        return held, CheckedFrames.concatenate(parts)
+        uncut, *held = self._bags.take(number)
+        return Held(*map(_as_they_were, held)), CheckedFrames.concatenate(uncut)
+
+
+def _as_they_were(parts: list[CheckedFrames]) -> CheckedFrames:
+    frames = CheckedFrames.concatenate(parts) if parts else NO_FRAMES
+    return CheckedFrames.of(sorted(frames, key=position_of_piece)) if len(parts) > 1 else frames

@@ -27,18 +27,18 @@ and the rest is stored again. With 10 ms windows, one stream goes like this:
 import dataclasses
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
-from beam_dataflow.cutting.closing import Rule
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
+from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.streaming.lateness import ahead_of_stream, behind_batch, furthest_of
 from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
 from beam_dataflow.streaming.pending import Pending, event_times
 from beam_dataflow.streaming.stored import Header, Store
 from beam_dataflow.streaming.tails import Tail, tail_after
-from beam_dataflow.streaming.timers import timer_after, watermark_times
+from beam_dataflow.streaming.timers import EMPTY_AT_ONCE, timer_after, watermark_times
 from beam_dataflow.streaming.trial import Trial
 from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
 
@@ -136,10 +136,10 @@ class Stream:
         kept, strays = header.furthest.pull_back(self._in_order(stored), arrival, expired)
         if is_late and not kept and header.last_active <= expired:
             # The batch that left was a stray too, so all that the stream knows is wrong.
-            strays += held.slice(header.progress.carried)
+            strays += held.frames.slice(header.progress.carried)
             self._begin(Header(timer=header.timer))
         else:
-            self._pending.put_next(held, held=True)
+            self._pending.hold(held)
         self._reject(strays, ahead_of_stream(arrival, self._settings))
         return kept
 
@@ -221,9 +221,9 @@ class Stream:
             header.next_batch = NextBatch.of(waiting, due, header.gapless_from, self._rule)
         if now is not None and self._release.times:
             header.last_active = max(header.last_active, now - self._settings.max_delay * MS)
-        if self._settings.old_rules and trial.held and not self._settings.by_clock:
+        if self._settings.old_rules and trial.held.frames and not self._settings.by_clock:
             header.is_idle &= now == LAST_ALARM
-        self._pending.put_next(trial.held, held=True)
+        self._pending.hold(trial.held)
         if self._store.inbox_can_take(rest := trial.rest):
             return rest
         self._put_first(rest)
@@ -298,8 +298,11 @@ class Stream:
     def _note_the_end(self, decision: Decision, is_final: bool) -> None:
         """Remembers where the stream has got to, so that the next batch can be gapless."""
         header, settings, frames = self._header, self._settings, decision.new_frames()
-        if last := decision.outcome.cuts[-1].frames if decision.outcome.cuts else frames:
+        cuts = decision.outcome.cuts
+        if last := cuts[-1].frames if cuts else frames:
             header.last_batch = last.starts[0], last.ends[-1]
+        elif cuts:
+            header.last_batch = cuts[-1].window, cuts[-1].window + settings.time_window * MS
         if not frames:
             return
         header.gapless_from = end = frames.ends[-1] - self._rule.overlap
@@ -320,19 +323,30 @@ class Stream:
         header = self._header
         if arrivals and header.next_batch.bound is not None:
             queued = event_times(header.next_batch.part(arrivals)[1], self._settings)
-            for timer in map(self._timer_after, watermark_times(queued, self._settings)):
-                if timer != header.last_watermark_timer:
-                    self._release.watermark_timers.append(timer)
-                    header.last_watermark_timer = timer
+            self._look_at_watermark(watermark_times(queued, self._settings))
+        if (cuts := self._release.outcome.cuts) and not cuts[-1].frames and not header.is_idle:
+            due = [header.next_batch.due + MS]
+            self._look_at_watermark(watermark_times(due, self._settings, hops=EMPTY_AT_ONCE))
         header.timer = self._next_timer()
         self._store.write(header, inbox)
+
+    def _look_at_watermark(self, times: list[int]) -> None:
+        for timer in map(self._timer_after, times):
+            if timer != self._header.last_watermark_timer:
+                self._release.watermark_timers.append(timer)
+                self._header.last_watermark_timer = timer
 
     def _next_timer(self) -> int:
         header, settings = self._header, self._settings
         if not header.is_idle:
             return self._timer_after(header.next_batch.due)
         longest_batch = max(settings.time_window, settings.timeout)
-        return self._timer_after(header.last_active + (longest_batch + settings.idle_time) * MS)
+        until = header.last_active + settings.idle_time * MS
+        if settings.reach and (last := header.progress.previous):
+            # A window may still open that needs its last item.
+            end = last[1] if settings.by_clock else header.last_active + last[1] - last[0]
+            until = max(until, end + settings.reach * MS)
+        return self._timer_after(until + longest_batch * MS)
 
     def _timer_after(self, time: int) -> int:
         return timer_after(time, self._settings.max_delay)

@@ -14,9 +14,9 @@ from beam_dataflow.cutting.checked import (
     counting,
     just_after,
 )
-from beam_dataflow.cutting.closing import Limits, OpenBatch, Rule
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import Continuity
+from beam_dataflow.cutting.rule import Limits, OpenBatch, Rule
 from beam_dataflow.streaming.stored import Header
 from beam_dataflow.streaming.timers import timer_after, watermark_times
 from beam_dataflow.times import MS, NEVER
@@ -100,7 +100,7 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
             return None
         if settings.max_gap or settings.timeout or settings.old_rules:
             return None
-        opened = OpenBatch(window=rule.window_of(frame.end))
+        rule.open_window(opened := OpenBatch(), frame.end)
         tail.timer = timer_after(rule.closing_at_end(opened).deadline, settings.max_delay)
         return tail.within(rule.limits(opened))
     if frame.position < header.late_before:

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS
 
+#: A silent stream that the watermark has run ahead of catches up by so many windows at a time.
+EMPTY_AT_ONCE = 32
+
 
 def timer_after(time: int, max_delay: int) -> int:
     """The timer that fires when the watermark has passed this time by ``max_delay``."""
@@ -15,7 +18,7 @@ def timer_after(time: int, max_delay: int) -> int:
     return min(max(timer, BEGINNING_OF_TIME + MS), LAST_ALARM)
 
 
-def watermark_times(event_times: Sequence[int], settings: Settings) -> list[int]:
+def watermark_times(event_times: Sequence[int], settings: Settings, hops: int = 1) -> list[int]:
     """When to look at the watermark for frames that queue up behind the next batch.
 
     Python cannot read the watermark, and Flink fires a timer that a timer has set only in the next
@@ -23,7 +26,7 @@ def watermark_times(event_times: Sequence[int], settings: Settings) -> list[int]
     the end of each hop or second that has any, and these show how far the watermark has got.
     """
     step = settings.hop or settings.time_window if settings.time_window > 0 else 1000
-    interval, offset = step * MS, settings.offset * MS
+    interval, offset = hops * step * MS, settings.offset * MS
     numbers = sorted({(time - offset) // interval for time in event_times})
     return [(number + 1) * interval + offset - MS for number in numbers]
 

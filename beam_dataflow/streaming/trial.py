@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from beam_dataflow.cutting.checked import CheckedFrames
-from beam_dataflow.cutting.closing import Rule
-from beam_dataflow.cutting.cutter import Cutter, Decision, Progress
+from beam_dataflow.cutting.cutter import Cutter, Decision, Held, Progress
+from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.streaming.pending import event_times
 from beam_dataflow.times import NEVER
 
@@ -19,14 +19,14 @@ class Trial:
         more: Gives the next ordered frames, or none if there are no more.
 
     Attributes:
-        progress, held: The cutter's progress and open batch after the last decision that was kept.
+        progress, held: The cutter's, after the last decision that was kept.
     """
 
     def __init__(
         self,
         rule: Rule,
         progress: Progress,
-        held: CheckedFrames,
+        held: Held,
         frames: CheckedFrames,
         more: Callable[[], CheckedFrames],
     ) -> None:
@@ -68,4 +68,4 @@ class Trial:
 
     def keep(self) -> None:
         self._kept = self._cutter.taken
-        self.progress, self.held = self._cutter.progress, self._cutter.batch.frames.slice(0)
+        self.progress, self.held = self._cutter.progress, self._cutter.held

@@ -42,6 +42,7 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     )
     millis("--hop", help="start a window this often, so that windows overlap")
     millis("--offset", help="shift windows on the clock by so much, as to start a day at 06:00")
+    millis("--fill-gaps", help="give every window, for up to this long into a silence")
     add("--pad-to", type=int, metavar="N", help="give every batch exactly N samples or frames")
     add("--resample-to", type=int, metavar="N", help="give every batch N evenly spaced items")
     add("--interpolation", choices=("linear", "nearest", "previous"), help="(default: linear)")

@@ -95,7 +95,7 @@ class Job:
     ) -> Iterator[None]:
         """Replaces an earlier result, runs the pipeline to its end, and still holds the folder."""
         if self._args.channels == "split":
-            version = 3  # Either command's lines then have a channel.
+            version = max(version, 3)  # Either command's lines then have a channel.
         with contextlib.ExitStack() as holding:
             with interruptible(), contextlib.ExitStack() as showing:
                 holding.enter_context(self._ownership.held(version))

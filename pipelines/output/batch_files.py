@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,11 +14,11 @@ import pyarrow.parquet as pq
 from beam_dataflow.frames import Batch
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
 from beam_dataflow.pipelines.output.journal import Record, stream_fields
-from beam_dataflow.times import to_micros
+from beam_dataflow.times import MS, to_micros
 from beam_dataflow.transforms.io.batch_folders import load_batches, mask_of
 
 #: ``load_batches`` was released under this module's path too.
-__all__ = ["load_batches", "write_batch", "write_parquet"]
+__all__ = ["load_batches", "write_batch", "write_in_window", "write_parquet"]
 
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20
@@ -25,7 +26,7 @@ GROUP_BYTES = 16 * 2**20
 
 
 def write_batch(
-    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool = True
+    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool = True, window: int | None = None
 ) -> Iterator[Record]:
     """Writes a batch and gives its line. Doing so twice leaves the same file.
 
@@ -43,8 +44,11 @@ def write_batch(
         "shape": list(batch.data.shape),
         "dtype": str(batch.data.dtype),
         **(batch.meta or {}),
-        "path": f"batches/{name}/{_name(batch)}.npy",
+        "path": f"batches/{name}/{'' if window is None else f'{window}+'}{_name(batch)}.npy",
     }
+    if window is not None:
+        span = [batch.spans[0, 0], batch.spans[-1, 1]] if len(batch.spans) else None
+        record |= {"window_start": window, "span": span}
     if batch.mask is not None:
         edges = np.flatnonzero(np.diff(batch.mask, prepend=False, append=False))
         record["real_items"] = edges.reshape(-1, 2).tolist()
@@ -56,8 +60,17 @@ def write_batch(
     yield record
 
 
+def write_in_window(
+    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool, own: Any = beam.DoFn.WindowParam
+) -> Iterator[Record]:
+    """With ``fill_gaps``, only their windows tell some batches apart."""
+    return write_batch(element, folder, as_npy, own.start.micros // MS)
+
+
 def _name(batch: Batch) -> str:
     """Padded batches of one window share their times, but never their first frame."""
+    if not len(batch.spans):
+        return "empty"
     if batch.meta is None:
         return f"{to_micros(batch.spans[0, 0])}_{batch.seq}"
     times, rate = (batch.spans[0, 0], batch.spans[-1, 1]), batch.meta["sample_rate"]
@@ -103,7 +116,7 @@ def _table(lines: list[Record]) -> pa.Table:
     columns["data"] = pa.array(arrays)
     masks: list[Any] = [[] if (mask := mask_of(line)) is None else mask for line in lines]
     columns["mask"] = pa.array(masks, pa.list_(pa.bool_()))
-    for name in ("sample_rate", "channel"):
+    for name in ("sample_rate", "channel", "window_start"):
         if name in lines[0]:
             columns[name] = pa.array([line[name] for line in lines])
     return pa.table(columns)

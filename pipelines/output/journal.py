@@ -19,7 +19,7 @@ from beam_dataflow.pipelines.output.folder import OutputFolder, json_line, strea
 from beam_dataflow.transforms.io.tracks import Ending
 
 #: A line of an index. It has ``stream``, and ``start_time`` and ``end_time`` or else ``line``.
-#: Those, its ``channel`` and its ``path`` or ``message``, if it has such, are its identity.
+#: Those, and its ``channel``, ``window_start``, ``path`` and ``message``, are its identity.
 Record = dict[str, Any]
 
 RESULTS = "results"
@@ -122,10 +122,11 @@ class RecordFn(beam.DoFn):
         self.start_bundle()
 
 
-def _identity(record: Record) -> tuple[float, float, int, str]:
+def _identity(record: Record) -> tuple[float, float, int, int, str]:
     return (
         *_times(record),
         record.get("channel", 0),
+        record.get("window_start", 0),
         record.get("path") or record.get("message", ""),
     )
 

@@ -13,12 +13,13 @@ from beam_dataflow.transforms.io.files import system_path
 
 REJECTED = "rejected.jsonl"
 _STREAM = r"[\w-]+-[0-9a-f]{12}"
+_BATCH = r"\d{12,}-\d{12,}|-?\d+_-?\d+|empty"
 #: For each command: its index, its inner folder, and the names of the files that it writes there.
 _WRITES = {
     "batch": (
         MANIFEST,
         "batches",
-        rf"{_STREAM}/(\d+/)?(\d{{12,}}-\d{{12,}}|-?\d+_-?\d+)\.npy|part-\d{{5,}}\.parquet",
+        rf"{_STREAM}/(\d+/)?(-?\d+\+)?({_BATCH})\.npy|part-\d{{5,}}\.parquet",
     ),
     "transcribe": ("transcript.jsonl", "subtitles", rf"{_STREAM}(\.\d+)?\.srt"),
 }

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.cutting import outcomes
+from beam_dataflow.cutting.checked import NO_FRAMES
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
@@ -84,7 +85,8 @@ def test_cutting_block_after_block_agrees_with_the_twin(rng):
     for each in in_blocks(rng, frames):
         checked, _ = Checker(rules, copies=False).check("s", each, 0, each.meta)
         cuts += [cut for outcome in cutter.cut(checked, is_all=False) for cut in outcome.cuts]
-    lazily = [join(cut, rules) for cut in cuts + cutter.close().outcome.cuts]
+    cuts += [cut for outcome in cutter.cut(NO_FRAMES) for cut in outcome.cuts]
+    lazily = [join(cut, rules) for cut in cuts]
     assert_same(lazily, twin(frames, settings)[0])
 
 

@@ -20,6 +20,8 @@ class Cut(NamedTuple):
     first_new_start: int | None = None
     #: A remainder gives no output, but a live stream gets past it as it does past a batch.
     dropped: bool = False
+    #: An empty batch has the frame before it in its pieces.
+    is_empty: bool = False
 
 
 class Batcher:
@@ -56,6 +58,10 @@ class Batcher:
 
     def new_pieces(self):
         return [each for each in self.open if not each.carried]
+
+    def is_owed(self):
+        """Whether the open batch has frames, and is not left out."""
+        return bool(self.new_pieces())
 
     def item_total(self):
         return sum(item_count(each, self.rules) for each in self.open)
@@ -107,7 +113,7 @@ class Batcher:
 
     def apply_flags(self, piece):
         """For a marker, or a frame that was set aside."""
-        if self.new_pieces():
+        if self.is_owed():
             self.close_by_flag(piece)
         else:
             self.close()
@@ -125,8 +131,8 @@ class Batcher:
             self.pass_marker(piece, EOS)
 
     def close(self, flags=0, dropped=False):
-        if self.new_pieces():
+        if self.is_owed():
             pieces = rejoined(self.open, self.rules)
-            start = self.new_pieces()[0].start
+            start = (self.new_pieces() or pieces)[0].start
             self.cuts.append(Cut(pieces, flags, self.window_start, self.current, start, dropped))
         self.open, self.window_start = [], None

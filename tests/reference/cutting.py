@@ -3,8 +3,8 @@
 from copy import copy
 from dataclasses import replace
 
-from tests.reference.batcher import Batcher
-from tests.reference.items import item_count, split_after, split_at
+from tests.reference.batcher import Batcher, Cut
+from tests.reference.items import item_count, split_after, split_at, split_items_at
 from tests.reference.terms import SEG, SLACK, before
 
 
@@ -14,6 +14,8 @@ def cut(pieces, rules):
         batcher = Counts(rules)
     elif rules.time_window < 0:
         batcher = Segments(rules)
+    elif rules.fill_gaps is not None:
+        batcher = FilledWindows(rules)
     elif rules.on_clock:
         batcher = ClockWindows(rules)
     else:
@@ -101,8 +103,8 @@ class Counts(Batcher):
 class Windows(Batcher):
     """A subclass has ``window_for``, the start of the window of a batch that begins at a time."""
 
-    #: The end of the last window that held the previous frame.
-    latest_window_end = None
+    #: The end of the last window that gave a batch.
+    given_until = None
 
     @property
     def window_end(self):
@@ -112,7 +114,7 @@ class Windows(Batcher):
         while piece:
             self.leave_windows_before(piece.start)
             if self.goes_back(piece):
-                self.close()
+                self.close_without_carrying()
             if not self.matches(piece):
                 return False
             if not self.open:
@@ -124,10 +126,51 @@ class Windows(Batcher):
             self.open.append(head)
             if head.flags:
                 self.close_by_flag(head)
-            elif not before(head.end - self.rules.max_overlap, self.window_end):
+            while self.is_owed() and self.reaches_the_end():
                 self.next_window()
             piece = tail
         return True
+
+    def reaches_the_end(self):
+        return not before(self.open[-1].end - self.rules.max_overlap, self.window_end)
+
+    def is_owed(self):
+        return super().is_owed() or self.hangs_over(self.given_until)
+
+    def hangs_over(self, time):
+        return self.rules.overhangs and time is not None and bool(self.items_from(time))
+
+    def items_from(self, time):
+        """Each open frame that has items from then on, and the start of the first of them."""
+        tails = [(each, split_items_at(each, time, self.rules)[1]) for each in self.open]
+        return [(each, tail.start) for each, tail in tails if tail]
+
+    def goes_back(self, piece):
+        return super().goes_back(piece) or (self.open and before(piece.start, self.window_start))
+
+    def close(self, flags=0, dropped=False):
+        given_until = self.window_end if self.is_owed() else self.given_until
+        super().close(flags, dropped)
+        self.given_until = given_until
+
+    def close_without_carrying(self):
+        while self.open and self.hangs_over(self.window_end):
+            self.next_window()
+        self.close()
+
+    def finish(self):
+        while self.is_owed():
+            self.next_window()
+
+    def close_by_flag(self, piece):
+        while self.open:
+            trial = copy(self)
+            trial.cuts = []
+            trial.next_window()
+            if not trial.is_owed() or (self.rules.drop_remainder and trial.is_short()):
+                break
+            self.next_window()
+        super().close_by_flag(piece)
 
     def what_fits(self, piece):
         head, tail = split_at(piece, self.window_end, self.rules)
@@ -145,17 +188,22 @@ class Windows(Batcher):
             self.next_window()
 
     def next_window(self):
-        full, carried_from = self.open, self.window_start + self.rules.hop
+        rules, time = self.rules, self.window_start + (self.rules.hop or self.rules.time_window)
+        if rules.overhangs:
+            tails = self.items_from(time)
+        else:
+            split = [split_at(each, time, rules)[1] for each in self.open if rules.hop]
+            tails = [(tail, tail.start) for tail in split if tail]
         self.close()
-        if self.rules.hop:
-            tails = [split_at(each, carried_from, self.rules)[1] for each in full]
-            self.open = [replace(tail, carried=True) for tail in tails if tail]
+        self.open = [replace(tail, carried=True) for tail, _ in tails]
         if self.open:
-            self.open_window(self.open[0].start)
+            first = min(start for _, start in tails)
+            if rules.overhangs:
+                first = min(first, max(time, self.open[-1].end - rules.max_overlap))
+            self.open_window(first, earliest=time)
 
-    def open_window(self, time):
+    def open_window(self, time, earliest=None):
         self.window_start = self.window_for(time)
-        self.latest_window_end = self.window_end
 
 
 class ClockWindows(Windows):
@@ -167,9 +215,10 @@ class ClockWindows(Windows):
         return time + SLACK - (time + SLACK - self.rules.offset) % step
 
     def overlaps(self, piece):
-        in_later_window = self.previous and not before(piece.start, self.latest_window_end)
-        if in_later_window and not (self.rules.splits and self.rules.hop):
-            return False
+        if self.previous and not (self.rules.splits and self.rules.hop):
+            last_window = self.window_for(self.previous.start)
+            if not before(piece.start, last_window + self.rules.time_window):
+                return False
         return super().overlaps(piece)
 
     def apply_flags(self, piece):
@@ -179,10 +228,49 @@ class ClockWindows(Windows):
             super().apply_flags(piece)
 
 
+class FilledWindows(ClockWindows):
+    #: The last frame, or piece, of the last batch, and that batch's window. A flag clears it.
+    silent_since = None
+
+    def is_owed(self):
+        return bool(self.open)
+
+    def open_window(self, time, earliest=None):
+        super().open_window(time)
+        step = self.rules.hop or self.rules.time_window
+        while before(time, self.window_end - step) and self.window_start != earliest:
+            self.window_start -= step
+
+    def close(self, flags=0, dropped=False):
+        if self.open:
+            self.silent_since = self.open[-1], self.window_start
+        super().close(flags, dropped)
+
+    def leave_windows_before(self, time):
+        super().leave_windows_before(time)
+        while self.silent_since and not self.open:
+            last, window = self.silent_since
+            window += self.rules.hop or self.rules.time_window
+            has_ended = not before(time, window + self.rules.time_window)
+            if not has_ended or not before(window, last.end + self.rules.fill_gaps):
+                break
+            self.silent_since = last, window
+            if not before(window, last.end):
+                self.cuts.append(Cut([last], 0, window, self.current, is_empty=True))
+
+    def close_by_flag(self, piece):
+        super().close_by_flag(piece)
+        self.silent_since = None
+
+    def pass_marker(self, piece, flags):
+        super().pass_marker(piece, flags)
+        self.silent_since = None
+
+
 class StreamWindows(Windows):
     def arrive(self, piece):
         if self.follows_a_pause(piece):
-            self.close()
+            self.close_without_carrying()
 
     def add(self, piece):
         # A frame that is set aside closes no window, so see first what it would be joined to.

@@ -33,6 +33,10 @@ def split_at(piece, time, rules):
     """What starts before a time, and what does not. Without split, a frame stays whole."""
     if not rules.splits:
         return (piece, None) if before(piece.start, time) else (None, piece)
+    return split_items_at(piece, time, rules)
+
+
+def split_items_at(piece, time, rules):
     starts = [item_start(piece, index, rules) for index in range(item_count(piece, rules))]
     return split_after(piece, sum(before(start, time) for start in starts), rules)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.reference.items import item_count
+from tests.reference.items import item_count, split_items_at
 from tests.reference.terms import SLACK, data_of, nearest
 
 
@@ -36,6 +36,11 @@ def join(cut, rules):
     pieces, first, last = cut.pieces, cut.pieces[0], cut.pieces[-1]
     if first.is_marker:
         return Output(first.start, first.end, cut.flags, first.seq, repr(first.meta))
+    if rules.overhangs and not cut.is_empty:
+        pieces = in_window(pieces, cut.window_start, rules)
+    if cut.is_empty or not pieces:
+        return empty_batch(cut.window_start, last, rules)
+    first = pieces[0]
     start, end = first.start, last.end
     if rules.pad_to or rules.resample_to:
         start, end = cut.window_start, cut.window_start + rules.time_window
@@ -58,6 +63,24 @@ def join(cut, rules):
         items = padded(items, places, rules.pad_value, rules)
         tensors[name] = np.stack(items, max(rules.batch_dim, 0))
     return batch._replace(data=plain(data_of(tensors)), mask=mask_of(pieces, places, rules))
+
+
+def in_window(pieces, start, rules):
+    tails = [split_items_at(each, start, rules)[1] for each in pieces]
+    heads = [split_items_at(tail, start + rules.time_window, rules)[0] for tail in tails if tail]
+    return [head for head in heads if head]
+
+
+def empty_batch(start, last, rules):
+    batch = Output(start, start + rules.time_window, 0, 0, repr(last.meta), None, [], [], "[]")
+    if rules.resample_to:
+        return batch
+    tensors = {}
+    for name, tensor in last.tensors.items():
+        padding = np.full_like(items_of(tensor, rules.batch_dim)[0], rules.pad_value)
+        axis = max(rules.batch_dim, 0)
+        tensors[name] = np.expand_dims(padding, axis).repeat(rules.pad_to, axis)
+    return batch._replace(data=plain(data_of(tensors)), mask=[False] * rules.pad_to or None)
 
 
 def items_of(tensor, axis):

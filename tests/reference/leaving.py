@@ -32,7 +32,7 @@ def deadlines(cut, rules):
 
 def continues(earlier, cut, pieces, rules):
     """Whether no frame can be missing between an earlier batch and what closed this one."""
-    if not cut.closed_by:
+    if not cut.closed_by or cut.is_empty:
         return False
     so_far = pieces[: pieces.index(cut.closed_by) + 1]
     between = [each for each in so_far if each.end >= earlier.pieces[-1].end]

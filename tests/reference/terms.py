@@ -19,6 +19,7 @@ DURATIONS = (
     "timeout",
     "max_delay",
     "offset",
+    "fill_gaps",
 )
 
 
@@ -46,6 +47,7 @@ class Rules:
     straddle: str = "keep"
     hop: int = 0
     offset: int = 0
+    fill_gaps: int | None = None
     pad_to: int = 0
     pad_value: int = 0
     resample_to: int = 0
@@ -74,6 +76,11 @@ class Rules:
     @property
     def splits(self):
         return self.straddle == "split" or (self.batch_size > 0 and not self.stacks)
+
+    @property
+    def overhangs(self):
+        """Frames are judged whole, but a batch has only its window's items."""
+        return self.resample_to and not self.stacks and not self.splits
 
     @property
     def padded_size(self):

@@ -15,8 +15,8 @@ from beam_dataflow.frames import Batch
 from beam_dataflow.transforms.io.folders import Folder
 
 #: The latest version of a folder's layout and fields. Format 2 added tables, video and Parquet,
-#: and 3 split channels. A folder is labelled with the lowest that has what it holds.
-FORMAT = 3
+#: 3 split channels, and 4 empty batches. A folder has the lowest that has what it holds.
+FORMAT = 4
 LABEL = "format.json"
 MANIFEST = "manifest.jsonl"
 
@@ -59,7 +59,9 @@ def _batch(line: dict[str, Any], data: np.ndarray) -> Batch:
     meta = rate and {"sample_rate": rate}
     times = line["start_time"], line["end_time"]
     batch = Batch(data, *times, flags=line["flags"], meta=meta, mask=mask_of(line))
-    if batch.mask is not None and (samples := re.search(r"/(\d+)-(\d+)\.npy$", line["path"])):
+    if line.get("span"):
+        batch.spans = np.array([line["span"]], float)
+    elif batch.mask is not None and (samples := re.search(r"/(\d+)-(\d+)\.npy$", line["path"])):
         # The mask tells where the samples are in the array, but not when they were.
         batch.spans = np.array([samples.groups()], float) * 1000 / rate
     return batch

@@ -9,6 +9,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_dataflow.cutting.checked import NO_FRAMES
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
@@ -56,7 +57,8 @@ class ReadBatches(Emit):
                 for outcome in cutters[key].cut(checked, is_all=False):
                     yield from self._outputs(key, outcome)
         for key, cutter in cutters.items():
-            yield from self._outputs(key, cutter.close().outcome)
+            for outcome in cutter.cut(NO_FRAMES):
+                yield from self._outputs(key, outcome)
         self._counts.add(checker.counts)
         ending = track.ending._replace(rows=checker.counts[FRAMES_IN])
         yield beam.pvalue.TaggedOutput(ENDINGS, ending)

@@ -9,15 +9,13 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.copying import copied
-from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.closing import rule_for
-from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
 from beam_dataflow.elements import key_and_frame, keyed, stream_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
-from beam_dataflow.frames import Frame
+from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.pairing.matching import (
     UNBATCHED,
     InputBatch,
@@ -31,7 +29,7 @@ from beam_dataflow.pairing.matching import (
 from beam_dataflow.pairing.merging import merged, result_of
 from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.bounded import streams_in
+from beam_dataflow.transforms.steps.bounded import cut_group, streams_in
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
@@ -85,6 +83,9 @@ class Call(Emit):
     def _call(self, key: Any, batches: Sequence[InputBatch]) -> list[beam.pvalue.TaggedOutput]:
         """What one call gives, or what a marker does."""
         frames = [batch.load() for batch in batches]
+        for batch, frame in zip(batches, frames, strict=True):
+            if (settings := self._wiring.inputs[batch.input]) and isinstance(frame, Batch):
+                self._advisor.review_batch(key, frame, settings)
         results: Sequence[Any] = [None] * len(self._wiring.results)
         if not frames[0].is_marker:
             if names := self._wiring.names:
@@ -169,24 +170,30 @@ class PairGroup(Call):
     """Cuts and pairs all that the inputs have of the streams in a group."""
 
     def process(self, element: tuple[bytes, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
-        inputs, parcels = self._wiring.inputs, list(element[1])
+        (address, group), inputs = element, self._wiring.inputs
+        parcels = list(group)
         batches: dict[bytes, list[InputBatch]] = defaultdict(list)
         for input, settings in enumerate(inputs):
-            for key, frames in streams_in(each for n, each in parcels if n == input).items():
-                for outcome, found in self._cut(input, frames):
-                    yield from self._account(self._keys.decode(key), outcome, settings or UNBATCHED)
-                    batches[key] += found
-        for key, own in batches.items():
-            settlement = settle(len(inputs), [], own, is_over=lambda _: True)
+            own = [each for number, each in parcels if number == input]
+            for key, outcome, found in self._cut(address, own, input):
+                yield from self._account(self._keys.decode(key), outcome, settings or UNBATCHED)
+                batches[key] += found
+        for key, waiting in batches.items():
+            settlement = settle(len(inputs), [], waiting, is_over=lambda _: True)
             yield from self._deliver(self._keys.decode(key), settlement, BEGINNING_OF_TIME)
 
     def _cut(
-        self, input: int, frames: CheckedFrames
-    ) -> Iterator[tuple[Outcome, Iterable[InputBatch]]]:
+        self, address: bytes, parcels: list[bytes], input: int
+    ) -> Iterator[tuple[bytes, Outcome, Iterable[InputBatch]]]:
         if settings := self._wiring.inputs[input]:
-            for outcome in Cutter(rule_for(settings)).cut(frames):
+            for key, outcome in cut_group(address, parcels, rule_for(settings)):
                 cuts, times = outcome.cuts, repeat(BEGINNING_OF_TIME)
-                yield outcome, batches_of_cuts(input, cuts, times, settings, self._by_window)
+                yield key, outcome, batches_of_cuts(input, cuts, times, settings, self._by_window)
         else:
-            frames, copies = in_order(frames)
-            yield Outcome(counts=Counts({COPIES: copies})), batches_of_frames(input, frames)
+            for key, unordered in streams_in(parcels).items():
+                frames, copies = in_order(unordered)
+                yield (
+                    key,
+                    Outcome(counts=Counts({COPIES: copies})),
+                    batches_of_frames(input, frames),
+                )

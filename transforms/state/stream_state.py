@@ -5,9 +5,10 @@ the *head*, which is only appended to: most frames cost one read and one append:
 
     head entry      u8 version, u16 serial, u32 size of the header (big-endian),
                     the header in Beam's primitives coding, and perhaps frames for the inbox
-    pending entry   u8 version, u8 whether the frames are in the cutter's open batch, the frames
+    pending entry   u8 version, u8 the frames' ``Role``, the frames
 
-The pending entry is format 1. The head entry is format 3. Format 2 lacks the next batch's last two
+The pending entry is format 2. Format 1 has no frames from before the open batch. The head entry is
+format 4. Format 3 lacks the last window that was given, format 2 also the next batch's last two
 fields, and format 1 also the furthest frame and the times of the last batch.
 
 Bags keep no order. The head entry with the highest serial has the current header.
@@ -17,11 +18,11 @@ import struct
 from collections.abc import Sequence
 
 from beam_dataflow.cutting.checked import CheckedFrames
-from beam_dataflow.cutting.closing import Limits
 from beam_dataflow.cutting.cutter import Progress
+from beam_dataflow.cutting.rule import Limits
 from beam_dataflow.streaming.lateness import Furthest
 from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
-from beam_dataflow.streaming.pending import BagSummary
+from beam_dataflow.streaming.pending import BagSummary, Role
 from beam_dataflow.streaming.stored import Header
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.frame_bytes import (
@@ -76,18 +77,17 @@ class StreamStore:
             self._entries.clear()
         return frames
 
-    def put(self, bag: int, frames: CheckedFrames, held: bool) -> None:
+    def put(self, bag: int, frames: CheckedFrames, role: Role) -> None:
         for part in in_parts(frames, frames.size()):
-            self._pending[bag].add(encode_frames(part, bytes((PENDING.version, held))))
+            self._pending[bag].add(encode_frames(part, bytes((PENDING.version, role))))
 
-    def take(self, bag: int) -> tuple[list[CheckedFrames], list[CheckedFrames]]:
-        held: list[CheckedFrames] = []
-        others: list[CheckedFrames] = []
+    def take(self, bag: int) -> list[list[CheckedFrames]]:
+        parts: list[list[CheckedFrames]] = [[] for _ in range(len(Role))]
         for entry in self._pending[bag].read():
             PENDING.check(entry[0])
-            (held if entry[1] else others).append(decode_frames(entry, 2))
+            parts[entry[1]].append(decode_frames(entry, 2))
         self._pending[bag].clear()
-        return held, others
+        return parts
 
 
 def _end_of_header(entry: bytes) -> int:

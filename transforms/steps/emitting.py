@@ -46,7 +46,8 @@ class Emit(beam.DoFn):
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
         for cut, time in zip(outcome.cuts, times, strict=False):
-            yield stamped(keyed(key, join(cut, settings)), output_stamp(cut, settings, time))
+            self._advisor.review_batch(key, batch := join(cut, settings), settings)
+            yield stamped(keyed(key, batch), output_stamp(cut, settings, time))
 
     def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
         """Counts and logs an outcome. Returns its dead letters."""

@@ -177,7 +177,7 @@ class PackGroups(_Pack):
         return self._add(element, BEGINNING_OF_TIME)
 
     def _address(self, key: bytes, section: int) -> bytes:
-        address = key + _SECTION.pack(section)
+        address = address_of(key, section)
         return b"%d" % (zlib.crc32(address) % SHARED_GROUPS) if self._shares_groups else address
 
     def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
@@ -244,6 +244,15 @@ class PackLive(_Pack):
                     *(span_text(frame.start, frame.end), to_millis(frame.stamp)),
                 )
                 return
+
+
+def address_of(key: bytes, section: int) -> bytes:
+    """The key of a group that has one section of one stream."""
+    return key + _SECTION.pack(section)
+
+
+def key_and_section(address: bytes) -> tuple[bytes, int]:
+    return address[: -_SECTION.size], *_SECTION.unpack(address[-_SECTION.size :])
 
 
 def _copy_of(value: Any) -> Any:

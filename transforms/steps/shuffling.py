@@ -6,9 +6,16 @@ from typing import NamedTuple
 import apache_beam as beam
 
 from beam_dataflow.pairing.matching import UNBATCHED, Inputs, shared_shards
-from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming, runs_in_memory
+from beam_dataflow.transforms.runners import (
+    guard_state,
+    has_one_worker,
+    in_own_stage,
+    is_streaming,
+    runs_in_memory,
+)
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
+from beam_dataflow.transforms.steps.handing_over import with_handovers
 from beam_dataflow.transforms.steps.packing import PackGroups, PackLive
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.windowing import in_global_window
@@ -34,7 +41,12 @@ def shuffle(
     # Step names are part of every savepoint: never change one.
     is_live = any(map(is_streaming, sources))
     # Partners must land in one group, so every input is grouped in sections or none is.
-    in_sections = all(each and each.by_clock and not each.hop for each in inputs)
+    in_sections = all(
+        each and each.by_clock and not (each.hop or each.overhangs) for each in inputs
+    )
+    hands_over = not is_live and in_sections and any(each and each.remembers for each in inputs)
+    if hands_over and has_one_worker(sources[0].pipeline):
+        in_sections = hands_over = False
     packed, rejected = [], []
     for number, (frames, settings) in enumerate(zip(sources, inputs, strict=True)):
         arguments, suffix = (settings or UNBATCHED, keys, keeps_rejected), number if is_node else ""
@@ -42,12 +54,14 @@ def shuffle(
             pack: beam.DoFn = PackLive(*arguments, num_shards=shared_shards(inputs))
         else:
             # A large group costs no more memory where the runner holds all data anyway.
-            shares = runs_in_memory(frames.pipeline)
+            shares = runs_in_memory(frames.pipeline) and not hands_over
             pack = PackGroups(*arguments, in_sections=in_sections, shares_groups=shares)
         frames = in_global_window(frames, f"DiscardWindows{suffix}")
         frames, invalid = split_outputs(
             frames, f"Pack{suffix}", beam.ParDo(pack), tuple[bytes, bytes]
         )
+        if hands_over and settings and settings.remembers:
+            frames = with_handovers(frames, settings, str(suffix))
         if is_node:
             frames |= f"Tag{number}" >> beam.Map(_with_input, number).with_output_types(_WITH_INPUT)
         packed.append(frames)

@@ -35,7 +35,7 @@ from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
 #: Each file has what one release wrote. The last is today's.
-RELEASES = ["format-1", "format-2", "format-3"]
+RELEASES = ["format-1", "format-2", "format-3", "format-4"]
 each_release = pytest.mark.parametrize("release", RELEASES)
 SPLIT = Settings(10, 0, straddle="split")
 FRAMES = [
@@ -51,6 +51,8 @@ BLOCK = df.FrameBlock(
 )
 HOP = {"time_window": 10, "batch_dim": 0, "hop": 5}
 STREAM = [frame(time, time + 1) for time in range(0, 400, 2)]
+FILLED = {"time_window": 10, "resample_to": 2, "fill_gaps": 40}
+BEFORE_SILENCE = [frame(3, data=[1.0, 2.0]), frame(6, data=[3.0, np.nan])]
 NODE = Wiring(np.add, [Settings(10), Settings(10)], [0, 1], [0])
 
 
@@ -80,6 +82,14 @@ def stream_with_a_backlog():
     with mock.patch("beam_dataflow.transforms.state.stream_state.HEAD_BYTES", 0):
         stream.advance(12)
     stream.send(STREAM[150])
+    return stream
+
+
+def silent_stream():
+    """It holds no frame but those before its next window."""
+    stream = Simulation(**FILLED)
+    stream.send(*BEFORE_SILENCE)
+    stream.advance(25)
     return stream
 
 
@@ -148,6 +158,7 @@ def written():
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
         **shard_bags(),
+        **{f"silent {n}": bag.values for n, bag in enumerate(silent_stream().bags[:2])},
         "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
         "block": [BlockCoder().encode(BLOCK)],
         "keys with times": [Keys(Any).encode(key) for key in TIME_KEYS],
@@ -182,6 +193,15 @@ def test_a_stream_goes_on_from_its_state(release):
         bag.values = golden(release, f"stream cell {number}")
     stream.send(*STREAM[151:])
     assert stream.finish() == df.time_batch(STREAM, **HOP)[1:]
+
+
+@pytest.mark.parametrize("release", RELEASES[3:])
+def test_a_silent_stream_goes_on_from_its_state(release):
+    stream = Simulation(**FILLED)
+    for number, bag in enumerate(stream.bags[:2]):
+        bag.values = golden(release, f"silent {number}")
+    stream.timer = LAST_ALARM
+    assert stream.finish()[:2] == [df.Frame([[3.0, 2.0]] * 2, t, t + 10) for t in (20, 30)]
 
 
 @each_release

@@ -1,0 +1,187 @@
+"""What the cutter asks a way to close batches, and the answers that all ways share."""
+
+import abc
+import dataclasses
+from typing import NamedTuple
+
+from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames, Position
+from beam_dataflow.cutting.ordering import Continuity
+from beam_dataflow.cutting.splitting import Pieces, origin_of
+from beam_dataflow.frames import FlowFlag
+from beam_dataflow.settings import Settings
+from beam_dataflow.times import BEGINNING_OF_TIME, MS, NEVER, SLACK
+
+NO_FLAGS = FlowFlag(0)
+#: More bytes or items than any batch has. It still fits in 64 bits.
+NO_LIMIT = 2**63 - 1
+
+
+@dataclasses.dataclass(slots=True)
+class OpenBatch:
+    frames: CheckedFrames = dataclasses.field(default_factory=CheckedFrames)
+    #: The start of its window. Segments and counts have that of their first new frame.
+    window: int = 0
+    #: How many of the frames were carried over from the batch before.
+    carried: int = 0
+    nbytes: int = 0
+    items: int = 0
+    #: The end of a window just before it that was left out, since it had only carried frames.
+    skipped_until: int = BEGINNING_OF_TIME
+    #: The latest end of the frames that were rejected for lying inside one of its own.
+    rejected_until: int = BEGINNING_OF_TIME
+    #: Of the last window that was given since a flag: its start, and that of its last frame.
+    given: tuple[int, int] | None = None
+    #: The frames since a flag that came before its own, as far as it needs them: see ``past``.
+    before: CheckedFrames = NO_FRAMES
+
+    @staticmethod
+    def of(frames: CheckedFrames, window: int, carried: int) -> "OpenBatch":
+        batch = OpenBatch(frames, window, carried)
+        for payload, count in zip(*frames.groups(), strict=True):
+            batch.nbytes += count * payload.layout.nbytes
+            batch.items += count * payload.layout.items
+        return batch
+
+    @property
+    def has_new_frames(self) -> bool:
+        return len(self.frames.payloads) > self.carried
+
+
+class Closing(NamedTuple):
+    """How a batch closes."""
+
+    flags: FlowFlag = NO_FLAGS
+    #: Whether ``hop`` or ``slide_stride`` may carry frames into the next.
+    carries: bool = True
+    #: Frames before this position belong in the batch, or before it.
+    late_before: Position = ()
+    #: The Beam time from which it is complete, even if no other frame comes.
+    deadline: int = NEVER
+    #: Whether it is only ``max_batch_bytes`` or ``pad_to`` that closes it.
+    by_size: bool = False
+
+
+class Limits(NamedTuple):
+    """What more can join a batch without closing it or moving its window."""
+
+    #: Frames that start at or after ``since`` and end before ``until``.
+    since: int
+    until: int
+    nbytes: int
+    items: int
+
+
+class Rule(abc.ABC):
+    """What the ways share: ``max_gap`` and ``max_batch_bytes``."""
+
+    #: The flags of a batch that a pause or the end of the input closes.
+    _pause_flags = NO_FLAGS
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.overlap = (settings.max_overlap or 0) * MS
+        self.longest_gap = settings.max_gap * MS + SLACK if settings.max_gap else NEVER
+        self.continuity = Continuity(-self.overlap - SLACK, self.longest_gap)
+        self._most_bytes = min(settings.max_batch_bytes, NO_LIMIT)
+
+    @abc.abstractmethod
+    def limits(self, batch: OpenBatch) -> Limits: ...
+
+    def gives(self, batch: OpenBatch) -> bool:
+        """Whether the batch is cut when it closes, and not left out."""
+        return batch.has_new_frames
+
+    def contents(self, batch: OpenBatch) -> CheckedFrames:
+        """The frames of its cut."""
+        return batch.frames
+
+    def left_out_before(self, batch: OpenBatch) -> int:
+        """How many windows that hold a frame lie between it and the last that was given."""
+        return 0
+
+    def window_of(self, start: int) -> int:
+        """The last window that has begun at this time."""
+        return start
+
+    def open_window(self, batch: OpenBatch, start: int) -> None:
+        """Is called before a frame joins."""
+        if not batch.frames.payloads:
+            batch.window = self.window_of(start)
+
+    def closing_before(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
+        """How the batch closes if the frame cannot join it."""
+        if not frame.has_data and not frame.rank:
+            return None  # It was rejected, and changes nothing.
+        if self._follows_a_pause(batch, frame):
+            return self.closing_at_end(batch)
+        if not frame.has_data:
+            return None
+        if closing := self._closing_by_time(batch, frame):
+            return closing
+        if self._is_full(batch, frame):
+            return Closing(late_before=frame.position, by_size=True)
+        return None
+
+    def closing_at_end(self, batch: OpenBatch) -> Closing:
+        """How the batch closes if no frame comes for it any more."""
+        deadline = self.gap_deadline(batch.frames[-1]) if batch.frames else NEVER
+        if batch.has_new_frames:
+            deadline = min(deadline, self.timeout_deadline(batch.frames[batch.carried]))
+        return Closing(self._pause_flags, carries=False, deadline=deadline)
+
+    def fitting_part(self, batch: OpenBatch, frame: CheckedFrame) -> Pieces:
+        return frame, None
+
+    def is_complete(self, batch: OpenBatch) -> bool:
+        """Whether the frame that has just joined closes the batch."""
+        return False
+
+    def is_remainder(self, batch: OpenBatch, closing: Closing) -> bool:
+        """Whether ``drop_remainder`` drops the batch."""
+        return False
+
+    def next_batch(self, batch: OpenBatch, closing: Closing) -> OpenBatch:
+        return OpenBatch()
+
+    def may_overlap(self, previous: Position, frame: CheckedFrame) -> bool:
+        """Whether the frame need not wait for the end of the one before it."""
+        return False
+
+    def lies_ahead_of(self, batch: OpenBatch, marker: CheckedFrame) -> bool:
+        """Whether the marker passes through without touching the batch."""
+        return False
+
+    def gap_deadline(self, last: CheckedFrame) -> int:
+        """The Beam time at which ``max_gap`` has gone by since the end of this frame."""
+        max_gap = self.settings.max_gap
+        return _stamp_at(last, last.end) + max_gap * MS if max_gap else NEVER
+
+    def timeout_deadline(self, first: CheckedFrame) -> int:
+        """The Beam time at which ``timeout`` has gone by since the start of this frame."""
+        timeout = self.settings.timeout
+        return _stamp_at(first, first.start) + timeout * MS if timeout else NEVER
+
+    def _closing_by_time(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
+        return None
+
+    def _follows_a_pause(self, batch: OpenBatch, frame: CheckedFrame) -> bool:
+        if self.longest_gap == NEVER:
+            return False
+        since = batch.frames.ends[-1]
+        if frame.has_data and frame.end < since - SLACK and not self.settings.old_rules:
+            # It lies inside the last frame, whose end may be wrong and would hide every pause.
+            since = max(batch.frames.starts[-1], batch.rejected_until)
+        return frame.start - since > self.longest_gap
+
+    def _is_full(self, batch: OpenBatch, frame: CheckedFrame) -> bool:
+        if self.settings.pad_to:  # The check has made sure that so many items fit.
+            return batch.items == self.settings.pad_to
+        free = self._most_bytes - batch.nbytes
+        if frame.layout.nbytes <= free:
+            return False
+        return self.fitting_part(batch, frame)[0].layout.nbytes > free
+
+
+def _stamp_at(frame: CheckedFrame, time: int) -> int:
+    """The Beam time of a moment in a frame, which is stamped at its start."""
+    return frame.stamp + time - origin_of(frame).start
