@@ -18,6 +18,7 @@ LAST_ALARM = END_OF_TIME - MS
 NEVER = 2**63 - 1
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_MICROSECONDS = np.dtype("M8[us]")
 _PER_MICROSECOND = {"ns": 10**3, "ps": 10**6, "fs": 10**9, "as": 10**12}
 _FLOATS, _INTS, _NOT_INTS = (float, np.floating), (int, np.integer), (bool, np.timedelta64)
 
@@ -51,6 +52,8 @@ def _since_1970(time: Any) -> int | None:
 def micros_of_dates(dates: np.ndarray) -> np.ndarray:
     """Rounds ``datetime64`` values to the microsecond. One that is no time gives ``NEVER``."""
     is_time = ~np.isnat(dates)
+    if dates.dtype == _MICROSECONDS:
+        return np.where(is_time, dates.view(np.int64), NEVER)
     unit, step = np.datetime_data(dates.dtype)
     if per_micro := _PER_MICROSECOND.get(unit):
         whole, rest = np.divmod(dates.astype(np.int64), per_micro)

@@ -279,9 +279,9 @@ def failing_neighbours(test: Callable[..., Any], *columns: Column) -> list[int]:
     if len(columns[0]) <= FEW:
         results = map(test, *columns, *[column[1:] for column in columns])
         return [index for index, holds in enumerate(results, 1) if not holds]
-    arrays = [np.asarray(column) for column in columns]
+    arrays = [np.frombuffer(column, np.int64) for column in columns]
     holds = test(*[each[:-1] for each in arrays], *[each[1:] for each in arrays])
-    return (np.flatnonzero(~holds) + 1).tolist()
+    return [] if holds.all() else (np.flatnonzero(~holds) + 1).tolist()
 
 
 def just_after(position: Position) -> Position:

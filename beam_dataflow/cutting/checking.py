@@ -1,6 +1,7 @@
 """Checks each frame by itself, and puts it into the form that the cutter reads."""
 
 import functools
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from beam_dataflow.cutting.checked import (
     CheckedFrames,
     Payload,
     column_of,
+    counting,
     new_frame,
 )
 from beam_dataflow.cutting.grid import Grid, Times
@@ -264,23 +266,27 @@ class Checker:
         if layout is NO_DATA or not all(layout.sizes):
             return CheckedFrames(), block
 
-        starts, ends, seqs = columns
-        ranks = np.zeros(count, np.int64)
+        starts, ends, _ = columns
+        ranks = array("q", [0]) * count
         ranks[-1] = last_rank
-        numbers = starts, ends, seqs, ranks, np.full(count, stamp), np.arange(count)
+        own = ranks, array("q", [stamp]) * count, counting(0, count)
+        payload = Payload(layout, self._bytes_in_rows(arrays), meta)
+        frames = CheckedFrames([*map(column_of, columns), *own], [payload] * count)
         is_valid = self._is_in_range(starts, ends) & self._is_short_enough(starts, ends)
         is_valid &= self._stays_whole(starts, ends, layout)
         others: FrameBlock | list[Frame] = []
         if not is_valid.all():
             others = part_of(block, np.flatnonzero(~is_valid))
-            numbers = tuple(column[is_valid] for column in numbers)
-        data = self._bytes_of(arrays[0])
-        if len(arrays) > 1:  # A frame's tensors lie together.
-            parts = [np.frombuffer(a.tobytes(), np.uint8).reshape(count, -1) for a in arrays]
-            data = np.concatenate(parts, axis=1).ravel().data
-        payloads = [Payload(layout, data, meta)] * len(numbers[0])
-        self.counts[FRAMES_IN] += len(payloads)
-        return CheckedFrames(list(map(column_of, numbers)), payloads), others
+            frames = frames.take(np.flatnonzero(is_valid))
+        self.counts[FRAMES_IN] += len(frames)
+        return frames, others
+
+    def _bytes_in_rows(self, arrays: list[np.ndarray]) -> Buffer:
+        """A frame's tensors lie together."""
+        if len(arrays) == 1:
+            return self._bytes_of(arrays[0])
+        parts = [np.frombuffer(a.tobytes(), np.uint8).reshape(len(a), -1) for a in arrays]
+        return np.concatenate(parts, axis=1).ravel().data
 
 
 def _view(array: np.ndarray) -> Buffer:

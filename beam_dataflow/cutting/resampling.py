@@ -11,6 +11,8 @@ from beam_dataflow.cutting.tensors import Tensors, columns_of, has_nan
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import MS, SLACK
 
+_NONE_BEFORE, _NONE_AFTER = np.array([[-np.inf], [np.inf]])
+
 
 class Picks(NamedTuple):
     """For each place that is real: the items on either side, and the weight of the later one."""
@@ -87,31 +89,35 @@ def _cached_pick(
     times, spacing = np.frombuffer(encoded), length / count
     order = times.argsort(kind="stable")  # Frames may overlap.
     times = times[order]
-    in_reach, own = times.searchsorted((np.nextafter(SLACK - reach, 0), -SLACK)).tolist()
+    own = int(times.searchsorted(-SLACK))
     times[own:], step = _spread(times[own:], spacing)
-    first = own - 1 if in_reach < own else own
+    first = own - 1 if own and times[own - 1] > SLACK - reach else own
     times, order = times[first:], order[first:]
     if not len(times):
         return Picks(order, order, times, np.zeros(count, bool))
 
-    places = np.arange(count) * spacing
+    places = np.arange(count, dtype=float) * spacing
     after = times.searchsorted(places + SLACK / 2, "right")
-    earlier, later = np.maximum(after - 1, 0), np.minimum(after, len(times) - 1)
-    since, until = places - times[earlier], times[later] - places
-    weight = since / np.where(later > earlier, since + until, np.inf)
-    weight[since <= SLACK / 2] = 0
-    is_real = np.minimum(abs(since), abs(until)) <= max(step, spacing) + SLACK / 2
+    # Where a side has no item, it has an infinite distance to the first or last.
+    bounded = np.concatenate((_NONE_BEFORE, times, _NONE_AFTER))
+    since, until = places - bounded[after], bounded[1:][after] - places
+    is_real = np.minimum(since, until) <= max(step, spacing) + SLACK / 2
     if fill:
-        is_real |= (after > 0) & (since < fill - SLACK)
+        is_real |= since < fill - SLACK
     if looks_back:
         is_real &= after > 0
-    return Picks(order[earlier[is_real]], order[later[is_real]], weight[is_real], is_real)
+    between = (since > SLACK / 2) & (after > 0)
+    weight = np.divide(since, since + until, out=np.zeros(count), where=between)
+    after = after[is_real]
+    earlier, later = order.take(after - 1, mode="clip"), order.take(after, mode="clip")
+    return Picks(earlier, later, weight[is_real], is_real)
 
 
 def _spread(times: np.ndarray, spacing: float) -> tuple[np.ndarray, float]:
     """Gives the items of one time a time each. Also returns the step between distinct times."""
     distances = times[1:] - times[:-1]
-    distinct = np.sort(distances[distances > 0])
+    distinct = distances[distances > 0]
+    distinct.sort()
     count = len(distinct)
     step = (distinct[(count - 1) // 2] + distinct[count // 2]) / 2 if count else spacing
     if count < len(distances):
