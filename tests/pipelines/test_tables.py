@@ -10,6 +10,7 @@ import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.output import batch_files
 from tests.audio_samples import SPEECH, lines, speech, stored
+from tests.command_cases import flags_for
 
 GOLDEN = Path(__file__).parent / "golden"
 TABLE = ["batch", "t.csv", "--time-column=t", "--time-unit=ms", "--key-column=id", "--output=out"]
@@ -119,4 +120,28 @@ def test_a_folder_of_format_2_is_loaded_and_is_still_what_the_command_writes(for
     golden = GOLDEN / f"format-2-{format}"
     assert main([*TABLE, "--time-window=40", "--pad-to=10", f"--format={format}"]) == 0
     assert described(df.load_batches(golden)) == described(df.time_batch(FRAMES, 40, pad_to=10))
+    assert stored("out") == stored(golden)
+
+
+SPARSE = [("s", df.Frame([float(t)], t)) for t in (3, 4, 52)]
+
+
+@each_format
+@pytest.mark.parametrize("more", [{}, {"resample_to": 2}], ids=str)
+def test_every_window_is_written_though_some_have_equal_frames(more, format):
+    Path("t.csv").write_text("id,t,x\ns,52,52\ns,3,3\ns,4,4\n")
+    parameters = {"time_window": 20, "hop": 10, "offset": 1, "fill_gaps": 100, **more}
+    for again in ([], ["--overwrite", "--plot=cuts.svg"]):
+        assert main([*TABLE, *flags_for(parameters), f"--format={format}", *again]) == 0
+        assert described(df.load_batches("out")) == described(df.time_batch(SPARSE, **parameters))
+    assert [line["window_start"] for line in lines("out/manifest.jsonl")] == list(range(-9, 52, 10))
+    assert "empty window" in Path("cuts.svg").read_text()
+
+
+@each_format
+def test_a_folder_of_format_4_is_loaded_and_is_still_what_the_command_writes(format):
+    Path("t.csv").write_text("id,t,x\ns,52,52\ns,3,3\ns,4,4\n")
+    golden = GOLDEN / f"format-4-{format}"
+    assert main([*TABLE, "--time-window=20", "--fill-gaps=100", f"--format={format}"]) == 0
+    assert described(df.load_batches(golden)) == described(df.time_batch(SPARSE, 20, fill_gaps=100))
     assert stored("out") == stored(golden)

@@ -56,3 +56,29 @@ def test_shuffled_bounded_input(engine, sink):
 def test_shuffled_live_input(live_engine, sink, num_shards):
     source = ShuffledTestStream(ROWS, disorder=60, bundle_size=30)
     run_and_check(live_engine, source, sink, True, num_shards)
+
+
+#: It has silences of several sections, and a column that is seldom read.
+SPARSE = [
+    (who, df.Frame(np.array([time, np.nan if time % 3 else time], float), time))
+    for who, seed in (("a", 1), ("b", 2))
+    for time in sorted(random.Random(seed).sample(range(60_000), 12))
+]
+HOLDING = {"time_window": 1000, "fill_gaps": 9000, "resample_to": 2, "interpolation": "previous"}
+
+
+def test_silences_in_shuffled_bounded_input_are_filled(engine, sink):
+    with engine.pipeline() as p:
+        rows = p | beam.Create(random.Random(0).sample(SPARSE, len(SPARSE)))
+        rows | df.TimeBatch(**HOLDING) | sink.write()
+    equal_to_batches(df.time_batch(SPARSE, **HOLDING))(sink.elements())
+    assert len(sink.elements()) > 80
+
+
+def test_silences_in_shuffled_live_input_are_filled_at_the_end_too(live_engine, sink, num_shards):
+    with live_engine.pipeline(streaming=True) as p:
+        rows = p | ShuffledTestStream(SPARSE, disorder=5000, bundle_size=3)
+        rows | df.TimeBatch(**HOLDING, num_shards=num_shards) | sink.write()
+    ends = [(who, df.Frame(None, 10**6, flags=df.FlowFlag.EOS)) for who in "ab"]
+    expected = [each for each in df.time_batch(SPARSE + ends, **HOLDING) if not each[1].is_marker]
+    equal_to_batches(expected)(sink.elements())
