@@ -12,7 +12,7 @@ from beam_dataflow.errors import TableError
 from beam_dataflow.pipelines.cli.arguments import add_shared_arguments, in_flags
 from beam_dataflow.pipelines.cli.cut_files import batching
 from beam_dataflow.pipelines.cli.cutting_flags import add_cutting_arguments, settings_of
-from beam_dataflow.pipelines.cli.job import Job
+from beam_dataflow.pipelines.cli.job import Job, reach_stores
 from beam_dataflow.pipelines.cli.media_flags import AUDIO_OPTIONS, add_media_arguments, kind_of
 from beam_dataflow.pipelines.cli.table_flags import add_table_arguments, choice_of
 from beam_dataflow.pipelines.errors import CommandError
@@ -21,7 +21,7 @@ from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.plotting.pictures import check_plot, save_plot
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.transforms.io.batch_folders import MANIFEST, load_batches
-from beam_dataflow.transforms.io.files import AUDIO
+from beam_dataflow.transforms.io.files import AUDIO, TABLES
 from beam_dataflow.transforms.io.source import audio_tracks
 from beam_dataflow.transforms.io.stores import failing_as_os_error
 from beam_dataflow.transforms.read_video import video_tracks
@@ -44,8 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
+    reach_stores(beam_flags)
     kind = kind_of(args)
-    choice, settings = choice_of(args), settings_of(args, kind)
+    choice, settings = choice_of(args) if kind is TABLES else None, settings_of(args, kind)
     job = Job(args, beam_flags, kind)
     if args.plot is not None:
         _check_plot(args.plot, args.overwrite)

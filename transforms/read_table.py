@@ -1,13 +1,22 @@
 """``ReadTable``: files of tables as bounded streams of blocks."""
 
+import functools
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.tables.choice import Choice
+from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.files import TABLES, Inputs, as_patterns, find
-from beam_dataflow.transforms.io.table_files import read_tables, tried_on
+from beam_dataflow.transforms.io.table_batches import read_batches
+from beam_dataflow.transforms.io.table_files import Tables, key_type, read_tables
+from beam_dataflow.transforms.reader import checked_batching
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
+from beam_dataflow.transforms.steps.threshold import Several
+
+_LOG = logging.getLogger(__name__)
 
 
 class ReadTable(RejectingTransform):
@@ -22,28 +31,40 @@ class ReadTable(RejectingTransform):
 
     Args:
         inputs: A file, folder or glob on one of Beam's file systems, or several.
-        time, key, values, end_time, seq, time_unit, timezone, dtype: As for ``ToFrames``.
-        time_format: A format for ``strptime``, for dates whose spelling is not clear.
+        time, key, values, end_time, seq, time_unit, timezone, dtype, time_format, decimal,
+            na_values: As for ``ToFrames``.
+        header: False for a text file that has none. Its columns go by their numbers.
+        skip_rows: How many lines of a text file to pass over first.
+        encoding: That of a text file: any of Python's codecs.
+        sample_rate: In place of ``time``: how many rows a stream has in each second.
+        start_time: With it, the time of each stream's first row in a file: milliseconds or a date.
     """
 
     def __init__(
         self,
         inputs: Inputs,
-        time: str,
+        time: Column | Sequence[Column] | None = None,
         *,
-        key: str | None = None,
+        key: Column | None = None,
         values: Any = None,
-        end_time: str | None = None,
-        seq: str | None = None,
+        end_time: Column | Sequence[Column] | None = None,
+        seq: Column | None = None,
         time_unit: str | None = None,
         timezone: str = "UTC",
         dtype: Any = None,
         time_format: str | None = None,
+        header: bool = True,
+        skip_rows: int = 0,
+        encoding: str = "utf-8",
+        decimal: str | None = None,
+        na_values: str | Sequence[str] | None = None,
+        sample_rate: float | None = None,
+        start_time: Any = 0,
     ) -> None:
         super().__init__()
         self._patterns = as_patterns(inputs)
         self._choice = Choice(
-            time,
+            time=time,
             key=key,
             values=values,
             end_time=end_time,
@@ -52,14 +73,63 @@ class ReadTable(RejectingTransform):
             timezone=timezone,
             dtype=dtype,
             time_format=time_format,
+            header=header,
+            skip_rows=skip_rows,
+            encoding=encoding,
+            decimal=decimal,
+            na_values=na_values,
+            sample_rate=sample_rate,
+            start_time=start_time,
         )
 
+    def batched(self, transform: Batching) -> RejectingTransform:
+        """Cuts each file's streams with a ``TimeBatch`` or ``CountBatch`` while it reads them.
+
+        No row is shuffled, and memory does not grow with a file's length. A row that is behind a
+        batch that has left is a ``LateFrameError``. A key that is in several files is cut in each
+        alone. ``with_exception_handling()`` on the result sets aside bad files, rows and frames.
+        """
+        return _Batched(self, checked_batching(transform))
+
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        paths = self._paths(begin)
+        blocks, _, rejected = read_tables(
+            begin | "Paths" >> beam.Create(paths, reshuffle=False),
+            Tables(paths, self._choice),
+            self._keeps_rejected,
+        )
+        return self._finish([blocks, rejected], blocks, [rejected])
+
+    def _paths(self, begin: beam.pvalue.PBegin) -> list[str]:
         if not isinstance(begin, beam.pvalue.PBegin):
             raise TypeError("ReadTable is a source. For rows that are in a pipeline, use ToFrames.")
         found = find(self._patterns, TABLES)
+        if found.skipped:
+            _LOG.warning("Skipped by their names: %s.", found.skipped_text())
         if found.barren:
             raise FileNotFoundError(TABLES.none_in(found.barren))
-        choice = tried_on(found.paths, self._choice)
-        blocks, _, rejected = read_tables(begin, found.paths, choice, self._keeps_rejected)
-        return self._finish([blocks, rejected], blocks, [rejected])
+        return found.paths
+
+
+class _Batched(RejectingTransform):
+    def __init__(self, reader: ReadTable, transform: Batching) -> None:
+        super().__init__()
+        self._reader, self._transform = reader, transform
+
+    def default_label(self) -> str:
+        return f"{self._reader.label}.batched({self._transform.label})"
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        reader, transform = self._reader, self._transform
+        paths, settings = reader._paths(begin), transform._fix_settings()
+        keeps_rows, keeps_frames = (
+            self._keeps_rejected or each._keeps_rejected for each in (reader, transform)
+        )
+        tables = Tables(paths, reader._choice)
+        read = functools.partial(tables.read, part=None, keeps_rejected=keeps_rows)
+        batches, endings, rejected = read_batches(
+            begin, paths, read, settings, key_type(tables.choice), keeps_frames
+        )
+        counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + e.unread + bool(e.error)))
+        handling = next((each for each in (self, transform, reader) if each._keeps_rejected), self)
+        return handling._finish([counts], batches, [rejected])

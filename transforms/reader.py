@@ -15,6 +15,14 @@ from beam_dataflow.transforms.steps.threshold import Several
 from beam_dataflow.transforms.steps.windowing import into_windows
 
 
+def checked_batching(transform: Any) -> Batching:
+    if not isinstance(transform, Batching):
+        raise TypeError(
+            f"batched takes a TimeBatch or a CountBatch, not {type(transform).__name__}."
+        )
+    return transform
+
+
 class Reader(MediaSource):
     def batched(self, transform: Batching) -> "Batched":
         """Gives what ``self | transform`` gives, for a ``TimeBatch`` or ``CountBatch``.
@@ -22,11 +30,7 @@ class Reader(MediaSource):
         It cuts while it reads, so nothing is shuffled and memory holds only the open batch.
         ``with_exception_handling()`` on the result sets aside both bad files and bad frames.
         """
-        if not isinstance(transform, Batching):
-            raise TypeError(
-                f"batched takes a TimeBatch or a CountBatch, not {type(transform).__name__}."
-            )
-        return Batched(self, transform)
+        return Batched(self, checked_batching(transform))
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         paths, tracks = self._paths(begin), self._tracks

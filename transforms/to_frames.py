@@ -1,16 +1,17 @@
 """``ToFrames``: rows and tables as frames and blocks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.utils.shared import Shared
 
 from beam_dataflow.elements import keyed
 from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
-from beam_dataflow.tables.choice import Choice
-from beam_dataflow.tables.conversion import Converter, frame_of
+from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.tables.records import Records, as_mapping
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 
 
@@ -21,34 +22,43 @@ class ToFrames(RejectingTransform):
     and timestamp, and are bare without ``key``. A row that cannot be read fails the pipeline with
     a ``TableError``, unless ``with_exception_handling`` is used.
 
+    A column goes by its name, without regard to case or surrounding spaces, or by its number from
+    0. A nested field's name has a dot, as in ``"acc.x"``.
+
     Args:
-        time: The column of the frames' starts: dates and times, or numbers. Names match without
-            regard to case or surrounding spaces.
+        time: The column of the frames' starts: dates and times, durations or numbers. A list of
+            columns is joined with spaces.
         key: The column that names the stream.
         values: A list of columns, for one array. A dict of names to a column or a list, for a dict
             of tensors. None for all other columns of numbers. An empty cell is NaN.
         end_time: The column of the frames' ends. Without it they are instants.
-        seq: The column that orders rows of one time.
+        seq: The column that orders rows of one time. Without it, a table's order does.
         time_unit: For times that are numbers: ``"s"``, ``"ms"``, ``"us"`` or ``"ns"``.
         timezone: For times that have none: a zone's name, or an offset such as ``"+01:00"``.
         dtype: That of the numbers. By default it is the columns' common type.
+        time_format: A format for ``strptime``, for dates whose spelling is not clear.
+        decimal: ``"."`` or ``","``, for numbers that are text.
+        na_values: More words that mean empty.
     """
 
     def __init__(
         self,
-        time: str,
+        time: Column | Sequence[Column],
         *,
-        key: str | None = None,
+        key: Column | None = None,
         values: Any = None,
-        end_time: str | None = None,
-        seq: str | None = None,
+        end_time: Column | Sequence[Column] | None = None,
+        seq: Column | None = None,
         time_unit: str | None = None,
         timezone: str = "UTC",
         dtype: Any = None,
+        time_format: str | None = None,
+        decimal: str | None = None,
+        na_values: str | Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         self._choice = Choice(
-            time,
+            time=time,
             key=key,
             values=values,
             end_time=end_time,
@@ -56,11 +66,14 @@ class ToFrames(RejectingTransform):
             time_unit=time_unit,
             timezone=timezone,
             dtype=dtype,
+            time_format=time_format,
+            decimal=decimal,
+            na_values=na_values,
         )
 
     def expand(self, rows: beam.PCollection) -> Any:
         # The frame coder takes blocks too, and later steps expect this hint.
-        kind = beam.typehints.Tuple[Any, Frame] if self._choice.key else Frame
+        kind = beam.typehints.Tuple[Any, Frame] if self._choice.key is not None else Frame
         convert = beam.ParDo(_Convert(self._choice, self._keeps_rejected))
         frames, rejected = split_outputs(rows, "Convert", convert, kind)
         return self._finish([frames, rejected], frames, [rejected])
@@ -69,6 +82,11 @@ class ToFrames(RejectingTransform):
 class _Convert(beam.DoFn):
     def __init__(self, choice: Choice, keeps_rejected: bool) -> None:
         self._choice, self._keeps_rejected = choice, keeps_rejected
+        self._shared = Shared()
+
+    def setup(self) -> None:
+        # A runner makes many copies of this step, and all must take one order of fields.
+        self._records = self._shared.acquire(lambda: Records(self._choice))
 
     def process(self, element: Any) -> Iterator[Any]:
         try:
@@ -81,9 +99,8 @@ class _Convert(beam.DoFn):
             yield keyed(key, frame)
 
     def _converted(self, element: Any) -> tuple[list[Any], list[Any]]:
-        if isinstance(element, Mapping) or hasattr(type(element), "_asdict"):
-            record = element if isinstance(element, Mapping) else element._asdict()
-            return [frame_of(self._choice, record)], []
+        if (record := as_mapping(element)) is not None:
+            return [self._records.frame(record)], []
         try:
             table = pa.table(element)
         except (TypeError, ValueError, pa.ArrowException) as error:
@@ -91,6 +108,7 @@ class _Convert(beam.DoFn):
                 f"ToFrames takes dicts, rows, named tuples and tables, not this "
                 f"{type(element).__name__}: {error}"
             ) from None
-        blocks, faults = Converter(self._choice, table).blocks(table, None)
-        rows = table.take(pa.array(faults, pa.int64())).to_pylist()
-        return blocks, list(zip(rows, map(TableError, faults.values()), strict=True))
+        blocks, faults = self._records.blocks(table)
+        return blocks, [
+            (table.slice(n, 1).to_pylist()[0], TableError(f)) for n, f in faults.items()
+        ]

@@ -31,7 +31,12 @@ def find_conflict(
         frame,
         MismatchError,
         f"has {frame.layout}, but the first frame of its batch has {first}. Give a stream's "
-        f"frames one dtype, shape{free} and set of tensor names, or put SEG before the change.",
+        f"frames one dtype, shape{free} and set of tensor names, or put SEG before the change."
+        + (
+            " ToFrames and ReadTable take dtype=float."
+            if first.dtypes != frame.layout.dtypes
+            else ""
+        ),
     )
 
 

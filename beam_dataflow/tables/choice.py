@@ -1,69 +1,107 @@
-"""Which columns of a table make a frame."""
+"""What a user says about a table: how it is written, and which columns make a frame."""
 
+import csv
 import dataclasses
 import datetime
+import math
+import numbers
 import re
 import zoneinfo
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from beam_dataflow.errors import TableError
+from beam_dataflow.times import END_OF_TIME, is_int, to_micros
 
 #: Nanoseconds in each ``time_unit``.
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-#: By each tensor's name, or None for a single array: a list of columns, or one for a scalar.
-Tensors = dict[Any, list[str] | str]
+#: A name, or a number from 0.
+Column = str | int
 
 
-class Found(NamedTuple):
-    """The chosen columns, as one table spells them."""
+class Word(str):
+    """From a command line: a column's name, or else its number, or else several with commas."""
 
-    time: str
-    end_time: str | None
-    key: str | None
-    seq: str | None
-    tensors: Tensors
-
-    @property
-    def values(self) -> list[str]:
-        lists = [[each] if isinstance(each, str) else each for each in self.tensors.values()]
-        return list(dict.fromkeys(name for names in lists for name in names))
+    def parts(self) -> list["Word"]:
+        return list(map(Word, next(csv.reader([self], skipinitialspace=True), [])))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Choice:
     """The arguments of ``ToFrames`` and ``ReadTable``. Building it checks them."""
 
-    time: str
-    key: str | None = None
+    time: Column | Sequence[Column] | None = None
+    key: Column | None = None
     values: Any = None
-    end_time: str | None = None
-    seq: str | None = None
+    end_time: Column | Sequence[Column] | None = None
+    seq: Column | None = None
     time_unit: str | None = None
     timezone: str = "UTC"
     dtype: Any = None
     time_format: str | None = None
-    #: The order for other tables that have just these values.
-    order: tuple[str, ...] = ()
+    header: bool = True
+    skip_rows: int = 0
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    na_values: str | Sequence[str] | None = None
+    sample_rate: float | None = None
+    start_time: Any = 0
 
     def __post_init__(self) -> None:
-        for name in ("time", "key", "end_time", "seq", "timezone", "time_format"):
-            value = getattr(self, name)
-            if not isinstance(value, str) and (value is not None or name in ("time", "timezone")):
-                raise TypeError(f"{name} must be a str, not {type(value).__name__} {value!r}.")
+        self._check_types()
         if self.time_unit not in (None, *UNITS):
             raise ValueError(f"time_unit must be one of {list(UNITS)}, not {self.time_unit!r}.")
-        lists = list(self._tensors().values())
-        if self.values is not None and not (lists and all(map(_is_names, lists))):
-            raise TypeError(
-                "values must be a list of columns, or a dict of names to a column or a list, not "
-                f"{self.values!r}."
-            )
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.skip_rows < 0:
+            raise ValueError(f"skip_rows must be 0 or more, not {self.skip_rows}.")
         if self.dtype is not None and np.dtype(self.dtype).kind not in "biufc":
             raise ValueError(f"dtype must be a type of numbers, not {self.dtype!r}.")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise ValueError(
+                f'encoding must be a codec such as "cp1252" or "utf-16", not {self.encoding!r}.'
+            ) from None
+        self._check_clock()
         self.zone()
+
+    def _check_types(self) -> None:
+        def check(name: str, holds: bool, wanted: str) -> None:
+            if not holds:
+                value = getattr(self, name)
+                raise TypeError(f"{name} must be {wanted}, not {type(value).__name__} {value!r}.")
+
+        for name in ("key", "seq"):
+            value = getattr(self, name)
+            check(name, value is None or _is_column(value), "a column's name or number")
+        for name in ("time", "end_time"):
+            value = getattr(self, name)
+            check(name, value is None or _are_columns(value), "a column, or a list of columns")
+        lists = list(self.tensors.values())
+        check(
+            "values",
+            self.values is None or (bool(lists) and all(map(_are_columns, lists))),
+            "a list of columns, or a dict of names to a column or a list",
+        )
+        check("time_format", isinstance(self.time_format, str | None), "a str")
+        check("timezone", isinstance(self.timezone, str), "a str")
+        check("encoding", isinstance(self.encoding, str), "a str")
+        check("header", isinstance(self.header, bool), "True or False")
+        check("skip_rows", is_int(self.skip_rows), "an int")
+        check("na_values", all(isinstance(w, str) for w in listed(self.na_values)), "a list of str")
+        check("sample_rate", isinstance(self.sample_rate, numbers.Real | None), "a number")
+
+    def _check_clock(self) -> None:
+        if (self.time is None) == (self.sample_rate is None):
+            raise TypeError("give either time or sample_rate.")
+        if self.sample_rate is not None and not 0 < self.sample_rate < math.inf:
+            raise ValueError(f"sample_rate must be more than 0, not {self.sample_rate}.")
+        if (start := to_micros(self.start_time)) is None or abs(start) >= END_OF_TIME:
+            raise ValueError(f"start_time must be milliseconds or a date, not {self.start_time!r}.")
+        if start and self.sample_rate is None:
+            raise ValueError("start_time needs sample_rate.")
 
     def zone(self) -> datetime.tzinfo:
         if re.fullmatch(r"[+-]\d\d:?\d\d|UTC", self.timezone):
@@ -77,39 +115,37 @@ class Choice:
                 f"not {self.timezone!r}."
             ) from None
 
-    def find(self, names: Sequence[str], is_numeric: Callable[[str], bool]) -> Found:
-        """Raises ``TableError`` if a column is not there just once."""
+    @property
+    def start_micros(self) -> int:
+        """``start_time``, which is in ``timezone`` if it is a date that has none."""
+        start = self.start_time
+        micros = to_micros(start) or 0
+        if isinstance(start, datetime.date | np.datetime64) and not getattr(start, "tzinfo", None):
+            local = datetime.datetime(1970, 1, 1) + datetime.timedelta(microseconds=micros)
+            return to_micros(local.replace(tzinfo=self.zone())) or 0
+        return micros
 
-        def one(wanted: Any) -> Any:
-            matches = [name for name in names if wanted and folded(name) == folded(wanted)]
-            exact = [name for name in matches if name == wanted]
-            if wanted is None or len(exact or matches) == 1:
-                return wanted and (exact or matches)[0]
-            fault = "has more than one" if matches else "has no"
-            raise TableError(f"The table {fault} column {wanted!r}. Its columns are {list(names)}.")
-
-        special = [one(each) for each in (self.time, self.end_time, self.key, self.seq)]
-        tensors: Tensors = {
-            tensor: one(each) if isinstance(each, str) else list(map(one, each))
-            for tensor, each in self._tensors().items()
-        }
-        if self.values is None:
-            # pandas writes its index as a column without a name, or with one like these.
-            named = [
-                n for n in names if not re.fullmatch(r"|unnamed: 0|__index_level_\d+__", folded(n))
-            ]
-            others = [one(name) for name in named if name not in special and is_numeric(name)]
-            if not others:
-                raise TableError(f"The table has no other column of numbers among {list(names)}.")
-            is_known = sorted(map(folded, others)) == sorted(map(folded, self.order))
-            tensors = {None: list(map(one, self.order)) if is_known else others}
-        time, end_time, key, seq = special
-        return Found(time, end_time, key, seq, tensors)
-
-    def _tensors(self) -> Mapping[Any, Any]:
+    @property
+    def tensors(self) -> Mapping[Any, Any]:
+        """The columns that ``values`` asks for: by each tensor's name, or None for one array."""
         if isinstance(self.values, Mapping):
             return self.values
         return {} if self.values is None else {None: self.values}
+
+    @property
+    def columns(self) -> list[Column]:
+        """All that may be asked for."""
+        return spelled_out(self.time, self.end_time, self.key, self.seq, *self.tensors.values())
+
+
+def spelled_out(*arguments: Any) -> list[Column]:
+    """The columns in these arguments, and the parts of those that are words."""
+    columns = [column for each in arguments for column in listed(each)]
+    return columns + [part for each in columns if isinstance(each, Word) for part in each.parts()]
+
+
+def listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def folded(name: Any) -> str:
@@ -117,6 +153,9 @@ def folded(name: Any) -> str:
     return str(name).strip().casefold()
 
 
-def _is_names(value: Any) -> bool:
-    names = value if isinstance(value, list | tuple) else [value]
-    return bool(names) and all(isinstance(name, str) for name in names)
+def _is_column(value: Any) -> bool:
+    return isinstance(value, str) or (is_int(value) and value >= 0)
+
+
+def _are_columns(value: Any) -> bool:
+    return bool(listed(value)) and all(map(_is_column, listed(value)))

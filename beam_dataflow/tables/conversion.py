@@ -1,4 +1,4 @@
-"""Turns a table into a block for each key, and a single record into a frame.
+"""Turns the pieces of a table into a block for each key.
 
 Each column is first converted whole. Only if that fails is it read cell by cell, which tells the
 rows that are at fault from the others.
@@ -7,9 +7,9 @@ rows that are at fault from the others.
 import contextlib
 import functools
 import itertools
-import numbers
-from collections.abc import Callable, Collection, Iterator, Mapping
-from decimal import Decimal
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,236 +17,271 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.elements import BARE, plain_key
+from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
-from beam_dataflow.frames import Frame
-from beam_dataflow.tables import numerals
-from beam_dataflow.tables.choice import Choice, Tensors
-from beam_dataflow.tables.dates import Clock
-from beam_dataflow.times import to_millis
-
-#: So many cells of a column, from all over the first piece of a table, show what it holds.
-_SAMPLE = 1000
-#: By a row's index: why it cannot be read.
-Faults = dict[int, str]
-_NO_KEY = "is empty. Give each row a key"
+from beam_dataflow.tables import arrays, cells, numerals
+from beam_dataflow.tables.choice import Choice, folded
+from beam_dataflow.tables.columns import Found, find, with_default_values
+from beam_dataflow.tables.dates import Clock, ComesTwice, settled
+from beam_dataflow.tables.pieces import Faults, Piece
+from beam_dataflow.times import MS
 
 
 class Converter:
-    """Converts the pieces of one table alike.
+    """Converts the pieces of one table alike, in their order.
 
     Args:
-        first: The first piece.
-        delimiter: That of a text file, in which every cell is text. None for a typed table.
-        with_nulls: Columns of integers that have an empty cell in some piece.
+        piece: The first, which shows what the columns hold.
+        first: What was found in the first of several tables.
+
+    Attributes:
+        warnings: By their topic.
     """
 
-    def __init__(
-        self,
-        choice: Choice,
-        first: pa.Table,
-        delimiter: str | None = None,
-        with_nulls: Collection[str] = (),
-    ) -> None:
-        self._choice, self._with_nulls = choice, with_nulls
-        few = first.take(
-            np.unique(np.linspace(0, len(first) - 1, min(len(first), _SAMPLE), dtype=int))
-        )
+    def __init__(self, choice: Choice, piece: Piece, first: Found | None = None) -> None:
+        self._choice, self._delimiter, self._with_nulls = choice, piece.delimiter, piece.with_nulls
+        self._numerals = numerals.Numerals(choice.decimal, choice.na_values)
+        self._rows_of_key: Counter[Any] = Counter()
+        self.warnings: dict[str, str] = {}
+        is_sound = np.isin(np.arange(len(piece.table)), list(piece.faults), invert=True)
 
         @functools.cache
-        def sample(name: str) -> list[Any]:
-            return _cells(_column(few, name))
+        def column(at: int) -> pa.Array:
+            return arrays.plain(piece.table.column(at)).filter(is_sound)
 
-        def is_numeric(name: str) -> bool:
-            if delimiter is not None:
-                return numerals.mostly_numbers(sample(name))
-            kind = _column(few, name).type
-            return (
-                pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-            )
+        @functools.cache
+        def filled(at: int) -> list[str]:
+            is_text = pa.types.is_string(column(at).type)
+            return arrays.sample(self._numerals.filled(column(at))) if is_text else []
 
-        found = self.found = choice.find(first.column_names, is_numeric)
-        listed = [n for each in found.tensors.values() if isinstance(each, list) for n in each]
+        def is_numeric(at: int) -> bool:
+            if self._delimiter is None:
+                return arrays.is_number(column(at).type)
+            is_left_off = 0 < column(at).null_count == len(column(at))
+            return not is_left_off and numerals.mostly_numbers(filled(at))
+
+        def is_empty(at: int) -> bool:
+            return self._delimiter is not None and len(column(at)) > 0 and not filled(at)
+
+        found = find(choice, piece.table.column_names)
+        if choice.values is None:
+            found = with_default_values(found, first, is_numeric, is_empty)
+            for at in sorted(set(found.others) - set(found.values)):
+                if number := next(filter(numerals.is_number, filled(at)), None):
+                    self.warnings[f"left out {folded(found.names[at])}"] = (
+                        f"The column {found.text(at)} is left out for its text, though it has "
+                        f"numbers such as {number!r}. To read it, give values=[...], and na_values "
+                        "for words that mean empty."
+                    )
+        self.found = found
         #: A column that is a tensor by itself may hold labels.
-        self._labels = {n for n in found.values if n not in listed and not is_numeric(n)}
-        times = [name for name in (found.time, found.end_time) if name]
-        cells = [cell for name in {*times, *found.values} - self._labels for cell in sample(name)]
-        self._mark = "." if delimiter is None else numerals.decimal_mark(cells, delimiter)
-        self._clocks = {name: Clock(choice, name, sample(name), self._mark) for name in times}
+        alone = {each for each in found.tensors.values() if not isinstance(each, list)}
+        listed = {at for each in found.tensors.values() if isinstance(each, list) for at in each}
+        self._labels = {at for at in alone - listed if not is_numeric(at)}
+        self._clocks = {}
+        for places in filter(None, (found.time, found.end_time)):
+            sample = arrays.sample(arrays.joined(list(map(column, places))))
+            clock = Clock(choice, found.text(*places), sample, self._numerals)
+            self.warnings |= clock.doubts(
+                next((c for c in sample if isinstance(c, str) and c), None)
+            )
+            self._clocks[tuple(places)] = clock
+
+    def ends_in_repeated_hour(self, piece: Piece) -> bool:
+        """Whether the rows that follow are needed to tell its last times."""
+        last = piece.table.slice(max(0, len(piece.table) - 1))
+        for places, clock in self._clocks.items():
+            for cell in arrays.cells(_time_column(last, places)):
+                with contextlib.suppress(ValueError):
+                    try:
+                        clock.one(cell)
+                    except ComesTwice:
+                        return True
+        return False
 
     def blocks(
-        self, table: pa.Table, first_seq: int | None
+        self, piece: Piece, first_seq: int | None
     ) -> tuple[list[tuple[Any, FrameBlock]], Faults]:
-        """Without a column for it, ``seq`` counts from ``first_seq``, or is 0 if that is None."""
-        found, faults = self.found, Faults()
+        """Without a column for it, ``seq`` counts all rows from ``first_seq``.
+
+        If that is None, it counts a stream's rows of one time.
+        """
+        found, table, faults = self.found, piece.table, dict(piece.faults)
         if not len(table):
             return [], faults
-        times = {name: self._times(table, name, faults) for name in self._clocks}
-        values = {name: self._values(table, name, faults) for name in found.values}
+        if self._delimiter is not None:
+            self._reject_short_rows(table, faults)
+        self._learn_mark(table)
+        keys, codes = self._keys(table, faults)
+        times = {places: self._times(table, places, codes, faults) for places in self._clocks}
+        starts = times[tuple(found.time)] if found.time else self._counted_times(keys, codes)
+        values = {at: self._values(table, at, faults) for at in found.values}
+        data = {name: self._tensor(values, each) for name, each in found.tensors.items()}
         seqs = None if first_seq is None else np.arange(first_seq, first_seq + len(table))
-        if found.seq:
-            seqs = np.array(_each(_column(table, found.seq), found.seq, _seq, 0, faults), np.int64)
-        data = _tensors(found.tensors, values, axis=1)
-        keys = _column(table, found.key) if found.key else None
+        if found.seq is not None:
+            column = arrays.plain(table.column(found.seq))
+            seqs = np.array(self._each(column, cells.seq_of, faults, found.seq), np.int64)
 
-        def block(rows: Any) -> FrameBlock:
+        def block(rows: np.ndarray) -> FrameBlock:
             tensors = {name: each[rows] for name, each in data.items()}
-            ends = times[found.end_time][rows] if found.end_time else None
-            own = None if seqs is None else seqs[rows]
-            return FrameBlock(tensors.get(None, tensors), times[found.time][rows], ends, seqs=own)
+            ends = times[tuple(found.end_time)][rows] if found.end_time else None
+            own = _numbered(starts[rows]) if seqs is None else seqs[rows]
+            return FrameBlock(tensors.get(None, tensors), starts[rows], ends, seqs=own)
 
-        groups = _groups(keys, found.key, len(table), faults)
-        return [(key, block(rows)) for key, rows in groups], faults
+        codes[list(faults)] = len(keys)
+        return [(key, block(rows)) for key, rows in _groups(keys, codes)], faults
 
-    def _times(self, table: pa.Table, name: str, faults: Faults) -> np.ndarray:
-        clock, column = self._clocks[name], _column(table, name)
-        if (micros := clock.all(column)) is None:
-            micros = np.array(_each(column, name, clock.one, 0, faults), np.int64)
+    def _reject_short_rows(self, table: pa.Table, faults: Faults) -> None:
+        found = self.found
+        for at in sorted({*found.time, *found.end_time, *found.values}):
+            if (column := table.column(at)).null_count:
+                for row in np.flatnonzero(column.is_null()).tolist():
+                    fault = f"It ends before the column {found.text(at)}. Correct it."
+                    faults.setdefault(row, fault)
+
+    def _learn_mark(self, table: pa.Table) -> None:
+        times = {places[0] for places, clock in self._clocks.items() if clock.in_numbers}
+        places = {*times, *self.found.values} - self._labels
+        columns = (arrays.plain(table.column(at)) for at in places)
+        texts = (each for each in columns if pa.types.is_string(each.type))
+        self._numerals.learn_mark(texts, self._delimiter or "")
+
+    def _keys(self, table: pa.Table, faults: Faults) -> tuple[list[Any], np.ndarray]:
+        """The keys, and for each row the index of its own."""
+        if (at := self.found.key) is None:
+            return [BARE], np.zeros(len(table), np.int32)
+        column = arrays.plain(table.column(at))
+        if pa.types.is_nested(column.type):
+            raise TableError(f"The column {self.found.text(at)} holds {column.type}: it is no key.")
+        column = pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column
+        encoded = column.dictionary_encode(null_encoding="encode")
+        codes, bad = encoded.indices.to_numpy(zero_copy_only=False).copy(), Faults()
+        keys = encoded.dictionary.to_pylist()
+        for code in [code for code, key in enumerate(keys) if key is None or key == ""]:
+            bad[code] = self.found.fault(keys[code], cells.NO_KEY, at)
+        for row in np.flatnonzero(np.isin(codes, list(bad))).tolist() if bad else ():
+            faults.setdefault(row, bad[codes[row]])
+        return keys, codes
+
+    def _times(
+        self, table: pa.Table, places: tuple[int, ...], codes: np.ndarray, faults: Faults
+    ) -> np.ndarray:
+        clock, column = self._clocks[places], _time_column(table, places)
+        if (micros := clock.all(column)) is not None:
+            return micros.view("M8[us]")
+        micros, own = np.zeros(len(table), np.int64), Faults()
+        twice: dict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+        for row, cell in enumerate(arrays.cells(column)):
+            try:
+                micros[row] = clock.one(cell)
+            except ValueError as error:
+                own[row] = self.found.fault(cell, error, *places)
+                if isinstance(error, ComesTwice):
+                    twice[codes[row]][row] = error.readings
+        for readings in twice.values():
+            for row, time in zip(readings, settled(list(readings.values())), strict=True):
+                if time is not None:
+                    micros[row] = time
+                    del own[row]
+        faults |= own | faults
         return micros.view("M8[us]")
 
-    def _values(self, table: pa.Table, name: str, faults: Faults) -> np.ndarray:
-        column = _column(table, name)
-        if pa.types.is_string(column.type):
+    def _counted_times(self, keys: list[Any], codes: np.ndarray) -> np.ndarray:
+        numbers = np.zeros(len(codes))
+        for key, rows in _groups(keys, codes):
+            numbers[rows] = self._rows_of_key[key] + np.arange(len(rows))
+            self._rows_of_key[key] += len(rows)
+        since = np.rint(numbers * 1000 * MS / float(self._choice.sample_rate or 1))
+        return (self._choice.start_micros + since.astype(np.int64)).view("M8[us]")
+
+    def _values(self, table: pa.Table, at: int, faults: Faults) -> np.ndarray:
+        column, shape = arrays.plain(table.column(at)), [len(table)]
+        while arrays.is_list(column.type):
+            lengths = pc.unique(pc.list_value_length(column)).to_pylist()
+            if len(lengths) > 1 or not lengths[0]:
+                raise TableError(
+                    f"The column {self.found.text(at)} has lists of the lengths {lengths[:5]}. "
+                    "Give each row as many numbers."
+                )
+            column, shape = arrays.plain(column.flatten()), [*shape, lengths[0]]
+        if pa.types.is_string(column.type) and len(shape) == 1:
             column = column.fill_null("")
-            if name in self._labels:
+            if at in self._labels:
                 return np.array(pc.utf8_trim_whitespace(column).to_pylist(), str)
-            if (floats := numerals.all_numbers(column, self._mark)) is None:
-                read = functools.partial(numerals.number, mark=self._mark)
-                floats = pa.array(_each(column, name, read, 0.0, faults), pa.float64())
-            column = floats
-        elif not pa.types.is_floating(column.type) and (
-            column.null_count or name in self._with_nulls or pa.types.is_decimal(column.type)
+            column = self._numbers(column, at, faults)
+        elif pa.types.is_decimal(column.type) or (
+            not pa.types.is_floating(column.type)
+            and not pa.types.is_temporal(column.type)
+            and (column.null_count or self.found.names[at] in self._with_nulls)
         ):
-            column = column.cast(pa.float64(), safe=False)
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                column = column.cast(pa.float64(), safe=False)
         array = column.to_numpy(zero_copy_only=False)
         if array.dtype.kind not in "biuf":
-            raise TableError(f"The column {name!r} holds {column.type}. Leave it out of values.")
-        array, lost = _as_dtype(array, self._choice.dtype)
-        for row in np.flatnonzero(lost).tolist():
-            faults.setdefault(row, _fault(name, column[row].as_py(), _does_not_fit(array.dtype)))
-        return array
+            raise TableError(
+                f"The column {self.found.text(at)} holds {column.type}. Leave it out of values."
+            )
+        array, lost = cells.as_dtype(array, self._choice.dtype)
+        for index in np.flatnonzero(lost).tolist():
+            fault = self.found.fault(column[index].as_py(), cells.does_not_fit(array.dtype), at)
+            faults.setdefault(index // math.prod(shape[1:]), fault)
+        return array.reshape(shape)
+
+    def _numbers(self, texts: pa.Array, at: int, faults: Faults) -> pa.Array:
+        def read(text: str) -> float:
+            try:
+                return self._numerals.one(text)
+            except ValueError:
+                if at not in self.found.lenient or numerals.is_number(text):
+                    raise
+                name = self.found.text(at)
+                self.warnings.setdefault(f"text in {name}", cells.text_as_empty(name, text))
+                return math.nan
+
+        if (floats := self._numerals.all(texts)) is None:
+            floats = pa.array(self._each(texts, read, faults, at), pa.float64())
+        return floats
+
+    def _tensor(self, values: dict[int, np.ndarray], places: list[int] | int) -> np.ndarray:
+        if not isinstance(places, list):
+            return values[places]
+        if len({values[at].shape for at in places}) > 1:
+            raise TableError(
+                f"The columns {self.found.text(*places)} differ in shape. Give values as a dict."
+            )
+        return np.stack([values[at] for at in places], axis=1)
+
+    def _each(
+        self, column: pa.Array, convert: Callable[[Any], Any], faults: Faults, at: int
+    ) -> list[Any]:
+        results = []
+        for row, cell in enumerate(arrays.cells(column)):
+            try:
+                results.append(convert(cell))
+            except ValueError as error:
+                faults.setdefault(row, self.found.fault(cell, error, at))
+                results.append(0)
+        return results
 
 
-def frame_of(choice: Choice, record: Mapping[str, Any]) -> tuple[Any, Frame]:
-    """One record's key and frame. Raises ``TableError``."""
-    found = choice.find(list(record), lambda name: _is_value(record[name]))
-
-    def read(name: Any, convert: Callable[[Any], Any]) -> Any:
-        try:
-            return convert(record[name])
-        except ValueError as error:
-            raise TableError(_fault(name, record[name], error)) from None
-
-    def value(cell: Any, is_listed: bool) -> np.ndarray:
-        if isinstance(cell, str) and (is_listed or numerals.is_number(cell)):
-            cell = numerals.number(cell, None if "," in cell else ".")
-        array = np.asarray(
-            np.nan if cell is None else float(cell) if isinstance(cell, Decimal) else cell
-        )
-        array, lost = _as_dtype(array, None if isinstance(cell, str) else choice.dtype)
-        if lost.any():
-            raise ValueError(_does_not_fit(array.dtype))
-        return array
-
-    start, end = (
-        to_millis(read(name, Clock(choice, name, [record[name]]).one)) if name else None
-        for name in (found.time, found.end_time)
-    )
-    alone = [each for each in found.tensors.values() if isinstance(each, str)]
-    values = {n: read(n, functools.partial(value, is_listed=n not in alone)) for n in found.values}
-    data = _tensors(found.tensors, values, axis=0)
-    frame = Frame(data.get(None, data), start, end, seq=read(found.seq, _seq) if found.seq else 0)
-    return read(found.key, _key) if found.key else BARE, frame
+def _time_column(table: pa.Table, places: tuple[int, ...]) -> pa.Array:
+    return arrays.joined([arrays.plain(table.column(at)) for at in places])
 
 
-def _column(table: pa.Table, name: str) -> pa.Array:
-    column = table.column(table.column_names.index(name)).combine_chunks()
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    return column.cast(pa.string()) if pa.types.is_large_string(column.type) else column
-
-
-def _cells(column: pa.Array) -> list[Any]:
-    if pa.types.is_timestamp(column.type) and not column.type.tz:
-        return list(column.to_numpy(zero_copy_only=False))  # Python's own have no nanoseconds.
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us", "UTC"), safe=False)
-    return column.to_pylist()
-
-
-def _each(
-    column: pa.Array, name: str, convert: Callable[[Any], Any], spare: Any, faults: Faults
-) -> list[Any]:
-    results = []
-    for row, cell in enumerate(_cells(column)):
-        try:
-            results.append(convert(cell))
-        except ValueError as error:
-            faults.setdefault(row, _fault(name, cell, error))
-            results.append(spare)
-    return results
-
-
-def _groups(
-    keys: pa.Array | None, name: Any, count: int, faults: Faults
-) -> Iterator[tuple[Any, Any]]:
-    """Each key, and the indices of its rows that are not at fault."""
-    codes, names = np.zeros(count, np.int32), [BARE]
-    if keys is not None:
-        keys = pc.utf8_trim_whitespace(keys) if pa.types.is_string(keys.type) else keys
-        encoded = keys.dictionary_encode(null_encoding="encode")
-        codes, names = encoded.indices.to_numpy().copy(), encoded.dictionary.to_pylist()
-        for code in [code for code, key in enumerate(names) if key is None or key == ""]:
-            for row in np.flatnonzero(codes == code).tolist():
-                faults.setdefault(row, _fault(name, names[code], _NO_KEY))
-    codes[list(faults)] = len(names)
+def _groups(keys: list[Any], codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each key that has rows, and their indices."""
     # numpy sorts small integers by counting.
-    order = np.argsort(codes.astype(np.min_scalar_type(len(names))), kind="stable")
-    edges = itertools.pairwise([0, *np.bincount(codes, minlength=len(names)).cumsum().tolist()])
-    for key, (first, stop) in zip(names, edges, strict=False):
+    order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")
+    edges = itertools.pairwise([0, *np.bincount(codes, minlength=len(keys)).cumsum().tolist()])
+    for key, (first, stop) in zip(keys, edges, strict=False):
         if stop > first:
             yield key, order[first:stop]
 
 
-def _tensors(tensors: Tensors, values: dict[str, np.ndarray], axis: int) -> dict[Any, np.ndarray]:
-    return {
-        tensor: values[each] if isinstance(each, str) else np.stack([values[n] for n in each], axis)
-        for tensor, each in tensors.items()
-    }
-
-
-def _as_dtype(array: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Also returns which values it lost. Rounding a float to a smaller one loses none."""
-    if dtype is None:
-        return array, np.zeros(0, bool)
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
-    return cast, np.isfinite(cast) != np.isfinite(
-        array
-    ) if cast.dtype.kind in "fc" else cast != array
-
-
-def _does_not_fit(dtype: np.dtype) -> str:
-    return f"does not fit {dtype}. Choose another dtype"
-
-
-def _is_value(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, numbers.Number) and not isinstance(cell, bool))
-
-
-def _seq(cell: Any) -> int:
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        if (seq := int(cell)) == (seq if isinstance(cell, str) else cell) and abs(seq) < 2**63:
-            return seq
-    raise ValueError("is not a whole number. Choose another column for seq")
-
-
-def _key(cell: Any) -> Any:
-    key = cell.strip() if isinstance(cell, str) else plain_key(cell)
-    if key is None or key == "":
-        raise ValueError(_NO_KEY)
-    return key
-
-
-def _fault(name: str, cell: Any, cause: object) -> str:
-    return f"{cell!r:.100} in the column {name!r} {cause}."
+def _numbered(times: np.ndarray) -> np.ndarray | None:
+    """For each time, how often it has come before. None if they plainly all differ."""
+    if (times[1:] > times[:-1]).all():
+        return None
+    order, seqs = np.argsort(times, kind="stable"), np.empty(len(times), np.int64)
+    seqs[order] = np.arange(len(times)) - times[order].searchsorted(times[order])
+    return seqs

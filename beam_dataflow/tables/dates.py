@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import itertools
 import numbers
 import re
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import numerals
 from beam_dataflow.tables.choice import UNITS, Choice
+from beam_dataflow.tables.numerals import Numerals
 from beam_dataflow.times import END_OF_TIME, NEVER, micros_of_dates, to_micros
 
 _EPOCH, _MINUTE = datetime.datetime(1970, 1, 1), 60_000_000
@@ -25,7 +27,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 #: Where several fit a table but give other dates, it is refused. Dots put the day first.
-_DATES = [
+_DATES = (
     *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
     *(f"%d.%m.{year}" for year in ("%Y", "%y")),
     *(mark.join(order.split()) for mark in "/-" for order in ("%d %m %Y", "%m %d %Y")),
@@ -36,52 +38,91 @@ _DATES = [
         for form in ("%d %b %Y", "%b %d, %Y", "%b %d %Y")
     ),
     *("%d-%b-%Y", "%d-%b-%y", "%a, %d %b %Y"),
-]
+)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_NO_DATE = (
+    "has times without a date, such as {!r}, so several days would lie over each other. If another "
+    'column has the dates, give both, as in time=["Date", "Time"].'
+)
 #: What a spreadsheet leaves of a long number.
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}e\+(09|1\d)", re.IGNORECASE)
 
 
-class Clock:
-    """Reads one column's times. A sample of its cells settles how it spells them."""
+class ComesTwice(ValueError):
+    """A local time in the hour that clocks repeat.
 
-    def __init__(
-        self, choice: Choice, name: str, sample: Sequence[Any], mark: str | None = "."
-    ) -> None:
-        self._choice, self._name, self._mark = choice, name, mark
-        self._offset = functools.partial(_offset, choice.zone())
+    Attributes:
+        readings: The earlier and the later time that it may be.
+    """
+
+    readings: tuple[int, int]
+
+
+class Clock:
+    """Reads one column's times. A sample of its cells settles how it spells them.
+
+    Without a sample, each cell must be clear by itself.
+    """
+
+    def __init__(self, choice: Choice, name: str, sample: Sequence[Any], numbers: Numerals) -> None:
+        self._choice, self._name, self._numerals, self._zone = choice, name, numbers, choice.zone()
+        self._dates: tuple[str, ...] = _DATES
         texts = [each.strip() for each in sample if isinstance(each, str) and each.strip()]
-        self._in_numbers = bool(texts) and not choice.time_format and numerals.mostly_numbers(texts)
-        self._dates = _DATES
-        if texts and not self._in_numbers and not choice.time_format:
+        self._is_settled = bool(texts)
+        self.in_numbers = bool(texts) and not choice.time_format and numerals.mostly_numbers(texts)
+        if choice.time_format:
+            return
+        if texts and not self.in_numbers:
             self._dates = _fitting_formats(name, texts)
+            clocks = [_duration(t) for t in texts if "day" not in t and _DURATION.fullmatch(t)]
+            if choice.key is None and any(a > b for a, b in itertools.pairwise(clocks)):
+                raise TableError(f"The column {name} {_NO_DATE.format(texts[0])}")
         numeric = [each for each in sample if _is_number(each) and each == each]
-        if self._in_numbers:
-            numeric = [
-                numerals.number(each, mark or ".") for each in texts if numerals.is_number(each)
-            ]
-        if numeric and not choice.time_unit and not choice.time_format:
-            raise TableError(f"The column {name!r} {_needs_a_unit(numeric[0])}.")
+        if self.in_numbers:
+            numeric = [Numerals(".").one(each) for each in texts if numerals.is_number(each)]
+        if numeric and not choice.time_unit:
+            raise TableError(f"The column {name} {_needs_a_unit(numeric[0])}.")
+
+    def doubts(self, first: Any) -> dict[str, str]:
+        """Warnings by their topic, given the column's first cell."""
+        text, form = str(first).strip(), self._choice.time_format
+        if not isinstance(first, str):
+            return {}
+        if not re.search("%[djcxsaAuwmYy]", form) if form else re.fullmatch(r"\d+:[\d:.,]+", text):
+            return {"no date": f"The column {self._name} {_NO_DATE.format(text)}"}
+        parts = None if form or self.in_numbers else _CLOCK.fullmatch(text)
+        short_years = tuple(each for each in self._dates if "%y" in each)
+        if parts and (date := _only_date(parts["date"], short_years)):
+            return {
+                "short year": f"The column {self._name} has years of two digits, and {text!r} is "
+                f"read as {date:%Y-%m-%d}. If that is wrong, give time_format."
+            }
+        return {}
 
     def all(self, column: pa.Array) -> np.ndarray | None:
         """The fast path. None if any cell needs ``one``."""
         kind = column.type
-        if column.null_count or (self._choice.time_format and not pa.types.is_timestamp(kind)):
+        if column.null_count or (self._choice.time_format and not pa.types.is_temporal(kind)):
             return None
+        if pa.types.is_duration(kind):
+            return micros_of_dates(column.to_numpy() + np.datetime64(0, "s"))
         if pa.types.is_string(kind):
             dates = pa.timestamp("ns"), pa.timestamp("ns", "UTC")
-            for each in [pa.int64()] if self._in_numbers else dates:
+            for each in [pa.int64()] if self.in_numbers else dates:
                 with contextlib.suppress(pa.ArrowInvalid):
                     return self.all(column.cast(each))
-            if self._in_numbers and not pc.any(pc.match_substring(column, "+")).as_py():
-                floats = numerals.all_numbers(column, self._mark)
+            if self.in_numbers and not pc.any(pc.match_substring(column, "+")).as_py():
+                floats = self._numerals.all(column)
                 return None if floats is None else self.all(floats)
         if pa.types.is_timestamp(kind):
             micros = micros_of_dates(column.to_numpy())
             if kind.tz or self._choice.timezone == "UTC":
                 return micros
             minutes, which = np.unique(micros // _MINUTE, return_inverse=True)
-            with contextlib.suppress(ValueError, OverflowError):
-                return micros - np.array(list(map(self._offset, minutes.tolist())))[which]
+            with contextlib.suppress(OverflowError):
+                early, late = np.array([_offsets(self._zone, m) for m in minutes.tolist()]).T
+                return micros - early[which] if (early == late).all() else None
         if self._choice.time_unit and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
             values, nanos = column.to_numpy(), UNITS[self._choice.time_unit]
             if not np.abs(values.astype(float)).max() * max(nanos / 1000, 1) < END_OF_TIME:
@@ -98,13 +139,33 @@ class Clock:
             raise ValueError("is empty. Give each row a time")
         if isinstance(cell, str) or (self._choice.time_format and _is_number(cell)):
             cell = self._parsed(str(cell).strip())
+        if isinstance(cell, datetime.timedelta):
+            cell = (_EPOCH + cell).replace(tzinfo=datetime.UTC)
+        elif isinstance(cell, np.timedelta64):
+            return int(micros_of_dates(np.array([cell + np.datetime64(0, "s")]))[0])
         micros = self._of_number(cell) if _is_number(cell) else to_micros(cell)
         if micros is None or abs(micros) >= NEVER:
             raise ValueError("is not a time. Correct it, or check time_unit")
         is_local = isinstance(cell, datetime.date | np.datetime64) and not getattr(
             cell, "tzinfo", None
         )
-        return micros - self._offset(micros // _MINUTE) if is_local else micros
+        return self._of_local(micros) if is_local and self._choice.timezone != "UTC" else micros
+
+    def _of_local(self, micros: int) -> int:
+        early, late = _offsets(self._zone, micros // _MINUTE)
+        if early == late:
+            return micros - early
+        offsets = " or ".join(f'timezone="{_offset_text(each)}"' for each in (early, late))
+        if early < late:
+            raise ValueError(
+                f"never comes in {self._zone}. If the clock was not changed, give {offsets}"
+            )
+        error = ComesTwice(
+            f"comes twice in {self._zone}, and the order of the rows does not tell which is meant. "
+            f"If the clock was not changed within the table, give {offsets}"
+        )
+        error.readings = micros - early, micros - late
+        raise error
 
     def _of_number(self, value: Any) -> int | None:
         if not self._choice.time_unit:
@@ -119,26 +180,45 @@ class Clock:
             with contextlib.suppress(ValueError):
                 return datetime.datetime.strptime(text, form)
             raise ValueError(f"does not fit time_format={form!r}. Correct one of them")
-        if self._in_numbers:
+        if not self.in_numbers and _ISO.fullmatch(text):
+            with contextlib.suppress(ValueError):
+                return datetime.datetime.fromisoformat(text)
+        if self.in_numbers or (not self._is_settled and numerals.is_number(text)):
             if _ROUNDED.fullmatch(text):
                 raise ValueError(
                     "was rounded by a spreadsheet. Save that column with all its digits"
                 )
-            return int(text) if text.isdecimal() else numerals.number(text, self._mark)
-        parts = _CLOCK.fullmatch(text)
-        dates = {_date(parts["date"], form) for form in self._dates} - {None} if parts else set()
-        with contextlib.suppress(ValueError):
-            if parts and len(dates) == 1:
-                return _at_clock(dates.pop(), parts)
+            return int(text) if text.isdecimal() else self._numerals.one(text)
+        with contextlib.suppress(ValueError, OverflowError):
+            if _DURATION.fullmatch(text):
+                return _duration(text)
+            parts = _CLOCK.fullmatch(text)
+            if parts and (date := _only_date(parts["date"], self._dates)):
+                return _at_clock(date, parts)
             return datetime.datetime.fromisoformat(text)
         raise ValueError('is not clearly a date. Give time_format, such as "%d/%m/%Y %H:%M:%S"')
 
 
+def settled(readings: list[tuple[int, int]]) -> list[int | None]:
+    """Chooses for a stream's times that come twice, in their order. None where that cannot tell."""
+    times: list[int | None] = []
+    day = 24 * 60 * _MINUTE
+    for _, group in itertools.groupby(readings, lambda pair: pair[1] // day):
+        hour = list(group)
+        steps = [at for at in range(1, len(hour)) if hour[at] < hour[at - 1]]
+        if len(hour) == 2 and hour[0] == hour[1]:  # One row an hour.
+            steps = [1]
+        times += [pair[at >= steps[0]] if len(steps) == 1 else None for at, pair in enumerate(hour)]
+    return times
+
+
 def _is_number(value: Any) -> bool:
+    if type(value) in (int, float):
+        return True
     return isinstance(value, numbers.Number) and not isinstance(value, bool | np.timedelta64)
 
 
-def _fitting_formats(name: str, texts: list[str]) -> list[str]:
+def _fitting_formats(name: str, texts: list[str]) -> tuple[str, ...]:
     dates = list(dict.fromkeys(parts["date"] for parts in map(_CLOCK.fullmatch, texts) if parts))
     readings = {form: [_date(text, form) for text in dates] for form in _DATES}
     most = max(sum(map(bool, each)) for each in readings.values())
@@ -148,10 +228,10 @@ def _fitting_formats(name: str, texts: list[str]) -> list[str]:
         tail = "".join(form for part, form in _CLOCK_FORMATS if clock and clock[part])
         tail = tail.replace("%H", "%I") if "%p" in tail else tail
         raise TableError(
-            f"The column {name!r} has dates such as {texts[0]!r}, whose day and month are not "
+            f"The column {name} has dates such as {texts[0]!r}, whose day and month are not "
             f"clear. Give time_format, such as {best[0] + tail!r} or {other + tail!r}."
         )
-    return best
+    return tuple(best)
 
 
 _CLOCK_FORMATS = [("hour", " %H:%M"), ("second", ":%S"), ("fraction", ".%f"), ("half", " %p")]
@@ -162,6 +242,18 @@ def _date(text: str, form: str) -> Any:
     with contextlib.suppress(ValueError):
         return datetime.datetime.strptime(text, form)
     return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _only_date(text: str, forms: tuple[str, ...]) -> Any:
+    dates = {_date(text, form) for form in forms} - {None}
+    return dates.pop() if len(dates) == 1 else None
+
+
+def _duration(text: str) -> datetime.timedelta:
+    [parts] = _DURATION.findall(text)
+    days, hours, minutes, seconds = (float(each.replace(",", ".") or 0) for each in parts)
+    return datetime.timedelta(days, seconds, minutes=minutes, hours=hours)
 
 
 def _at_clock(date: Any, parts: re.Match[str]) -> datetime.datetime:
@@ -180,17 +272,17 @@ def _at_clock(date: Any, parts: re.Match[str]) -> datetime.datetime:
 
 
 @functools.lru_cache(maxsize=4096)
-def _offset(zone: datetime.tzinfo, minute: int) -> int:
-    """How far a zone's clocks are ahead of UTC at a local minute."""
-    if (fixed := zone.utcoffset(None)) is not None:
-        return round(fixed.total_seconds()) * 1_000_000
+def _offsets(zone: datetime.tzinfo, minute: int) -> tuple[int, int]:
+    """How far a zone's clocks are ahead of UTC at a local minute: before and after a change."""
     local = _EPOCH + datetime.timedelta(minutes=minute)
-    first, second = (local.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
-    if first.utcoffset() != second.utcoffset():
-        fault = "comes twice" if first.timestamp() < second.timestamp() else "never comes"
-        offsets = " or ".join(f'"{each.isoformat()[-6:]}"' for each in (first, second))
-        raise ValueError(f"{fault} in {zone}. Give timezone as a fixed offset: {offsets}")
-    return round((first.utcoffset() or datetime.timedelta()).total_seconds()) * 1_000_000
+    offsets = (zone.utcoffset(local.replace(fold=fold)) for fold in (0, 1))
+    early, late = (round(each.total_seconds()) * 1_000_000 if each else 0 for each in offsets)
+    return early, late
+
+
+def _offset_text(micros: int) -> str:
+    hours, minutes = divmod(abs(micros) // _MINUTE, 60)
+    return f"{'-' if micros < 0 else '+'}{hours:02}:{minutes:02}"
 
 
 def _needs_a_unit(value: Any) -> str:

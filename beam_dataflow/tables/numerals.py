@@ -3,12 +3,15 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-EMPTY = frozenset(("", "-", "na", "n/a", "#n/a", "null", "none", "nan"))
+from beam_dataflow.tables.arrays import sample
+from beam_dataflow.tables.choice import listed
+
+_EMPTY = frozenset(("", "-", "--", "na", "n/a", "#n/a", "null", "none", "nan"))
 #: This may be a thousand and more, or one and a bit.
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 #: For each decimal mark: what may part thousands, and a whole number written so.
@@ -23,19 +26,85 @@ _FORMS = {
 
 def is_number(text: str) -> bool:
     with contextlib.suppress(ValueError):
-        return not math.isnan(number(text, "."))
+        return not math.isnan(_POINTS.one(text))
     return False
 
 
 def mostly_numbers(texts: Iterable[str]) -> bool:
     """A column with a few slips is still one of numbers, and so is one that is empty."""
-    kinds = [is_number(text) for text in texts if text.strip().lower() not in EMPTY]
+    kinds = [is_number(text) for text in texts if _cleaned(text) not in _EMPTY]
     return 2 * sum(kinds) >= len(kinds)
 
 
-def decimal_mark(texts: list[str], delimiter: str) -> str | None:
+class Numerals:
+    """Reads one table's numbers.
+
+    Attributes:
+        mark: The decimal mark. While it is None, ``1,234`` and ``1.234`` are refused.
+    """
+
+    def __init__(self, mark: str | None, na_values: str | Sequence[str] | None = None) -> None:
+        self.mark = mark
+        self._own_words = {_cleaned(word) for word in listed(na_values)}
+        self._empty = _EMPTY | self._own_words
+
+    def learn_mark(self, columns: Iterable[pa.Array], delimiter: str) -> None:
+        """Takes the mark from these cells, unless it is known."""
+        if self.mark:
+            return
+        texts = []
+        for column in map(self.filled, columns):
+            # One cell among a million may be all that shows the mark.
+            marked = [column.filter(pc.match_substring(column, mark)) for mark in ".,"]
+            texts += [text for each in (column, *marked) for text in sample(each)]
+        if any("." in text or "," in text for text in texts):
+            self.mark = _decimal_mark(texts, delimiter)
+
+    def filled(self, texts: pa.Array) -> pa.Array:
+        """The cells that are not empty."""
+        return texts.filter(pc.invert(self._are_empty(texts)))
+
+    def is_empty(self, text: str) -> bool:
+        return _cleaned(text) in self._empty
+
+    def one(self, text: str) -> float:
+        """NaN for an empty cell. Raises ``ValueError``, with the end of a sentence about it."""
+        cleaned = _cleaned(text)
+        if cleaned in self._empty:
+            return math.nan
+        if self.mark is None and _EITHER.fullmatch(cleaned):
+            raise ValueError(
+                'may have a decimal mark or a thousands separator. Give decimal="," or decimal="."'
+            )
+        for mark in (self.mark or ".", ".", ","):
+            groups, form = _FORMS[mark]
+            if form.fullmatch(cleaned) or cleaned.lstrip("+-") in ("inf", "infinity"):
+                with contextlib.suppress(ValueError):
+                    return float(groups.sub("", cleaned).replace(mark, "."))
+        raise ValueError("is not a number. Correct it or, if it means empty, add it to na_values")
+
+    def all(self, texts: pa.Array) -> pa.Array | None:
+        """The fast path: a column of plain numbers as floats. None if any cell needs ``one``."""
+        if self.mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
+            return None
+        if not self._own_words and (floats := self._cast(texts)) is not None:
+            return floats
+        return self._cast(pc.if_else(self._are_empty(texts), "nan", pc.utf8_trim_whitespace(texts)))
+
+    def _cast(self, texts: pa.Array) -> pa.Array | None:
+        with contextlib.suppress(pa.ArrowInvalid):
+            plain = pc.replace_substring(texts, ",", ".") if self.mark == "," else texts
+            return plain.cast(pa.float64())
+        return None
+
+    def _are_empty(self, texts: pa.Array) -> pa.Array:
+        words = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+        return pc.is_in(words, pa.array([*self._empty, None]))
+
+
+def _decimal_mark(texts: list[str], delimiter: str) -> str | None:
     """The mark that these cells show. None if they leave ``1,234`` or ``1.234`` open."""
-    cleaned = [_cleaned(text) for text in texts]
+    cleaned = {_cleaned(text) for text in texts}
     open_ones = {text[-4] for text in cleaned if _EITHER.fullmatch(text)}
     fitting = [{mark for mark, (_, form) in _FORMS.items() if form.fullmatch(t)} for t in cleaned]
     shown = {mark for marks in fitting if len(marks) == 1 for mark in marks}
@@ -49,33 +118,8 @@ def decimal_mark(texts: list[str], delimiter: str) -> str | None:
     return None if "," in open_ones else "."
 
 
-def number(text: str, mark: str | None) -> float:
-    """NaN for an empty cell. Raises ``ValueError``, with the end of a sentence about the cell."""
-    cleaned = _cleaned(text)
-    if cleaned in EMPTY:
-        return math.nan
-    if mark is None and _EITHER.fullmatch(cleaned):
-        raise ValueError(
-            "may have a decimal mark or a thousands separator. Save the file with decimal points "
-            "and without separators"
-        )
-    for each in (mark or ".", ".", ","):
-        groups, form = _FORMS[each]
-        if form.fullmatch(cleaned) or cleaned.lstrip("+-") in ("inf", "infinity"):
-            with contextlib.suppress(ValueError):
-                return float(groups.sub("", cleaned).replace(each, "."))
-    raise ValueError("is not a number. Correct it, or leave it empty")
-
-
-def all_numbers(texts: pa.Array, mark: str | None) -> pa.Array | None:
-    """The fast path: a column of plain numbers as floats. None if any cell needs ``number``."""
-    if mark is None or (mark == "," and pc.any(pc.match_substring(texts, ".")).as_py()):
-        return None
-    plain = pc.replace_substring(texts, ",", ".") if mark == "," else texts
-    with contextlib.suppress(pa.ArrowInvalid):
-        return pc.if_else(pc.equal(plain, ""), "nan", plain).cast(pa.float64())
-    return None
-
-
 def _cleaned(text: str) -> str:
     return text.strip().lower().replace("−", "-")
+
+
+_POINTS = Numerals(".")

@@ -9,6 +9,26 @@ from typing import Any, NoReturn
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.transforms.io.source import AN_HOUR
 
+#: Some are common words, so they count only before an equals sign.
+_OF_TABLES = (
+    "time_unit",
+    "time_format",
+    "timezone",
+    "skip_rows",
+    "na_values",
+    "sample_rate",
+    "start_time",
+    "encoding(?==)",
+    "decimal(?==)",
+    "dtype(?==)",
+)
+_PHRASES = {
+    "header=False": "--no-header",
+    "values=[...]": "--values",
+    'time=["Date", "Time"]': "--time-column Date,Time",
+    "Choose another dtype": "Choose another --dtype",
+}
+
 
 class Parser(argparse.ArgumentParser):
     """Takes no abbreviations, which a later flag could break, and fails in one line."""
@@ -57,13 +77,16 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def in_flags(message: str, names: Iterable[str] = ("time_unit", "time_format", "timezone")) -> str:
+def in_flags(message: str, names: Iterable[str] = _OF_TABLES) -> str:
     """Rewords a message about these parameters as one about flags."""
 
     def flag(found: re.Match[str]) -> str:
         return "--" + found[1].replace("_", "-") + (f" {found[2] or ''}" if "=" in found[0] else "")
 
-    return re.sub(rf"""(?<![\w/'])({"|".join(names)})\b(?:=(?:"?([\w-]+)"?)?)?""", flag, message)
+    for words, flags in _PHRASES.items():
+        message = message.replace(words, flags)
+    value = r'"?([\w:+-]+|(?<=")[.,](?="))"?'
+    return re.sub(rf"""(?<![\w/'])({"|".join(names)})\b(?:=(?:{value})?)?""", flag, message)
 
 
 def number(kind: type, *, zero: bool = False, most: float = math.inf) -> Callable[[str], Any]:

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from beam_dataflow.pipelines.cli.arguments import in_flags
+
 PROGRAM = "beam-dataflow"
 #: Takes a terminal's cursor to the start of its line, and wipes the line.
 WIPE = "\r\x1b[K"
@@ -105,4 +107,4 @@ class _OwnWarnings(logging.Handler):
             if len(self._said) >= _REMEMBERED_WARNINGS:
                 self._said.clear()
             self._said.add(message)
-            say("warning", message)
+            say("warning", in_flags(message))

@@ -4,7 +4,6 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import Frame
 from beam_dataflow.pipelines.output.journal import (
     REJECTIONS,
@@ -14,14 +13,12 @@ from beam_dataflow.pipelines.output.journal import (
     stream_fields,
 )
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
-from beam_dataflow.tables.choice import Choice
 from beam_dataflow.times import to_micros, to_millis
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.count_batch import CountBatch
 from beam_dataflow.transforms.io.files import Found
 from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.io.source import Tracks
-from beam_dataflow.transforms.io.table_files import read_tables
 from beam_dataflow.transforms.reader import BatchedWithEndings, Reader
 from beam_dataflow.transforms.time_batch import TimeBatch
 
@@ -53,45 +50,24 @@ class CutFiles(beam.PTransform):
             # Savepoints of live runs hold the names of these steps.
             play = Play(self._found.paths, self._tracks, **self._playing)
             frames, endings = begin | "Live" >> play
-            return _cut_and_record(frames, endings, [], self._transform, self._journal)
+            return cut_and_record(frames, endings, [], self._transform, self._journal)
         reader = Reader(self._found, self._tracks)
         batches, bad, endings = begin | "Read" >> BatchedWithEndings(reader, self._transform)
         # A whole file's failure is in its ending.
         rejected = bad | "Frames" >> beam.Filter(lambda letter: not isinstance(letter[0], str))
-        _record(endings, rejected, self._journal)
+        record(endings, rejected, self._journal)
         return batches
 
 
-class CutTables(beam.PTransform):
-    """As ``CutFiles``, for tables. Every key becomes text."""
-
-    def __init__(
-        self, paths: list[str], choice: Choice, settings: Settings, journal: Journal
-    ) -> None:
-        super().__init__()
-        self._paths, self._choice, self._settings, self._journal = paths, choice, settings, journal
-
-    def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        blocks, endings, unread = read_tables(begin, self._paths, self._choice, True)
-        blocks |= "Name" >> beam.MapTuple(_named).with_output_types(tuple[str, FrameBlock])
-        # A whole file's failure is in its ending.
-        rows = unread | "Rows" >> beam.Filter(lambda letter: letter[0][1] is not None)
-        return _cut_and_record(blocks, endings, [rows], batching(self._settings), self._journal)
-
-
-def _named(key: Any, block: Any) -> tuple[str, Any]:
-    return str(key), block
-
-
-def _cut_and_record(
+def cut_and_record(
     frames: Any, endings: Any, unread: list[Any], transform: Batching, journal: Journal
 ) -> beam.PCollection:
     batches, rejected = frames | "TimeBatch" >> transform.with_exception_handling()
-    _record(endings, (rejected, *unread) | beam.Flatten() if unread else rejected, journal)
+    record(endings, (rejected, *unread) | beam.Flatten() if unread else rejected, journal)
     return batches
 
 
-def _record(endings: beam.PCollection, rejected: beam.PCollection, journal: Journal) -> None:
+def record(endings: beam.PCollection, rejected: beam.PCollection, journal: Journal) -> None:
     _ = endings | "RecordOutcomes" >> beam.Map(journal.add_ending)
     _ = (
         rejected

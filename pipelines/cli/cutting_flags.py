@@ -33,7 +33,7 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
         choices=(0, STACK),
         help="for audio: 0 concatenates the samples (default), -1 stacks the frames",
     )
-    add("--drop-remainder", action="store_true", help="drop a file's last batch if it is short")
+    add("--drop-remainder", action="store_true", help="drop a stream's last batch if it is short")
     add("--align", choices=("clock", "stream"), help="where windows start (default: clock)")
     add(
         "--straddle",

@@ -15,7 +15,8 @@ from apache_beam.runners.runner import PipelineState
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
 from beam_dataflow.pipelines.cli.console import counted, say, show, silence_workers
-from beam_dataflow.pipelines.cli.cut_files import CutFiles, CutTables
+from beam_dataflow.pipelines.cli.cut_files import CutFiles
+from beam_dataflow.pipelines.cli.cut_tables import CutTables, rows_text
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
 from beam_dataflow.pipelines.errors import CommandError
@@ -27,7 +28,7 @@ from beam_dataflow.tables.choice import Choice
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.files import AUDIO, TABLES, Kind, find
 from beam_dataflow.transforms.io.source import Tracks
-from beam_dataflow.transforms.io.table_files import columns_of, tried_on
+from beam_dataflow.transforms.io.table_files import Tables, columns_of
 from beam_dataflow.transforms.io.tracks import Ending
 
 _LOG = logging.getLogger(__name__)
@@ -45,8 +46,7 @@ class Job:
         self._playing = _playing(args)
         if not args.output:
             raise CommandError("--output is empty: name a folder.")
-        # S3 and HDFS need their options before a pipeline would set them.
-        FileSystems.set_options(PipelineOptions(beam_flags))
+        reach_stores(beam_flags)
         try:
             self.found = find(args.inputs, kind)
             self.paths = self.found.paths
@@ -61,6 +61,7 @@ class Job:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
         self._endings: list[Ending] = []
+        self._columns: list[str] | None = None
         options = pipeline_options(
             beam_flags,
             live=args.live,
@@ -82,7 +83,9 @@ class Job:
 
     def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:
         """The same for tables. Raises ``TableError`` if the choice fits none of the first."""
-        cut = CutTables(self.paths, tried_on(self.paths, choice), settings, self._journal)
+        tables = Tables(self.paths, choice)
+        self._columns = tables.first.value_names
+        cut = CutTables(self.paths, tables, settings, bool(self._args.in_order), self._journal)
         return self._pipeline | "CutTables" >> cut
 
     def record(self, records: beam.PCollection) -> None:
@@ -98,7 +101,7 @@ class Job:
             version = max(version, 3)  # Either command's lines then have a channel.
         with contextlib.ExitStack() as holding:
             with interruptible(), contextlib.ExitStack() as showing:
-                holding.enter_context(self._ownership.held(version))
+                holding.enter_context(self._ownership.held(version, self._columns))
                 silence_workers()
                 progress = showing_progress(self._journal, self.paths, self._kind)
                 for display in (*displays, progress):
@@ -141,11 +144,13 @@ class Job:
         self._ownership.complete()
         files = len(self.paths) - len({ending.path for ending in endings if ending.error})
         amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of {self._kind.name}"
-        if self._kind is TABLES:
+        remarks = self._skipped()
+        if self._columns:
             amount = counted(sum(ending.rows for ending in endings), "row")
+            remarks = f" {rows_text(self._columns, endings)}{remarks}"
         show(
             f"{counted(files, 'file')}, {amount}, {counted(count, noun, plural)}, "
-            f"{counted(rejected or 0, 'rejection')}.{self._skipped()} "
+            f"{counted(rejected or 0, 'rejection')}.{remarks} "
             f"Wrote {self._args.output.rstrip('/')}/{index}"
         )
         return 1 if rejected else 0
@@ -193,11 +198,17 @@ class Job:
                 yield record
 
 
+def reach_stores(beam_flags: list[str]) -> None:
+    """S3 and HDFS need their options before a pipeline would set them."""
+    FileSystems.set_options(PipelineOptions(beam_flags))
+
+
 def _refuse_tables(paths: list[str]) -> None:
     if paths and all(map(TABLES.includes, paths)):
+        names = ", ".join(columns_of(paths[0]))
         raise CommandError(
             f"{paths[0]} is a table. Add --time-column with the one of its columns that has the "
-            f"times: {', '.join(columns_of(paths[0]))}."
+            f"times{names and ': '}{names}. If it has no times, add --sample-rate."
         )
 
 

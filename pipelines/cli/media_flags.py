@@ -3,8 +3,9 @@
 import argparse
 
 from beam_dataflow.pipelines.cli.arguments import number
+from beam_dataflow.pipelines.cli.table_flags import table_flags_in
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.transforms.io.files import AUDIO, TABLES, VIDEO, Kind
+from beam_dataflow.transforms.io.files import AUDIO, TABLES, VIDEO, Kind, find
 from beam_dataflow.transforms.io.source import AN_HOUR, CHANNELS, HIGHEST_RATE
 from beam_dataflow.transforms.read_video import HIGHEST_FPS, LONGEST_SIDE
 
@@ -15,9 +16,9 @@ def add_media_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("audio").add_argument
     add(
         "--sample-rate",
-        type=number(int, most=HIGHEST_RATE),
+        type=number(float),
         metavar="HZ",
-        help="resample (default: each file's own rate)",
+        help="resample (default: each file's own rate); for a table, its rows in a second",
     )
     add("--channels", choices=CHANNELS, help="keep them (default), mix them, or make each a stream")
     add(
@@ -36,14 +37,34 @@ def kind_of(args: argparse.Namespace) -> Kind:
     """What the inputs are. Refuses the flags of another kind."""
     if args.video and args.time_column is not None:
         raise CommandError("give either --video or --time-column.")
-    kind = VIDEO if args.video else AUDIO if args.time_column is None else TABLES
+    kind = VIDEO if args.video else TABLES if _are_tables(args) else AUDIO
+    if kind is not TABLES and (flags := table_flags_in(args)):
+        raise CommandError(f"{flags[0]} needs --time-column, or --sample-rate for a table.")
     if (args.fps or args.size) and kind is not VIDEO:
         raise CommandError(f"--{'fps' if args.fps else 'size'} needs --video.")
-    given = [name.replace("_", "-") for name in ("live", *AUDIO_OPTIONS) if getattr(args, name)]
+    foreign = [name for name in AUDIO_OPTIONS if name != "sample_rate" or kind is VIDEO]
+    given = [name.replace("_", "-") for name in ("live", *foreign) if getattr(args, name)]
     given += ["batch-dim 0"] * (args.batch_dim == 0)
     if given and kind is not AUDIO:
         raise CommandError(f"--{given[0]} is for audio, not {'video' if args.video else 'tables'}.")
+    if kind is AUDIO and args.sample_rate:
+        try:
+            args.sample_rate = number(int, most=HIGHEST_RATE)(f"{args.sample_rate:.15g}")
+        except argparse.ArgumentTypeError as error:
+            raise CommandError(f"argument --sample-rate: {error}") from None
     return kind
+
+
+def _are_tables(args: argparse.Namespace) -> bool:
+    if args.time_column is not None or not args.sample_rate:
+        return args.time_column is not None
+    if table_flags_in(args):
+        return True
+    try:
+        paths = find(args.inputs, AUDIO).paths or find(args.inputs, TABLES).paths
+    except (OSError, ValueError) as error:
+        raise CommandError(str(error)) from error
+    return bool(paths) and all(map(TABLES.includes, paths))
 
 
 def _size(text: str) -> tuple[int, int]:

@@ -23,6 +23,8 @@ __all__ = ["load_batches", "write_batch", "write_in_window", "write_parquet"]
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20
 GROUP_BYTES = 16 * 2**20
+#: In a batch's meta, where files that were cut alone may give one stream batches of one name.
+FILE_NUMBER = "file_number"
 
 
 def write_batch(
@@ -35,15 +37,16 @@ def write_batch(
     key, batch = element
     if batch.is_marker:
         return
-    record = stream_fields(key)
-    name = stream_name(record["stream"]) + (f"/{key[1]}" if "channel" in record else "")
+    record, meta = stream_fields(key), dict(batch.meta or {})
+    inner = record.get("channel", meta.pop(FILE_NUMBER, None))
+    name = stream_name(record["stream"]) + ("" if inner is None else f"/{inner}")
     record |= {
         "start_time": batch.start_time,
         "end_time": batch.end_time,
         "flags": int(batch.flags),
         "shape": list(batch.data.shape),
         "dtype": str(batch.data.dtype),
-        **(batch.meta or {}),
+        **meta,
         "path": f"batches/{name}/{'' if window is None else f'{window}+'}{_name(batch)}.npy",
     }
     if window is not None:
@@ -71,7 +74,7 @@ def _name(batch: Batch) -> str:
     """Padded batches of one window share their times, but never their first frame."""
     if not len(batch.spans):
         return "empty"
-    if batch.meta is None:
+    if "sample_rate" not in (batch.meta or {}):
         return f"{to_micros(batch.spans[0, 0])}_{batch.seq}"
     times, rate = (batch.spans[0, 0], batch.spans[-1, 1]), batch.meta["sample_rate"]
     return "-".join(f"{round(time * rate / 1000):012d}" for time in times)

@@ -62,9 +62,11 @@ class Ownership:
         return earlier
 
     @contextlib.contextmanager
-    def held(self, version: int) -> Iterator[None]:
+    def held(self, version: int, columns: list[str] | None = None) -> Iterator[None]:
         """Removes an earlier result, labels the folder, and holds it for this run."""
         label = {"writer": "beam-dataflow", "command": self._command, "format": version}
+        if columns:
+            label["columns"] = columns
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(self._lock())

@@ -1,5 +1,6 @@
 """``beam-dataflow batch`` on tables, by count, and into Parquet. The engine is FnApiRunner."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ def test_bad_rows_and_files_are_listed_and_the_rest_is_done(capsys):
         ("t.csv", 29),
         ("u.csv", None),
     ]
-    assert len(capsys.readouterr().err.splitlines()) == 2
+    assert capsys.readouterr().err.count("error: ") == 2
     assert len(list(df.load_batches("out"))) == 2
 
 
@@ -115,12 +116,20 @@ def test_a_folder_of_format_1_is_loaded():
         df.load_batches(GOLDEN)
 
 
+def without_columns(folder, columns):
+    """As ``stored``. Readers pass over the label's ``columns``, so they need no new format."""
+    files = stored(folder)
+    label = json.loads(files["format.json"])
+    assert label.pop("columns") == columns
+    return files | {"format.json": json.dumps(label).encode() + b"\n"}
+
+
 @each_format
 def test_a_folder_of_format_2_is_loaded_and_is_still_what_the_command_writes(format):
     golden = GOLDEN / f"format-2-{format}"
     assert main([*TABLE, "--time-window=40", "--pad-to=10", f"--format={format}"]) == 0
     assert described(df.load_batches(golden)) == described(df.time_batch(FRAMES, 40, pad_to=10))
-    assert stored("out") == stored(golden)
+    assert without_columns("out", ["x", "y"]) == stored(golden)
 
 
 SPARSE = [("s", df.Frame([float(t)], t)) for t in (3, 4, 52)]
@@ -144,4 +153,4 @@ def test_a_folder_of_format_4_is_loaded_and_is_still_what_the_command_writes(for
     golden = GOLDEN / f"format-4-{format}"
     assert main([*TABLE, "--time-window=20", "--fill-gaps=100", f"--format={format}"]) == 0
     assert described(df.load_batches(golden)) == described(df.time_batch(SPARSE, 20, fill_gaps=100))
-    assert stored("out") == stored(golden)
+    assert without_columns("out", ["x"]) == stored(golden)

@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,9 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.tables import formats
-from tests.engines import FN_API, ROOT, Sink
+from beam_dataflow.tables.choice import Choice
+from tests.engines import FN_API, ROOT
+from tests.tables import read
 
 NOON = 1711368000000  # 2024-03-25 12:00 UTC
 CLEAN = """\
@@ -33,18 +34,6 @@ FRAMES = [
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def read(inputs="t.csv", time="time", engine=FN_API, **options):
-    """The frames and the dead letters, sorted."""
-    good, bad = Sink(tempfile.mkdtemp(dir=".")), Sink(tempfile.mkdtemp(dir="."))
-    with engine.pipeline() as p:
-        blocks, rejected = p | df.ReadTable(inputs, time, **options).with_exception_handling()
-        blocks | "Good" >> good.write()
-        rejected | "Bad" >> bad.write()
-    frames = [(key, frame) for key, block in good.elements() for frame in block]
-    letters = [(element, message) for element, (_, message, _) in bad.elements()]
-    return sorted(frames, key=lambda each: (each[0], each[1].seq)), sorted(letters, key=str)
 
 
 def changed(*pairs):
@@ -73,6 +62,11 @@ FORMS = {
         "y\n", "y,note\n", "25\n", '25,"a, b\nc"\n', ",-2", ",-2,", ",3", ",3,d"
     ),
     "NA": changed(",,", ",NA,"),
+    "two dashes": changed(",,", ",--,"),
+    "lines of units": changed("y\n", "y\nyyyy-mm-dd,,m/s2,°C\n,,Avg\n"),
+    "a last column that the rows leave off": changed("y\n", "y,comment\n"),
+    "comments": changed("-2\n", "-2\n# paused\n"),
+    "quotes after spaces": changed(",a,", ', "a",', ",007,", ',  "007",'),
     "ISO with a zone": changed(" 12", "T13", " 13", "T14", "00,", "00+01:00,"),
     "dots": changed("2024-03-25", "25.03.2024"),
     "day first": changed("2024-03-25", "25/03/2024"),
@@ -107,7 +101,7 @@ def test_a_file_as_people_save_it_gives_what_the_clean_one_gives(form):
             r"no column 'z'. Its columns are \['time', 'device', 'x', 'y'\]",
         ),
         ("Title\nwhen;x\n1;2\n", {}, r"no column 'time'. Its columns are \['when', 'x'\]"),
-        (changed("y\n", "x\n"), {}, "more than one column 'x'"),
+        (changed("y\n", "x\n"), {"values": ["x"]}, r"more than one column 'x'.*\[2, 3\]"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
         ("", {}, "empty"),
         ('[\n  {"time": 1, "x": 2}\n]', {}, "one JSON array"),
@@ -130,10 +124,8 @@ def test_a_local_hour_that_comes_twice_needs_an_offset():
     [(_, frame)], [(first, twice), (_, never)] = read(timezone="Europe/Berlin")
     assert frame == df.Frame([1.0], np.datetime64("2024-10-26T23:30"))
     assert first == ("t.csv", 3)
-    assert (
-        'comes twice in Europe/Berlin. Give timezone as a fixed offset: "+02:00" or "+01:00"'
-        in twice
-    )
+    assert "comes twice in Europe/Berlin" in twice
+    assert 'timezone="+02:00" or timezone="+01:00"' in twice
     assert "never comes" in never
     frames, letters = read(timezone="+01:00")
     assert (frames[1][1], letters) == (
@@ -221,9 +213,10 @@ def test_a_file_is_read_in_pieces_that_change_nothing(name, monkeypatch):
     Path("t.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
     monkeypatch.setattr(formats, "PIECE_CELLS", 64)
     monkeypatch.setattr(formats, "PART_ROWS", 25)
+    monkeypatch.setattr(formats, "_HEAD_LINES", 3)
     with open(name, "rb") as file:
         assert len(formats.parts_of(file)) == (4 if name == "t.parquet" else 1)
-        assert max(len(piece.table) for piece in formats.pieces_of(file, None)) <= 32
+        assert max(len(piece.table) for piece in formats.pieces_of(file, Choice(time="time"))) <= 32
     expected = [(name, df.Frame([float(n if n < 99 else "nan")], 5, seq=n)) for n in range(100)]
     assert read(name, time_unit="ms") == (expected, [])
 
@@ -253,4 +246,4 @@ def test_a_parquet_file_that_gives_fewer_rows_than_it_states_is_refused():
     head, file, column, group = buffer.getvalue().rsplit(fifty, 3)
     damaged = io.BytesIO(head + fifty + file + none + column + fifty + group)
     with pytest.raises(df.TableError, match="not as many as it states"):
-        list(formats.pieces_of(damaged, None))
+        list(formats.pieces_of(damaged, Choice(time="t")))

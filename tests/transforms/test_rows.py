@@ -11,6 +11,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,6 +23,7 @@ import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from tests.engines import FN_API, ROOT, Sink
 from tests.streams import EOS, frame, marker
+from tests.tables import warnings_in
 from tests.terminals import block
 
 RECORDS = [
@@ -38,13 +40,16 @@ FORMS = {
     "a table": [pa.Table.from_pylist(RECORDS)],
     "record batches": pa.Table.from_pylist(RECORDS).to_batches(35),
     "a DataFrame": [pd.DataFrame(RECORDS).sample(frac=1, random_state=0)],
+    "a polars DataFrame": [pl.DataFrame(RECORDS)],
+    "fields in another order": [RECORDS[0], *(dict(reversed(r.items())) for r in RECORDS[1:])],
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("streaming", [False, True])
 def test_rows_and_tables_give_their_frames(form, streaming, sink):
-    elements = random.Random(0).sample(FORMS[form], len(FORMS[form]))
+    first, *rest = FORMS[form]
+    elements = [first, *random.Random(0).sample(rest, len(rest))]
     with FN_API.pipeline(streaming=streaming) as p:
         rows = p | beam.Impulse() | beam.FlatMap(lambda _: elements).with_output_types(Any)
         frames = rows | df.ToFrames(" time", key="ID", timezone="+01:00")
@@ -70,6 +75,64 @@ def test_what_cannot_be_read_is_set_aside(tmp_path):
     assert [list(each) for each in good.elements()] == [[df.Frame([np.nan], 0)]]
     equal_to([*wrong, {"t": None, "x": 2}])([element for element, _ in bad.elements()])
     assert {failure[0] for _, failure in bad.elements()} == {df.TableError}
+
+
+def frames_of(elements, sink, time="t", **options):
+    with FN_API.pipeline() as p:
+        rows = p | beam.Impulse() | beam.FlatMap(lambda _: elements).with_output_types(Any)
+        rows | df.ToFrames(time, **options) | df.TimeBatch(-1) | sink.write()
+    return sink.elements()
+
+
+def test_records_without_values_log_one_warning_and_dtype_makes_them_alike(sink, caplog):
+    records = [{"t": 0, "x": 1}, {"x": 1.5, "t": 1}]
+    with pytest.raises(Exception, match="take dtype=float"):
+        frames_of(records, sink, time_unit="s")
+    [warning] = warnings_in(caplog)
+    assert "Give values and dtype" in warning
+    [batch] = frames_of(records, sink, time_unit="s", values=["x"], dtype=float)
+    assert (batch.data.tolist(), warnings_in(caplog)) == ([[1], [1.5]], [warning])
+
+
+MESSAGE = {"head": {"at": "01/02/1970", "id": "m"}, "acc": {"x": "1,5", "y": "off"}}
+
+
+@pytest.mark.parametrize(
+    "element",
+    [MESSAGE, beam.Row(**{n: beam.Row(**v) for n, v in MESSAGE.items()}), pl.DataFrame([MESSAGE])],
+    ids=["dict", "row", "structs"],
+)
+def test_nested_fields_are_named_with_dots(element, sink):
+    options = {"time_format": "%m/%d/%Y", "decimal": ",", "na_values": "off"}
+    result = frames_of(
+        [element], sink, "head.at", key="head.id", values=["acc.X", "acc.y"], **options
+    )
+    assert result == [("m", df.Frame([[1.5, np.nan]], 86_400_000))]
+
+
+def test_a_table_keeps_its_rows_of_one_time_and_counts_once_if_sent_twice(sink):
+    table = pd.DataFrame({"t": [5, 0, 5, 5], "x": [1.0, 0.0, 2.0, 2.0]})
+    [batch] = frames_of([table, table], sink, time_unit="ms")
+    assert batch.data.tolist() == [[0], [1], [2], [2]]
+
+
+@pytest.mark.parametrize("key", [pl.String, pl.Categorical, pl.Enum(["m"]), pl.Binary], ids=str)
+def test_the_types_of_polars_are_read(key, sink):
+    columns = {
+        "t": pl.Series([5]).cast(pl.Duration("ms")),
+        "id": pl.Series(["m"]).cast(key),
+        "array": pl.Series([[1, 2]], dtype=pl.Array(pl.UInt8, 2)),
+        "list": pl.Series([[0.5]]),
+        "decimal": pl.Series([1.5]).cast(pl.Decimal(5, 1)),
+        "label": pl.Series(["walk"], dtype=pl.Categorical),
+        "on": pl.Series([True]),
+        "nothing": pl.Series([None]),
+    }
+    values = {name: name for name in list(columns)[2:]}
+    data = {"array": np.uint8([[1, 2]]), "list": [[0.5]], "decimal": [1.5], "label": ["walk"]}
+    assert frames_of([pl.DataFrame(columns)], sink, key="id", values=values) == [
+        (b"m" if key is pl.Binary else "m", df.Frame(data | {"on": [True], "nothing": [np.nan]}, 5))
+    ]
 
 
 def test_beams_sinks_take_the_rows(tmp_path):

@@ -79,7 +79,7 @@ class Found:
     paths: list[str]
     #: The patterns that gave none.
     barren: list[str]
-    #: How many files of each other extension were passed over.
+    #: How many files were passed over: of each other extension, or as hidden.
     skipped: Counter[str]
 
     def skipped_text(self) -> str:
@@ -104,7 +104,7 @@ def as_patterns(inputs: Inputs) -> list[str]:
 def find(patterns: Iterable[str], kind: Kind) -> Found:
     """A name that exists is never read as a glob. A file that is named counts, whatever it is."""
     found: dict[str, str] = {}
-    barren, skipped = [], set()
+    barren, skipped = [], dict[str, str]()
     for pattern in patterns:
         local = stores.is_local(pattern)
         real = os.path.realpath if local else str
@@ -114,14 +114,30 @@ def find(patterns: Iterable[str], kind: Kind) -> Found:
             paths = sorted(_local_files(pattern) if local else _remote_files(pattern))
             # macOS leaves a "._" file of attributes beside each file that it copies.
             paths = [path for path in paths if not os.path.basename(path).startswith("._")]
-            skipped |= {real(path) for path in paths if not kind.includes(path)}
-            paths = list(filter(kind.includes, paths))
+            hidden = {path for path in paths if kind is TABLES and _is_hidden(path, pattern)}
+            # Hidden files of other kinds are a dataset's marks and checksums: nobody misses them.
+            skipped |= {
+                real(path): "hidden" if path in hidden else _extension(path)
+                for path in paths
+                if kind.includes(path) == (path in hidden)
+            }
+            paths = [path for path in paths if kind.includes(path) and path not in hidden]
         if not paths:
             barren.append(pattern)
         for path in paths:
             found.setdefault(real(path), _escaped(path))
-    extensions = (os.path.splitext(_escaped(path))[1].lower() for path in skipped - found.keys())
-    return Found(sorted(found.values()), barren, Counter(extensions))
+    reasons = (reason for path, reason in skipped.items() if path not in found)
+    return Found(sorted(found.values()), barren, Counter(reasons))
+
+
+def _extension(path: str) -> str:
+    return os.path.splitext(_escaped(path))[1].lower()
+
+
+def _is_hidden(path: str, pattern: str) -> bool:
+    """Whether a name under the folder, or under what the glob matches, starts with _ or a dot."""
+    given, names = (re.findall(rf"[^/{re.escape(os.sep)}]+", each) for each in (pattern, path))
+    return any(name.startswith(("_", ".")) for name in names[len(given) :])
 
 
 def open_file(path: str) -> BinaryIO:

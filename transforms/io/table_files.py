@@ -1,21 +1,21 @@
 """Reads the files of tables into blocks, in parts that spread over the workers."""
 
 import contextlib
-import dataclasses
-import itertools
+import logging
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.tables.conversion import Converter
-from beam_dataflow.tables.formats import Piece, parts_of, pieces_of
+from beam_dataflow.tables.formats import parts_of, pieces_of
+from beam_dataflow.tables.reading import Portion, TableFile
+from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
 from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.tracks import Ending
@@ -33,82 +33,110 @@ _FAULTS_OF_A_FILE = (
     pa.ArrowNotImplementedError,
     UnicodeDecodeError,
 )
+_LOG = logging.getLogger(__name__)
 
 
-def tried_on(paths: list[str], choice: Choice) -> Choice:
-    """Raises at once what every file would. Otherwise the first fixes the order of the values."""
-    errors = []
-    for path in paths[:_FILES_TRIED]:
+class Tables:
+    """Reads files alike. Building it raises at once what every file would.
+
+    Attributes:
+        first: The columns of the first file that can be read.
+    """
+
+    def __init__(self, paths: list[str], choice: Choice) -> None:
+        self.choice = choice
+        errors = []
+        for path in paths[:_FILES_TRIED]:
+            try:
+                with _reading(path) as file:
+                    table = TableFile(file, path, choice)
+                break
+            except TableError as error:
+                errors.append(error)
+        else:
+            raise TableError(str(errors[0]))
+        self.first, self._said = table.found, set(table.warnings)
+        for warning in table.warnings.values():
+            _LOG.warning("%s: %s", path, warning)
+
+    def parts(self, path: str) -> list[tuple[str, range | None]]:
+        """What can be read apart. Counted times and local times depend on the rows before."""
+        if self.choice.sample_rate is None and self.choice.zone().utcoffset(None) is not None:
+            # If this fails, reading the file will tell the cause.
+            with contextlib.suppress(TableError), _reading(path) as file:
+                return [(path, part) for part in parts_of(file)]
+        return [(path, None)]
+
+    def read(self, path: str, part: range | None, keeps_rejected: bool) -> Iterator[Any]:
+        """Gives ``(key, FrameBlock)`` and, tagged, dead letters and each piece's ``Ending``."""
         try:
-            with _reading(path) as file:
-                found = _converter(choice, next(pieces_of(file, choice))).found
-            return dataclasses.replace(choice, order=tuple(found.values))
-        except TableError as error:
-            errors.append(error)
-    raise TableError(str(errors[0]))
+            for portion, warning in self._portions(path, part):
+                unit = "row" if portion.piece.delimiter is None else "line"
+                for line, fault in sorted(portion.faults.items()):
+                    error = TableError(f"{path}, {unit} {line}: {fault}")
+                    yield set_aside((path, line), error, keeps_rejected)
+                yield from portion.blocks
+                yield beam.pvalue.TaggedOutput(ENDINGS, _ending(path, portion, warning))
+        except _Unreadable as error:
+            yield set_aside((path, None), TableError(str(error)), keeps_rejected)
+            yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=str(error), share=0))
+
+    def _portions(self, path: str, part: range | None) -> Iterator[tuple[Portion, str | None]]:
+        with _reading(path) as file:
+            table, said = TableFile(file, path, self.choice, self.first, part), set(self._said)
+            for portion in table.portions():
+                new = [text for topic, text in table.warnings.items() if topic not in said]
+                said.update(table.warnings)
+                if warning := f"{path}: {' '.join(new)}" if new else None:
+                    _LOG.warning("%s", warning)
+                yield portion, warning
 
 
 def columns_of(path: str) -> list[str]:
-    with _reading(path) as file:
-        return list(next(pieces_of(file, None)).table.column_names)
+    """The names in a file, for a message."""
+    with contextlib.suppress(TableError), _reading(path) as file:
+        # No column has this name, so the likeliest header is taken.
+        return list(next(pieces_of(file, Choice(time="\n\0"))).table.column_names)
+    return []
 
 
 def read_tables(
-    begin: beam.pvalue.PBegin, paths: list[str], choice: Choice, keeps_rejected: bool
+    paths: beam.PCollection, tables: Tables, keeps_rejected: bool
 ) -> list[beam.PCollection]:
     """Returns ``(key, FrameBlock)``, an ``Ending`` for each piece, and the dead letters."""
-    parts = (
-        begin
-        | "Paths" >> beam.Create(paths, reshuffle=False)
-        | "Parts" >> beam.FlatMap(_parts)
-        | "Spread" >> beam.Reshuffle()
-    )
-    read = beam.ParDo(_ReadPart(choice, keeps_rejected))
+    parts = paths | "Parts" >> beam.FlatMap(tables.parts) | "Spread" >> beam.Reshuffle()
+    read = beam.ParDo(_ReadPart(tables, keeps_rejected))
     blocks, endings, rejected = split_outputs(parts, "Read", read, Any, ["main", ENDINGS])
-    blocks.element_type = beam.typehints.Tuple[Any if choice.key else str, FrameBlock]
+    blocks.element_type = beam.typehints.Tuple[key_type(tables.choice), FrameBlock]
     return [blocks, endings, rejected]
 
 
-def _parts(path: str) -> list[tuple[str, range | None]]:
-    with contextlib.suppress(TableError), _reading(path) as file:
-        return [(path, part) for part in parts_of(file)]
-    return [(path, None)]  # Reading it will tell the cause.
+def key_type(choice: Choice) -> Any:
+    return str if choice.key is None else Any
 
 
 class _ReadPart(beam.DoFn):
-    def __init__(self, choice: Choice, keeps_rejected: bool) -> None:
-        self._choice, self._keeps_rejected = choice, keeps_rejected
+    def __init__(self, tables: Tables, keeps_rejected: bool) -> None:
+        self._tables, self._keeps_rejected = tables, keeps_rejected
 
     def process(self, element: tuple[str, range | None]) -> Iterator[Any]:
-        path, part = element
-        try:
-            for piece, blocks, faults in self._converted(path, part):
-                for line, fault in sorted(faults.items()):
-                    place = f"{path}, {'row' if piece.delimiter is None else 'line'} {line}"
-                    yield set_aside(
-                        (path, line), TableError(f"{place}: {fault}"), self._keeps_rejected
-                    )
-                yield from ((path if key is BARE else key, block) for key, block in blocks)
-                rows = sum(len(block) for _, block in blocks)
-                name = str(min([*piece.lines[:1], *faults], default="end"))
-                yield beam.pvalue.TaggedOutput(
-                    ENDINGS, Ending(path, piece=name, rows=rows, share=piece.share)
-                )
-        except _Unreadable as error:
-            yield set_aside((path, None), TableError(str(error)), self._keeps_rejected)
-            yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=str(error), share=0))
-
-    def _converted(self, path: str, part: range | None) -> Iterator[tuple[Piece, list[Any], Any]]:
-        with _reading(path) as file:
-            pieces = pieces_of(file, self._choice, part)
-            converter = _converter(self._choice, first := next(pieces))
-            for piece in itertools.chain([first], pieces):
-                blocks, faults = converter.blocks(piece.table, piece.first)
-                yield piece, blocks, piece.faults | {piece.lines[n]: f for n, f in faults.items()}
+        return self._tables.read(*element, self._keeps_rejected)
 
 
-def _converter(choice: Choice, first: Piece) -> Converter:
-    return Converter(choice, first.table, first.delimiter, first.with_nulls)
+def _ending(path: str, portion: Portion, warning: str | None) -> Ending:
+    times = [block.start_times.view(np.int64) for _, block in portion.blocks]
+    every, lines = np.concatenate([*times, np.zeros(0, np.int64)]), portion.piece.lines
+    steps = np.diff(np.unique(max(times, key=len, default=every)[:1000]))
+    return Ending(
+        path,
+        warning=warning,
+        rows=len(every),
+        piece=str(lines[0] if len(lines) else "end"),
+        share=portion.piece.share,
+        unread=len(portion.faults),
+        span=(int(every.min()), int(every.max())) if times else None,
+        step=float(np.median(steps)) / MS if len(steps) else None,
+    )
 
 
 class _Unreadable(TableError):

@@ -32,6 +32,10 @@ class Ending(NamedTuple):
     #: For a piece: its name within the file, and how much of the file it is.
     piece: str = ""
     share: float = 1
+    #: Its rows that were set aside, its first and last time in µs, and the usual step in ms.
+    unread: int = 0
+    span: tuple[int, int] | None = None
+    step: float | None = None
 
 
 class _Track:

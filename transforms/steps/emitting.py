@@ -25,6 +25,9 @@ _LOGGER = logging.getLogger(__name__)
 class Emit(beam.DoFn):
     """The part that all steps which cut share."""
 
+    #: Whether a late frame that nothing keeps is dropped, or fails the pipeline as others do.
+    _drops_late_frames = True
+
     def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
         self._keys, self._keeps_rejected = keys, keeps_rejected
         self._advisor = Advisor()
@@ -57,7 +60,7 @@ class Emit(beam.DoFn):
         for rejection in outcome.rejections:
             is_late = rejection.kind is LateFrameError
             self._counts[LATE if is_late else REJECTED] += 1
-            if self._keeps_rejected or not is_late:
+            if self._keeps_rejected or not (is_late and self._drops_late_frames):
                 element = keyed(key, rejection.frame.to_frame())
                 letters.append(set_aside(element, rejection.error(key), self._keeps_rejected))
             elif reason := clocks_differ(rejection, settings):

@@ -252,7 +252,8 @@ def address_of(key: bytes, section: int) -> bytes:
 
 
 def key_and_section(address: bytes) -> tuple[bytes, int]:
-    return address[: -_SECTION.size], *_SECTION.unpack(address[-_SECTION.size :])
+    [section] = _SECTION.unpack(address[-_SECTION.size :])
+    return address[: -_SECTION.size], section
 
 
 def _copy_of(value: Any) -> Any:

@@ -1,0 +1,118 @@
+"""Finds the chosen columns among a table's names."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from beam_dataflow.errors import TableError
+from beam_dataflow.tables.choice import Choice, Column, Word, folded, listed
+
+#: pandas writes its index as a column without a name, or with one like these.
+_INDEX = re.compile(r"|unnamed: 0|__index_level_\d+__")
+
+
+class Found(NamedTuple):
+    """The chosen columns, by their places in one table."""
+
+    names: Sequence[str]
+    time: list[int]
+    end_time: list[int]
+    key: int | None
+    seq: int | None
+    #: By each tensor's name, or None for a single array: a list of columns, or one for a scalar.
+    tensors: dict[Any, list[int] | int]
+    #: Default values that were empty where they were chosen. Text in them counts as empty.
+    lenient: frozenset[int] = frozenset()
+
+    @property
+    def values(self) -> list[int]:
+        return list(dict.fromkeys(at for each in self.tensors.values() for at in listed(each)))
+
+    @property
+    def value_names(self) -> list[str]:
+        return [self.names[at] or str(at) for each in self.tensors.values() for at in listed(each)]
+
+    @property
+    def others(self) -> list[int]:
+        """The columns that could be default values."""
+        taken = {*self.time, *self.end_time, self.key, self.seq}
+        names = enumerate(map(folded, self.names))
+        return [at for at, name in names if at not in taken and not _INDEX.fullmatch(name)]
+
+    def text(self, *places: int) -> str:
+        """Names columns in a message."""
+        return " and ".join(repr(self.names[at] or at) for at in places)
+
+    def fault(self, cell: Any, cause: object, *places: int) -> str:
+        return f"{cell!r:.100} in the column {self.text(*places)} {cause}."
+
+
+def find(choice: Choice, names: Sequence[str], remedy: str = "") -> Found:
+    """Finds what is asked for by name or number. Raises ``TableError`` unless it is there once."""
+
+    def matches(wanted: Column) -> list[int]:
+        if not isinstance(wanted, str):
+            return [wanted] if wanted < len(names) else []
+        places = [at for at, name in enumerate(names) if folded(name) == folded(wanted)]
+        if not places and isinstance(wanted, Word) and wanted.isdecimal():
+            return matches(int(wanted))
+        return [at for at in places if names[at] == wanted] or places
+
+    def one(wanted: Column) -> int:
+        if not (places := matches(wanted)):
+            raise TableError(
+                f"The table has no column {wanted!r}. Its columns are {list(names)}.{remedy}"
+            )
+        if len(places) > 1:
+            raise TableError(
+                f"The table has more than one column {wanted!r}. Give its number, one of {places}."
+            )
+        return places[0]
+
+    def several(wanted: Any) -> list[int]:
+        is_list = isinstance(wanted, Word) and not matches(wanted)
+        return list(map(one, (is_list and wanted.parts()) or listed(wanted)))
+
+    time, end_time = several(choice.time), several(choice.end_time)
+    key, seq = (None if each is None else one(each) for each in (choice.key, choice.seq))
+    tensors: dict[Any, list[int] | int] = {
+        name: several(each) if isinstance(each, list | tuple | Word) else one(each)
+        for name, each in choice.tensors.items()
+    }
+    return Found(names, time, end_time, key, seq, tensors)
+
+
+def with_default_values(
+    found: Found,
+    first: Found | None,
+    is_numeric: Callable[[int], bool],
+    is_empty: Callable[[int], bool],
+) -> Found:
+    """Takes all other columns of numbers, or with the names of ``first`` just what that took."""
+    names, places = list(map(folded, found.names)), list(filter(is_numeric, found.others))
+    lenient = set(filter(is_empty, places))
+    if first:
+        own = {name: at for at, name in enumerate(_counted(found.names))}
+        theirs = _counted(first.names)
+        same_values = sorted(names[at] for at in places) == sorted(map(folded, first.value_names))
+        if (same_values or own.keys() == set(theirs)) and all(
+            theirs[at] in own for at in first.values
+        ):
+            places = [own[theirs[at]] for at in first.values]
+            lenient = {own[theirs[at]] for at in first.lenient}
+    if not places:
+        raise TableError(
+            f"The table has no other column of numbers among {list(found.names)}. Give "
+            'values=[...], with "a.b" for a nested field. If a file has a title, give skip_rows.'
+        )
+    return found._replace(tensors={None: places}, lenient=frozenset(lenient))
+
+
+def _counted(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Each name, and how often it has come before."""
+    counts: dict[str, int] = {}
+    counted = []
+    for name in map(folded, names):
+        counts[name] = counts.get(name, -1) + 1
+        counted.append((name, counts[name]))
+    return counted

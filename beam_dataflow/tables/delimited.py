@@ -1,0 +1,160 @@
+"""Splits CSV and its kin into cells.
+
+pyarrow splits the text, a chunk at a time. The few records that are not plain rows are then
+looked at one by one: blank ones, comments, a header that comes again, and those of another width.
+"""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from beam_dataflow.errors import TableError
+from beam_dataflow.tables.choice import Choice
+from beam_dataflow.tables.header import Header, header_of, names_in, split
+from beam_dataflow.tables.pieces import Piece
+
+
+def pieces(head: list[str], rest: TextIO, choice: Choice, size: int) -> Iterator[Piece]:
+    """Takes a file's first lines and the rest of it. A piece has about ``size`` characters."""
+    header = header_of(head, choice)
+    text, line = "".join(head[header.lines :]), choice.skip_rows + header.lines + 1
+    while True:
+        more = rest.read(size) + rest.readline()
+        is_last = len(more) < size
+        chunk = _Chunk(text + more, header, is_last)
+        yield chunk.piece(line, choice)
+        if is_last:
+            return
+        text, line = chunk.left_over, line + chunk.edges[-1]
+        if "\n" in text.strip() and len(text) > csv.field_size_limit():
+            raise TableError(f"Line {line} opens a quote that is not closed. Close it.")
+
+
+class _Chunk:
+    """Whole lines of a file.
+
+    Attributes:
+        edges: The line at which each record starts, from 0, and that at which the last has ended.
+        left_over: Its last record, if that may go on in the next chunk.
+    """
+
+    def __init__(self, text: str, header: Header, is_last: bool) -> None:
+        self._header, has_quotes = header, '"' in text
+        if has_quotes:  # To pyarrow, a quote after a space is a letter.
+            mark = re.escape(header.delimiter)
+            text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{header.delimiter}"', text)
+        self._text = text if text.endswith("\n") else text + "\n"
+        self._lines: list[str] = []
+        self._table, misfits = _split(self._text, header)
+        #: The record that each row of the table is. The others have another width.
+        self._records = np.delete(np.arange(len(self._table) + len(misfits)), list(misfits))
+        heights = np.ones(len(self._table) + len(misfits), int)
+        for column in self._table.columns if has_quotes else ():
+            heights[self._records] += pc.count_substring(column, "\n").to_numpy()
+        for record, raw in misfits.items():
+            heights[record] += raw.count("\n")
+        self.edges, self.left_over = np.r_[0, heights.cumsum()], ""
+        if has_quotes:  # An open quote takes in the end of the last line.
+            self.edges[-1] = self._text.count("\n")
+        if has_quotes and not is_last:
+            self.left_over, self.edges = self._raw(len(heights) - 1) + "\n", self.edges[:-1]
+
+    def piece(self, first_line: int, choice: Choice) -> Piece:
+        names, table, records = self._header.names, self._table, self._records
+        is_plain = np.zeros(len(self.edges), bool)
+        is_plain[records] = self._look_plain()
+        is_plain &= np.diff(self.edges, append=0) == 1
+        missing = [pa.nulls(len(table), pa.string())] * (len(names) - table.num_columns)
+        table = pa.table([*table.columns, *missing][: len(names)], names=names)
+        if not (kept := is_plain[records]).all():
+            table, records = table.filter(kept), records[kept]
+
+        rows, faults = {}, {}
+        for record in np.flatnonzero(~is_plain[:-1]).tolist():
+            line, raw = first_line + self.edges[record], self._raw(record)
+            try:
+                cells = split(raw, self._header.delimiter)
+            except csv.Error as error:
+                raise TableError(
+                    f"Line {line} cannot be read: {error}. Check its quotes."
+                ) from None
+            if self._is_row(raw, cells, choice):
+                rows[record] = [*cells, *[None] * len(names)][: len(names)]
+                if fault := self._fault(cells, line + raw.count("\n")):
+                    faults[record] = fault
+        if rows:
+            columns = [pa.array(each, pa.string()) for each in zip(*rows.values(), strict=True)]
+            order = np.argsort(records := np.r_[records, list(rows)])
+            table = pa.concat_tables([table, pa.table(columns, names=names)]).take(order)
+            records = records[order]
+        by_row = dict(
+            zip(records.searchsorted(list(faults)).tolist(), faults.values(), strict=True)
+        )
+        return Piece(table, first_line + self.edges[records], by_row, self._header.delimiter)
+
+    def _look_plain(self) -> np.ndarray:
+        """Which rows of the table have a first cell of their own, and none too many."""
+        names, columns = self._header.names, self._table.columns
+        first = pc.utf8_trim(columns[0], "\ufeff# \t")
+        odd = pc.is_in(first, pa.array(["", names[0].lstrip("# "), f'"{names[0]}"']))
+        for column in columns[len(names) :]:
+            odd = pc.or_(odd, pc.not_equal(column, ""))
+        return ~odd.to_numpy()
+
+    def _raw(self, record: int) -> str:
+        self._lines = self._lines or self._text.split("\n")
+        return "\n".join(self._lines[self.edges[record] : self.edges[record + 1]])
+
+    def _is_row(self, raw: str, cells: list[str], choice: Choice) -> bool:
+        header = self._header
+        if not "".join(cells).strip():
+            # Without stamps, a row of empty cells takes up its time.
+            return choice.time is None and bool(raw.strip(" "))
+        if cells[0].startswith("#") and len(cells) not in (len(header.names), header.usual_width):
+            return False
+        # The header comes again where files were joined.
+        again = split(raw.lstrip("\ufeff"), header.delimiter) if raw[0] == "\ufeff" else cells
+        return not (choice.header and names_in(again) == names_in(header.names))
+
+    def _fault(self, cells: list[str], last_line: int) -> str | None:
+        header, width = self._header, len(self._header.names)
+        inner = [line for cell in cells for line in cell.split("\n")[1:]]
+        if any(line.count(header.delimiter) + 1 in (width, header.usual_width) for line in inner):
+            return f"A quote is open up to line {last_line}. Close it."
+        if "".join(cells[width:]).strip():
+            return (
+                f"It has {len(cells)} cells, and the table {width} columns. Correct it or, if the "
+                "table starts further down, give skip_rows."
+            )
+        return None
+
+
+def _split(text: str, header: Header) -> tuple[pa.Table, dict[int, str]]:
+    """The records of the usual width, and the text of the others by their index."""
+    misfits = {}
+
+    def keep(row: Any) -> str:
+        misfits[row.number - 1] = row.text
+        return "skip"
+
+    data, names = text.encode(errors="replace"), list(map(str, range(header.usual_width)))
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=keep,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+        ),
+    )
+    return table, misfits

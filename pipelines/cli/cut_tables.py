@@ -1,0 +1,98 @@
+"""From the paths of tables to batches, and what the command says about their rows."""
+
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+
+from beam_dataflow.frames import Frame
+from beam_dataflow.pipelines.cli import remainders
+from beam_dataflow.pipelines.cli.cut_files import batching, cut_and_record, record
+from beam_dataflow.pipelines.output.batch_files import FILE_NUMBER
+from beam_dataflow.pipelines.output.journal import Journal
+from beam_dataflow.settings import Settings
+from beam_dataflow.tables.reading import time_text
+from beam_dataflow.transforms.io.table_batches import read_batches
+from beam_dataflow.transforms.io.table_files import Tables, read_tables
+from beam_dataflow.transforms.io.tracks import Ending
+
+
+class CutTables(beam.PTransform):
+    """As ``CutFiles``, for tables. Every key becomes text."""
+
+    def __init__(
+        self, paths: list[str], tables: Tables, settings: Settings, in_order: bool, journal: Journal
+    ) -> None:
+        super().__init__()
+        self._paths, self._tables, self._settings = paths, tables, settings
+        self._in_order, self._journal = in_order, journal
+        self._needs_eos = settings.drop_remainder and (settings.time_window or 0) > 0
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        if self._in_order:
+            may_share_keys = self._tables.choice.key is not None and len(self._paths) > 1
+            read = _Read(self._tables, self._paths if may_share_keys else [], self._needs_eos)
+            batches, endings, bad = read_batches(
+                begin, self._paths, read, self._settings, str, True
+            )
+            record(endings, bad | "Rows" >> beam.Filter(_is_not_a_file), self._journal)
+            return batches
+        paths = begin | "Paths" >> beam.Create(self._paths, reshuffle=False)
+        blocks, endings, unread = read_tables(paths, self._tables, True)
+        # The frame coder takes blocks too.
+        frames = blocks | "Name" >> beam.MapTuple(_named).with_output_types(tuple[str, Frame])
+        if self._needs_eos:
+            ends = (
+                frames
+                | "Tails" >> beam.MapTuple(lambda key, block: (key, remainders.tail_of(block)))
+                | "Tail" >> beam.CombinePerKey(remainders.merged)
+                | "End" >> beam.MapTuple(_end).with_output_types(tuple[str, Frame])
+            )
+            frames = (frames, ends) | "Ended" >> beam.Flatten()
+        rows = unread | "Rows" >> beam.Filter(_is_not_a_file)
+        return cut_and_record(frames, endings, [rows], batching(self._settings), self._journal)
+
+
+def rows_text(columns: list[str], endings: list[Ending]) -> str:
+    """Says what was read."""
+    text = f"Columns: {', '.join(map(repr, columns))}."
+    if times := [time for ending in endings for time in ending.span or ()]:
+        first, last = (time_text(np.datetime64(t, "us")) for t in (min(times), max(times)))
+        steps = [ending.step for ending in endings if ending.step]
+        step = f", usually every {statistics.median_low(steps):,.10g} ms" if steps else ""
+        text += f" Times: {first} to {last} UTC{step}."
+    return text
+
+
+class _Read:
+    """Reads a file for ``--in-order``. The blocks of ``numbered`` files say which they are from."""
+
+    def __init__(self, tables: Tables, numbered: list[str], needs_eos: bool) -> None:
+        self._tables, self._needs_eos = tables, needs_eos
+        self._metas = {path: {FILE_NUMBER: number} for number, path in enumerate(numbered)}
+
+    def __call__(self, path: str) -> Iterator[Any]:
+        tails: dict[str, remainders.Tail] = {}
+        for item in self._tables.read(path, None, True):
+            if not isinstance(item, beam.pvalue.TaggedOutput):
+                item = key, block = _named(*item)
+                block.meta = self._metas.get(path)
+                if self._needs_eos:
+                    tails[key] = remainders.merged([tails.get(key, []), remainders.tail_of(block)])
+            yield item
+        yield from (_end(key, tail) for key, tail in tails.items())
+
+
+def _named(key: Any, block: Any) -> tuple[str, Any]:
+    return str(key), block
+
+
+def _end(key: Any, tail: Any) -> tuple[str, Frame]:
+    return key, remainders.end_of(tail)
+
+
+def _is_not_a_file(letter: Any) -> bool:
+    """A whole file's failure is in its ending."""
+    return letter[0][1] is not None

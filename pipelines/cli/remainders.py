@@ -1,0 +1,33 @@
+"""``--drop-remainder`` for tables: it drops what EOS closes early, and a table has no flags."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.times import to_millis
+
+#: The starts and ends of a stream's last rows, in microseconds and in order.
+Tail = list[tuple[int, int]]
+_ROWS = 12
+
+
+def tail_of(block: FrameBlock) -> Tail:
+    starts, ends = block.start_times.view(np.int64), block.end_times.view(np.int64)
+    _, rows = np.unique(starts, return_index=True)
+    return list(zip(starts[rows[-_ROWS:]].tolist(), ends[rows[-_ROWS:]].tolist(), strict=True))
+
+
+def merged(tails: Iterable[Tail]) -> Tail:
+    return sorted({row for tail in tails for row in tail})[-_ROWS:]
+
+
+def end_of(tail: Tail) -> Frame:
+    """EOS where the last row ends or, after instants, where the next row was due."""
+    start, end = tail[-1]
+    if start == end:
+        steps = np.diff([start for start, _ in tail])
+        # A little more, since times are rounded.
+        end += 1 + round(1.01 * np.median(steps) if len(steps) else 0)
+    return Frame(None, to_millis(end), flags=FlowFlag.EOS)

@@ -1,0 +1,136 @@
+"""Each message about a table names a flag, and with it the result is right. On FnApiRunner."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import beam_dataflow as df
+from beam_dataflow.pipelines.command import main
+from tests.audio_samples import lines
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+SECONDS = "--time-column t --time-unit s"
+JUNE = 1686096000  # 2023-06-07 UTC
+NAN = float("nan")
+
+
+def run(flags, inputs="t.csv"):
+    return main(["batch", inputs, *shlex.split(flags), "--output=out", "--overwrite"])
+
+
+#: The file, flags that are not enough, what is said, the remedy, and each row's second and values.
+REMEDIES = [
+    ("t,x\n1,2\n", "--time-column t", "needs --time-unit", "--time-unit s", [[1, 2]]),
+    ("1,2\n", SECONDS, "give --no-header", "--no-header --time-column 0", [[1, 2]]),
+    ("0,2\n1,3\n", "--time-column 0 --time-unit s", "--no-header", "--no-header", [[0, 2], [1, 3]]),
+    (
+        "1,5\n2,5\n",
+        "--sample-rate .5",
+        "--no-header",
+        "--no-header --decimal ,",
+        [[0, 1.5], [2, 2.5]],
+    ),
+    ("x\n5\n6\n", "", "add --sample-rate", "--sample-rate 2 --start-time 1000", [[1, 5], [1.5, 6]]),
+    ("a,b\n" * 140 + "t,x\n1,2\n", SECONDS, "give --skip-rows", "--skip-rows 140", [[1, 2]]),
+    ("Log\nt,x\n1,2\n", "--time-column 0 --time-unit s", "--skip-rows", "--skip-rows 1", [[1, 2]]),
+    ("t,°\n1,2\n".encode("cp1252"), SECONDS, "--encoding cp1252", "--encoding cp1252", [[1, 2]]),
+    ("t,x\n1,2\n".encode("utf-16"), SECONDS, "--encoding utf-16", "--encoding utf-16", [[1, 2]]),
+    ('t,x\n1,"1,234"\n', SECONDS, "--decimal , or --decimal .", "--decimal ,", [[1, 1.234]]),
+    ('t,x\n1,"1,234"\n', SECONDS, "--decimal , or --decimal .", "--decimal .", [[1, 1234]]),
+    ("t,x\n1,2\n2,ERR\n", SECONDS, "--na-values", "--na-values ERR,OFF", [[1, 2], [2, NAN]]),
+    ("t,V,V\n1,2,3\n", f"{SECONDS} --values V", "one of [1, 2]", "--values 2", [[1, 3]]),
+    ("t,x\n1,2.5\n", f"{SECONDS} --dtype int8", "another --dtype", "--dtype float32", [[1, 2.5]]),
+    ("t,x,note\n1,2\n2,3,4\n", SECONDS, "ends before the column", "--values x", [[1, 2], [2, 3]]),
+    (
+        "t,x\n23.06.07 00:00,2\n",
+        "--time-column t",
+        "read as 2007-06-23. If that is wrong, give --time-format",
+        "--time-format '%y.%m.%d %H:%M'",
+        [[JUNE, 2]],
+    ),
+    *(
+        (
+            "Date;Time;x\n07.06.2023;23:00:00;1\n08.06.2023;01:00:00;2\n",
+            f"--time-column Time {more}",
+            "--time-column Date,Time",
+            f"--time-column Date,Time {remedy}",
+            [[JUNE + 23 * 3600, 1], [JUNE + 25 * 3600, 2]],
+        )
+        for more, remedy in [("", ""), ("--time-format %X", "--time-format '%d.%m.%Y %X'")]
+    ),
+    (
+        "t,x\n2023-03-26 02:30,2\n",
+        "--time-column t --timezone Europe/Berlin",
+        "--timezone +01:00 or --timezone +02:00",
+        "--timezone +01:00",
+        [[1679794200, 2]],
+    ),
+]
+
+
+@pytest.mark.parametrize(("text", "flags", "said", "remedy", "rows"), REMEDIES)
+def test_following_a_message_gives_the_right_rows(text, flags, said, remedy, rows, capsys):
+    Path("t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    run(f"--batch-size 1 {flags}")
+    assert said in capsys.readouterr().err
+    assert run(f"--batch-size 1 {flags} {remedy}") == 0
+    assert capsys.readouterr().err == ""
+    got = [[batch.start_time / 1000, *batch.data[0]] for _, batch in df.load_batches("out")]
+    np.testing.assert_array_equal(got, rows)
+
+
+@pytest.mark.parametrize(
+    ("values", "row"),
+    [("'Temp, C'", [5]), ("1", [6]), ("2", [6]), ("""'"Temp, C",1'""", [5, 6])],
+)
+def test_a_name_wins_over_a_number_and_over_a_list(values, row):
+    Path("t.csv").write_text('t,"Temp, C",1\n0,5,6\n')
+    assert run(f"{SECONDS} --batch-size 1 --values {values}") == 0
+    assert [batch.data.tolist() for _, batch in df.load_batches("out")] == [[row]]
+
+
+@pytest.mark.parametrize("order", ["", "--in-order"])
+def test_what_was_read_is_said(order, capsys):
+    Path("in").mkdir()
+    Path("in/t.csv").write_text("t,z,note,y\n" + "".join(f"{n / 50},1,a,2\n" for n in range(99)))
+    Path("in/t.xlsx").touch()
+    assert run(f"{SECONDS} --time-window 1000 {order}", "in") == 0
+    assert capsys.readouterr() == (
+        "1 file, 99 rows, 2 batches, 0 rejections. Columns: 'z', 'y'. Times: 1970-01-01 00:00:00 "
+        "to 1970-01-01 00:00:01.96 UTC, usually every 20 ms. Skipped 1 .xlsx. "
+        "Wrote out/manifest.jsonl\n",
+        "",
+    )
+    assert json.loads(Path("out/format.json").read_text())["columns"] == ["z", "y"]
+
+
+@pytest.mark.parametrize("order", ["", "--in-order"])
+@pytest.mark.parametrize(("more", "counts"), [("", [2, 2, 3]), ("--hop 500", [3, 4, 5])])
+def test_drop_remainder_drops_the_windows_that_a_stream_does_not_fill(more, counts, order):
+    rows = [f"{n / 30},{key},1\n" for key in (69, 89, 90) for n in range(key)]
+    Path("t.csv").write_text("".join(["t,id,x\n", *rows]))
+    assert run(f"{SECONDS} --key-column id --time-window 1000 --drop-remainder {more} {order}") == 0
+    assert [(key, len(batch.data)) for key, batch in df.load_batches("out")] == [
+        (key, 30)
+        for key, count in zip(("69", "89", "90"), counts, strict=True)
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_in_order_loses_nothing_of_files_that_share_a_key(format, capsys):
+    Path("in").mkdir()
+    Path("in/a.csv").write_text("t,id,x\n0,7,1\n1,7,3\n0,7,9\nsoon,7,9\n")
+    Path("in/b.csv").write_text("t,id,x\n0,7,2\n")
+    flags = f"{SECONDS} --key-column id --time-window 1000 --in-order --format {format}"
+    for _ in range(2):
+        assert run(flags, "in") == 1
+    assert [(key, b.data.tolist(), b.meta) for key, b in df.load_batches("out")] == [
+        ("7", [[x]], None) for x in (1, 2, 3)
+    ]
+    rejected = [(each["stream"], each["error"]) for each in lines("out/rejected.jsonl")]
+    assert rejected == [("7", "LateFrameError"), ("in/a.csv", "TableError")]
+    assert "The key '7' is in in/a.csv and in in/b.csv" in capsys.readouterr().err
