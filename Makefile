@@ -45,6 +45,7 @@ lint: .venv/.installed-test
 bench: .venv/.installed-test
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[bench]'
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.long_tables --week
 	$(BIN)/python -m benchmarks.sensors
 	$(BIN)/python -m benchmarks.media
 	$(BIN)/python -m benchmarks.bounded

@@ -61,6 +61,7 @@ def held_after(seconds: int) -> float:
     worker.send(*[(f"machine-{n}", df.Frame(1.0, 0)) for n in range(100)])
     for second in range(1, seconds + 1):
         worker.outputs.clear()
+        worker.stamps.clear()
         worker.advance(1000 * second + 1)
     if len(worker.outputs) != 100:
         raise SystemExit("The silent streams gave no empty batches.")
