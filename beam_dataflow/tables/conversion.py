@@ -24,7 +24,7 @@ from beam_dataflow.tables.choice import Choice, folded
 from beam_dataflow.tables.columns import Found, find, with_default_values
 from beam_dataflow.tables.dates import Clock, ComesTwice, settled
 from beam_dataflow.tables.pieces import Faults, Piece
-from beam_dataflow.times import MS
+from beam_dataflow.times import END_OF_TIME, MS
 
 
 class Converter:
@@ -192,7 +192,9 @@ class Converter:
             numbers[rows] = self._rows_of_key[key] + np.arange(len(rows))
             self._rows_of_key[key] += len(rows)
         since = np.rint(numbers * 1000 * MS / float(self._choice.sample_rate or 1))
-        return (self._choice.start_micros + since.astype(np.int64)).view("M8[us]")
+        return (self._choice.start_micros + since.clip(max=END_OF_TIME).astype(np.int64)).view(
+            "M8[us]"
+        )
 
     def _values(self, table: pa.Table, at: int, faults: Faults) -> np.ndarray:
         column, shape = arrays.plain(table.column(at)), [len(table)]

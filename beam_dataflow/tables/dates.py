@@ -40,7 +40,7 @@ _DATES = (
     *("%d-%b-%Y", "%d-%b-%y", "%a, %d %b %Y"),
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
-_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_DURATION = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,7}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 _NO_DATE = (
     "has times without a date, such as {!r}, so several days would lie over each other. If another "
     'column has the dates, give both, as in time=["Date", "Time"].'

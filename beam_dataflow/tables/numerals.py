@@ -45,8 +45,9 @@ class Numerals:
 
     def __init__(self, mark: str | None, na_values: str | Sequence[str] | None = None) -> None:
         self.mark = mark
-        self._own_words = {_cleaned(word) for word in listed(na_values)}
-        self._empty = _EMPTY | self._own_words
+        self._empty = _EMPTY | {_cleaned(word) for word in listed(na_values)}
+        #: With -999 among them, -999.0 is empty too.
+        self._empty_numbers = [_POINTS.one(word) for word in listed(na_values) if is_number(word)]
 
     def learn_mark(self, columns: Iterable[pa.Array], delimiter: str) -> None:
         """Takes the mark from these cells, unless it is known."""
@@ -80,16 +81,20 @@ class Numerals:
             groups, form = _FORMS[mark]
             if form.fullmatch(cleaned) or cleaned.lstrip("+-") in ("inf", "infinity"):
                 with contextlib.suppress(ValueError):
-                    return float(groups.sub("", cleaned).replace(mark, "."))
+                    value = float(groups.sub("", cleaned).replace(mark, "."))
+                    return math.nan if value in self._empty_numbers else value
         raise ValueError("is not a number. Correct it or, if it means empty, add it to na_values")
 
     def all(self, texts: pa.Array) -> pa.Array | None:
         """The fast path: a column of plain numbers as floats. None if any cell needs ``one``."""
         if self.mark != "." and pc.any(pc.match_substring(texts, ".")).as_py():
             return None
-        if not self._own_words and (floats := self._cast(texts)) is not None:
-            return floats
-        return self._cast(pc.if_else(self._are_empty(texts), "nan", pc.utf8_trim_whitespace(texts)))
+        if self._empty != _EMPTY or (floats := self._cast(texts)) is None:
+            filled = pc.if_else(self._are_empty(texts), "nan", pc.utf8_trim_whitespace(texts))
+            floats = self._cast(filled)
+        if floats is not None and self._empty_numbers:
+            return pc.if_else(pc.is_in(floats, pa.array(self._empty_numbers)), math.nan, floats)
+        return floats
 
     def _cast(self, texts: pa.Array) -> pa.Array | None:
         with contextlib.suppress(pa.ArrowInvalid):

@@ -23,6 +23,7 @@ from beam_dataflow.tables.pieces import Piece
 _MOST_UNIT_LINES = 3
 #: So many rows under the header are looked at, to tell lines of units.
 _TOP_ROWS = 100
+_LIKE_A_TIME = re.compile(r"^\s*\d|\d.*\d\d")
 #: How a partitioned dataset names the folder of rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -119,26 +120,25 @@ def _lines_of_units(piece: Piece, choice: Choice) -> int:
     """How many of the first rows have no time or number in any cell that is read."""
     if not (piece.delimiter and choice.header):
         return 0
+    found = find(choice, piece.table.column_names, _WRONG_HEADER)
     top = piece.table.slice(0, _TOP_ROWS)
-    found = find(choice, top.column_names, _WRONG_HEADER)
 
-    def has(test: Any, at: int) -> list[bool]:
-        return [bool(test(cell or "")) for cell in top.column(at).to_pylist()]
+    def texts(places: list[int]) -> list[list[str]]:
+        return [top.column(at).fill_null("").to_pylist() for at in places]
 
-    columns = [has(re.compile(r"^\s*\d|\d.*\d\d\d\d").search, at) for at in found.time]
-    columns += [has(is_number, at) for at in (*found.time, *found.end_time, *found.values)]
-    if choice.values is None:
-        # A line of units may have numbers in columns that the rows leave empty.
-        others = [has(is_number, at) for at in found.others]
-        columns += [each for each in others if any(each[_MOST_UNIT_LINES:])] or others
-    are_rows = list(map(any, zip(*columns, strict=True)))
-    if not found.time:  # A row that is empty, or has only labels, takes up its time.
-        cells = zip(
-            *(top.column(at).to_pylist() for at in found.values or found.others), strict=True
-        )
-        is_empty = Numerals(".", choice.na_values).is_empty
-        are_empty = [all(is_empty(cell or "") for cell in row) for row in cells]
-        are_rows = [a or b for a, b in zip(are_rows, are_empty, strict=True)]
-        if not any(are_rows):
-            return 0
-    return min([*are_rows, True].index(True), _MOST_UNIT_LINES)
+    values = texts(found.values or found.others)
+    # A line of units may have numbers in columns that the rows leave empty.
+    numeric = [each for each in values if any(map(is_number, each[_MOST_UNIT_LINES:]))]
+    numeric = numeric or [each for each in values if any(map(is_number, each))]
+    times, is_empty = texts(found.time), Numerals(".", choice.na_values).is_empty
+
+    def is_row(row: int) -> bool:
+        cells = [column[row] for column in numeric]
+        if any(map(is_number, cells)):
+            return True
+        if not times:  # Without stamps, a row of empty cells takes up its time.
+            return all(map(is_empty, cells))
+        return any(is_number(each[row]) or _LIKE_A_TIME.search(each[row]) for each in times)
+
+    most = min(len(top), _MOST_UNIT_LINES)
+    return next(filter(is_row, range(most)), most)

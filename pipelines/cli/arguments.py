@@ -17,7 +17,7 @@ _OF_TABLES = (
     "skip_rows",
     "na_values",
     "sample_rate",
-    "start_time",
+    "start_time(?= must| needs)",
     "encoding(?==)",
     "decimal(?==)",
     "dtype(?==)",

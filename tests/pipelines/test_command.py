@@ -153,9 +153,9 @@ def test_an_interrupted_run_leaves_no_manifest(number, capsys):
         assert err == "beam-dataflow: error: interrupted, so the result is unfinished.\n"
 
 
-def test_a_terminal_shows_progress_and_no_log():
+def on_a_terminal(*words):
+    """The progress line's updates, and the summary."""
     ours, theirs = pty.openpty()
-    words = [*USUAL, SAMPLE_BY_SAMPLE]
     with subprocess.Popen([*COMMAND, *words], stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
@@ -164,6 +164,18 @@ def test_a_terminal_shows_progress_and_no_log():
                 shown += chunk
     *updates, summary = shown.decode().split("\r\x1b[K")
     assert process.returncode == 0, summary
+    return updates, summary
+
+
+def test_a_terminal_shows_the_rows_that_are_cut_in_order():
+    Path("t.csv").write_text("x\n" + "1.25\n" * 2_000_000)
+    flags = "--sample-rate=100 --time-window=5000 --in-order --format=parquet --output=out"
+    updates, _ = on_a_terminal("batch", "t.csv", *flags.split())
+    assert any(re.match(r" *[1-9]\d+% \[[#.]{20}\] [\d,]{7,} rows read", each) for each in updates)
+
+
+def test_a_terminal_shows_progress_and_no_log():
+    updates, summary = on_a_terminal(*USUAL, SAMPLE_BY_SAMPLE)
     assert any(re.match(r" *\d+% \[[#.]{20}\] [01]/1 files", update) for update in updates)
     assert not any("\n" in update for update in updates)
     assert re.fullmatch(r"1 file, 7.1 seconds of audio, 15 batches, [^\n]*\n", summary)

@@ -69,7 +69,7 @@ def test_a_column_that_is_left_out_for_its_text_is_named_once(caplog):
     [warning] = warnings_in(caplog)
     assert "'x' is left out" in warning
     assert_rows(
-        read("a.csv", time_unit="ms", na_values=["OFF", "7"]), [[n, NAN, 1] for n in range(3)]
+        read("a.csv", time_unit="ms", na_values=["OFF", "7.0"]), [[n, NAN, 1] for n in range(3)]
     )
 
 
@@ -110,6 +110,12 @@ def test_without_stamps_a_row_of_empty_cells_takes_up_its_time():
     write(t="x,y\n,\n1,2\n\n,\n3,4\n")
     expected = [[0, NAN, NAN], [10, 1, 2], [20, NAN, NAN], [30, 3, 4]]
     assert_rows(read(time=None, sample_rate=100), expected)
+
+
+def test_without_stamps_a_row_with_only_a_label_is_no_line_of_units():
+    write(t="label,x\nwalk,\nrun,1\n")
+    frames, _ = read(time=None, sample_rate=1, values={"label": "label", "x": "x"})
+    assert [str(frame.data["label"]) for _, frame in frames] == ["walk", "run"]
 
 
 @pytest.mark.usefixtures("pieces")
