@@ -1,6 +1,6 @@
 """``ToFrames``: rows and tables as frames and blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -88,19 +88,17 @@ class _Convert(beam.DoFn):
         # A runner makes many copies of this step, and all must take one order of fields.
         self._records = self._shared.acquire(lambda: Records(self._choice))
 
-    def process(self, element: Any) -> Iterator[Any]:
+    def process(self, element: Any) -> list[Any]:
         try:
-            frames, faults = self._converted(element)
+            if (record := as_mapping(element)) is not None:
+                return [keyed(*self._records.frame(record))]
+            blocks, faults = self._converted(element)
         except TableError as error:
-            frames, faults = [], [(element, error)]
-        for row, fault in faults:
-            yield set_aside(row, fault, self._keeps_rejected)
-        for key, frame in frames:
-            yield keyed(key, frame)
+            blocks, faults = [], [(element, error)]
+        letters = [set_aside(row, fault, self._keeps_rejected) for row, fault in faults]
+        return [*letters, *(keyed(key, block) for key, block in blocks)]
 
     def _converted(self, element: Any) -> tuple[list[Any], list[Any]]:
-        if (record := as_mapping(element)) is not None:
-            return [self._records.frame(record)], []
         try:
             table = pa.table(element)
         except (TypeError, ValueError, pa.ArrowException) as error:

@@ -8,12 +8,13 @@ import numpy as np
 
 from beam_dataflow.elements import plain_key
 
+_TEXTS = (str, uuid.UUID)
 NO_KEY = "is empty. Give each row a key"
 
 
 def key_of(cell: Any) -> Any:
     """Like the others here, it raises ``ValueError`` with the end of a sentence about the cell."""
-    key = str(cell).strip() if isinstance(cell, str | uuid.UUID) else plain_key(cell)
+    key = str(cell).strip() if isinstance(cell, _TEXTS) else plain_key(cell)
     if key is None or key == "":
         raise ValueError(NO_KEY)
     return key

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import itertools
+import math
 import numbers
 import re
 from collections.abc import Sequence
@@ -139,17 +140,20 @@ class Clock:
             raise ValueError("is empty. Give each row a time")
         if isinstance(cell, str) or (self._choice.time_format and _is_number(cell)):
             cell = self._parsed(str(cell).strip())
-        if isinstance(cell, datetime.timedelta):
-            cell = (_EPOCH + cell).replace(tzinfo=datetime.UTC)
-        elif isinstance(cell, np.timedelta64):
-            return int(micros_of_dates(np.array([cell + np.datetime64(0, "s")]))[0])
-        micros = self._of_number(cell) if _is_number(cell) else to_micros(cell)
+        micros = self._of_number(cell) if _is_number(cell) else self._of_date(cell)
         if micros is None or abs(micros) >= NEVER:
             raise ValueError("is not a time. Correct it, or check time_unit")
-        is_local = isinstance(cell, datetime.date | np.datetime64) and not getattr(
-            cell, "tzinfo", None
-        )
-        return self._of_local(micros) if is_local and self._choice.timezone != "UTC" else micros
+        return micros
+
+    def _of_date(self, cell: Any) -> int | None:
+        if isinstance(cell, datetime.timedelta):
+            return cell // datetime.timedelta(microseconds=1)
+        if isinstance(cell, np.timedelta64):
+            return to_micros(cell + np.datetime64(0, "s"))
+        micros = to_micros(cell)
+        if micros is None or self._choice.timezone == "UTC" or getattr(cell, "tzinfo", None):
+            return micros
+        return self._of_local(micros) if isinstance(cell, datetime.date | np.datetime64) else micros
 
     def _of_local(self, micros: int) -> int:
         early, late = _offsets(self._zone, micros // _MINUTE)
@@ -171,9 +175,9 @@ class Clock:
         if not self._choice.time_unit:
             raise ValueError(_needs_a_unit(value))
         nanos = UNITS[self._choice.time_unit]
-        if isinstance(value, numbers.Integral):
+        if isinstance(value, (int, numbers.Integral)):
             return (int(value) * nanos + 500) // 1000
-        return round(float(value) * (nanos / 1000)) if np.isfinite(float(value)) else None
+        return round(float(value) * (nanos / 1000)) if math.isfinite(value) else None
 
     def _parsed(self, text: str) -> Any:
         if form := self._choice.time_format:
@@ -213,8 +217,8 @@ def settled(readings: list[tuple[int, int]]) -> list[int | None]:
 
 
 def _is_number(value: Any) -> bool:
-    if type(value) in (int, float):
-        return True
+    if type(value) in (int, float, datetime.datetime):  # These are quick to tell.
+        return type(value) is not datetime.datetime
     return isinstance(value, numbers.Number) and not isinstance(value, bool | np.timedelta64)
 
 

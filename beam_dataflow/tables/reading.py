@@ -73,8 +73,9 @@ class TableFile:
 
     def portions(self) -> Iterator[Portion]:
         pieces = itertools.chain([self._piece], map(self._widened, self._pieces))
-        is_typed = self._piece.delimiter is None
-        seq = int(self._piece.lines[:1].sum()) - 1 if is_typed else 0
+        # A part of a Parquet file goes on from the rows before it.
+        rows = self._piece.lines if self._piece.delimiter is None else ()
+        seq = int(rows[0]) - 1 if len(rows) else 0
         for piece in pieces:
             while self._converter.ends_in_repeated_hour(piece) and (more := next(pieces, None)):
                 piece += more

@@ -38,6 +38,7 @@ class Records:
         self._numerals = numerals.Numerals(choice.decimal, choice.na_values)
         self._points = numerals.Numerals(choice.decimal or ".", choice.na_values)
         self._clock = Clock(choice, "of the times", [], self._points)
+        self._surely_fits = _largest_that_surely_fits(choice.dtype)
         self._found: dict[tuple[str, ...], Found] = {}
         self._firsts: dict[frozenset[str], Found] = {}
 
@@ -97,15 +98,17 @@ class Records:
         return found
 
     def _time(self, found: Found, row: list[Any], places: list[int]) -> float:
-        return to_millis(_read(found, self._clock.one, _time_cell(row, places), *places))
+        cell = _time_cell(row, places)
+        try:
+            return to_millis(self._clock.one(cell))
+        except ValueError as error:
+            raise TableError(found.fault(cell, error, *places)) from None
 
     def _tensor(self, found: Found, row: list[Any], places: list[int] | int) -> np.ndarray:
         if isinstance(places, list):
             values = [row[at] for at in places]
-            if _PLAIN.issuperset(map(type, values)):
-                array, lost = cells.as_dtype(np.array(values), self._choice.dtype)
-                if array.dtype.kind != "O" and not (lost.size and lost.any()):
-                    return array
+            if _PLAIN.issuperset(map(type, values)) and max(map(abs, values)) <= self._surely_fits:
+                return np.array(values, self._choice.dtype)
         arrays = [
             _read(found, self._value(found, at, places), row[at], at) for at in listed(places)
         ]
@@ -167,11 +170,18 @@ def nested_fields(record: Mapping[str, Any], wanted: Iterable[Any]) -> dict[str,
     return fields
 
 
-def _read(found: Found, convert: Callable[[Any], Any], cell: Any, *places: int) -> Any:
+def _largest_that_surely_fits(dtype: Any) -> float:
+    """A plain number up to this size needs no check. For an integer type, each does."""
+    if dtype is None:
+        return 2**63 - 1
+    return float(np.finfo(dtype).max) if np.dtype(dtype).kind in "fc" else -1
+
+
+def _read(found: Found, convert: Callable[[Any], Any], cell: Any, at: int) -> Any:
     try:
         return convert(cell)
     except ValueError as error:
-        raise TableError(found.fault(cell, error, *places)) from None
+        raise TableError(found.fault(cell, error, at)) from None
 
 
 def _time_cell(row: list[Any], places: list[int]) -> Any:

@@ -28,7 +28,7 @@ class CutTables(beam.PTransform):
         super().__init__()
         self._paths, self._tables, self._settings = paths, tables, settings
         self._in_order, self._journal = in_order, journal
-        self._needs_eos = settings.drop_remainder and (settings.time_window or 0) > 0
+        self._needs_eos = remainders.needs_eos(settings, tables.choice)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if self._in_order:

@@ -120,6 +120,15 @@ def test_drop_remainder_drops_the_windows_that_a_stream_does_not_fill(more, coun
     ]
 
 
+def test_drop_remainder_needs_the_rows_ends_if_windows_are_not_on_the_clock(capsys):
+    Path("t.csv").write_text("t,to,x\n" + "".join(f"{n},{n + 1},1\n" for n in range(1, 6)))
+    flags = f"{SECONDS} --values x --time-window 2000 --align stream --drop-remainder"
+    for more, lengths in [("", [2, 2, 1]), ("--end-column to", [2, 2])]:
+        assert run(f"{flags} {more}") == 0
+        assert [len(batch.data) for _, batch in df.load_batches("out")] == lengths
+        assert ("Give --end-column" in capsys.readouterr().err) == (not more)
+
+
 @pytest.mark.parametrize("format", ["npy", "parquet"])
 def test_in_order_loses_nothing_of_files_that_share_a_key(format, capsys):
     Path("in").mkdir()

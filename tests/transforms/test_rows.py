@@ -94,6 +94,12 @@ def test_records_without_values_log_one_warning_and_dtype_makes_them_alike(sink,
     assert (batch.data.tolist(), warnings_in(caplog)) == ([[1], [1.5]], [warning])
 
 
+@pytest.mark.parametrize(("x", "dtype"), [(1e39, "float32"), (300, "uint8"), (0.5, int)])
+def test_a_field_that_does_not_fit_dtype_is_refused(x, dtype, sink):
+    with pytest.raises(Exception, match="in the column 'x' does not fit"):
+        frames_of([{"t": 0, "x": x}], sink, time_unit="s", dtype=dtype)
+
+
 MESSAGE = {"head": {"at": "01/02/1970", "id": "m"}, "acc": {"x": "1,5", "y": "off"}}
 
 
