@@ -32,6 +32,8 @@ def stored(release, name):
 @pytest.mark.parametrize(("release", "name"), [(r, n) for r in RELEASED for n in RELEASED[r]])
 def test_a_released_name_takes_the_arguments_that_it_took(release, name):
     then, now = RELEASED[release][name] or [], public_names()[name] or []
+    # An argument that was needed may get a default.
+    now = [bare if (bare := " ".join(each.split()[:2])) in then else each for each in now]
     assert set(then) <= set(now)
     positional = [each for each in then if "POSITIONAL" in each]
     assert now[: len(positional)] == positional

@@ -74,7 +74,7 @@ class TableFile:
     def portions(self) -> Iterator[Portion]:
         pieces = itertools.chain([self._piece], map(self._widened, self._pieces))
         # A part of a Parquet file goes on from the rows before it.
-        rows = self._piece.lines if self._piece.delimiter is None else ()
+        rows = self._piece.lines if self._piece.delimiter is None else []
         seq = int(rows[0]) - 1 if len(rows) else 0
         for piece in pieces:
             while self._converter.ends_in_repeated_hour(piece) and (more := next(pieces, None)):

@@ -16,7 +16,6 @@ def add_media_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("audio").add_argument
     add(
         "--sample-rate",
-        type=number(float),
         metavar="HZ",
         help="resample (default: each file's own rate); for a table, its rows in a second",
     )
@@ -47,9 +46,10 @@ def kind_of(args: argparse.Namespace) -> Kind:
     given += ["batch-dim 0"] * (args.batch_dim == 0)
     if given and kind is not AUDIO:
         raise CommandError(f"--{given[0]} is for audio, not {'video' if args.video else 'tables'}.")
-    if kind is AUDIO and args.sample_rate:
+    if args.sample_rate is not None:  # What it may be depends on the kind.
+        parse = number(float) if kind is TABLES else number(int, most=HIGHEST_RATE)
         try:
-            args.sample_rate = number(int, most=HIGHEST_RATE)(f"{args.sample_rate:.15g}")
+            args.sample_rate = parse(args.sample_rate)
         except argparse.ArgumentTypeError as error:
             raise CommandError(f"argument --sample-rate: {error}") from None
     return kind

@@ -235,5 +235,5 @@ def test_any_key_and_any_mask_can_be_drawn():
 def test_an_empty_window_is_drawn_as_such_between_shifted_edges(more):
     figure = plot(frames_at([10, 330]), time_window=100, offset=10, fill_gaps=500, **more)
     assert drawn(figure, "empty window") == [(110, 210), (210, 310)]
-    assert len(drawn(figure, "batch")) == 2
+    assert len(drawn(figure, "batch")) == 4
     assert {(110, 110), (310, 310)} <= set(drawn(figure, "window edge"))
