@@ -5,7 +5,6 @@ rows that are at fault from the others.
 """
 
 import contextlib
-import functools
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -20,10 +19,11 @@ from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays, cells, numerals
-from beam_dataflow.tables.choice import Choice, folded
+from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.columns import Found, find, with_default_values
 from beam_dataflow.tables.dates import Clock, ComesTwice, settled
 from beam_dataflow.tables.pieces import Faults, Piece
+from beam_dataflow.tables.survey import Survey
 from beam_dataflow.times import END_OF_TIME, MS
 
 
@@ -43,48 +43,16 @@ class Converter:
         self._numerals = numerals.Numerals(choice.decimal, choice.na_values)
         self._rows_of_key: Counter[Any] = Counter()
         self.warnings: dict[str, str] = {}
-        is_sound = np.isin(np.arange(len(piece.table)), list(piece.faults), invert=True)
-
-        @functools.cache
-        def column(at: int) -> pa.Array:
-            return arrays.plain(piece.table.column(at)).filter(is_sound)
-
-        @functools.cache
-        def filled(at: int) -> list[str]:
-            is_text = pa.types.is_string(column(at).type)
-            return arrays.sample(self._numerals.filled(column(at))) if is_text else []
-
-        def is_numeric(at: int) -> bool:
-            if self._delimiter is None:
-                return arrays.is_number(column(at).type)
-            is_left_off = 0 < column(at).null_count == len(column(at))
-            return not is_left_off and numerals.mostly_numbers(filled(at))
-
-        def is_empty(at: int) -> bool:
-            return self._delimiter is not None and len(column(at)) > 0 and not filled(at)
-
-        found = find(choice, piece.table.column_names)
+        survey, found = Survey(piece, self._numerals), find(choice, piece.table.column_names)
         if choice.values is None:
-            found = with_default_values(found, first, is_numeric, is_empty)
-            for at in sorted(set(found.others) - set(found.values)):
-                if number := next(filter(numerals.is_number, filled(at)), None):
-                    self.warnings[f"left out {folded(found.names[at])}"] = (
-                        f"The column {found.text(at)} is left out for its text, though it has "
-                        f"numbers such as {number!r}. To read it, give values=[...], and na_values "
-                        "for words that mean empty."
-                    )
-        self.found = found
-        #: A column that is a tensor by itself may hold labels.
-        alone = {each for each in found.tensors.values() if not isinstance(each, list)}
-        listed = {at for each in found.tensors.values() if isinstance(each, list) for at in each}
-        self._labels = {at for at in alone - listed if not is_numeric(at)}
+            found = with_default_values(found, first, survey.is_numeric, survey.is_empty)
+            self.warnings |= survey.left_out(found)
+        self.found, self._labels = found, survey.labels(found)
         self._clocks = {}
         for places in filter(None, (found.time, found.end_time)):
-            sample = arrays.sample(arrays.joined(list(map(column, places))))
+            sample = survey.times(places)
             clock = Clock(choice, found.text(*places), sample, self._numerals)
-            self.warnings |= clock.doubts(
-                next((c for c in sample if isinstance(c, str) and c), None)
-            )
+            self.warnings |= clock.doubts(next((c for c in sample if isinstance(c, str) and c), 0))
             self._clocks[tuple(places)] = clock
 
     def ends_in_repeated_hour(self, piece: Piece) -> bool:
@@ -92,10 +60,10 @@ class Converter:
         last = piece.table.slice(max(0, len(piece.table) - 1))
         for places, clock in self._clocks.items():
             for cell in arrays.cells(_time_column(last, places)):
-                with contextlib.suppress(ValueError):
-                    try:
-                        clock.one(cell)
-                    except ComesTwice:
+                try:
+                    clock.one(cell)
+                except ValueError as error:
+                    if isinstance(error, ComesTwice):
                         return True
         return False
 
@@ -155,12 +123,11 @@ class Converter:
             raise TableError(f"The column {self.found.text(at)} holds {column.type}: it is no key.")
         column = pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column
         encoded = column.dictionary_encode(null_encoding="encode")
-        codes, bad = encoded.indices.to_numpy(zero_copy_only=False).copy(), Faults()
+        codes = encoded.indices.to_numpy(zero_copy_only=False).copy()
         keys = encoded.dictionary.to_pylist()
         for code in [code for code, key in enumerate(keys) if key is None or key == ""]:
-            bad[code] = self.found.fault(keys[code], cells.NO_KEY, at)
-        for row in np.flatnonzero(np.isin(codes, list(bad))).tolist() if bad else ():
-            faults.setdefault(row, bad[codes[row]])
+            for row in np.flatnonzero(codes == code).tolist():
+                faults.setdefault(row, self.found.fault(keys[code], cells.NO_KEY, at))
         return keys, codes
 
     def _times(
@@ -192,9 +159,8 @@ class Converter:
             numbers[rows] = self._rows_of_key[key] + np.arange(len(rows))
             self._rows_of_key[key] += len(rows)
         since = np.rint(numbers * 1000 * MS / float(self._choice.sample_rate or 1))
-        return (self._choice.start_micros + since.clip(max=END_OF_TIME).astype(np.int64)).view(
-            "M8[us]"
-        )
+        micros = self._choice.start_micros + since.clip(max=END_OF_TIME).astype(np.int64)
+        return micros.view("M8[us]")
 
     def _values(self, table: pa.Table, at: int, faults: Faults) -> np.ndarray:
         column, shape = arrays.plain(table.column(at)), [len(table)]

@@ -26,7 +26,6 @@ _TOP_ROWS = 100
 _LIKE_A_TIME = re.compile(r"^\s*\d|\d.*\d\d")
 #: How a partitioned dataset names the folder of rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-
 _WRONG_HEADER = (
     " If its header is further down, give skip_rows. If it has none, give header=False and the "
     "numbers of the columns."
@@ -63,6 +62,7 @@ class TableFile:
         self._piece = piece.without_first(_lines_of_units(piece, choice))
         self._converter = Converter(choice, self._piece, first)
         self.found, self.warnings = self._converter.found, self._converter.warnings
+        self.has_rows = len(self._piece.table) > 0
         self._last_times: dict[Any, np.datetime64] = {}
         own, theirs = self.found.value_names, (first or self.found).value_names
         if choice.values is None and list(map(folded, own)) != list(map(folded, theirs)):
@@ -74,8 +74,8 @@ class TableFile:
     def portions(self) -> Iterator[Portion]:
         pieces = itertools.chain([self._piece], map(self._widened, self._pieces))
         # A part of a Parquet file goes on from the rows before it.
-        rows = self._piece.lines if self._piece.delimiter is None else []
-        seq = int(rows[0]) - 1 if len(rows) else 0
+        is_typed = self._piece.delimiter is None
+        seq = int(self._piece.lines[0]) - 1 if is_typed and self.has_rows else 0
         for piece in pieces:
             while self._converter.ends_in_repeated_hour(piece) and (more := next(pieces, None)):
                 piece += more

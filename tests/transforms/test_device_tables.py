@@ -55,6 +55,19 @@ def test_files_with_one_header_get_the_first_ones_columns(caplog):
     assert "text in it such as 'on' counts as empty" in warning
 
 
+def test_a_first_file_without_rows_decides_nothing():
+    write(a="time,x,note\n", b="time,x,note\n0,1,on\n")
+    assert_rows(read(".", time_unit="ms"), [[0, 1]])
+
+
+def test_a_column_that_has_no_type_in_the_first_file_is_named(caplog):
+    for name, y in ("a", None), ("b", 2.0):
+        pq.write_table(pa.table({"time": [0], "x": [1.0], "y": [y]}), f"{name}.parquet")
+    assert_rows(read(".", time_unit="ms"), [[0, 1]] * 2)
+    [warning] = warnings_in(caplog)
+    assert warning.startswith("./b.parquet: The column 'y' is left out")
+
+
 def test_files_with_other_columns_keep_their_own_with_a_warning(caplog):
     write(a="time,id,x,y\n0,a,1,2\n", b="time,id,y,temp\n1,a,2,37\n")
     assert_rows(read(".", key="id", time_unit="ms"), [[0, 1, 2], [1, 2, 37]])

@@ -40,21 +40,12 @@ class Tables:
     """Reads files alike. Building it raises at once what every file would.
 
     Attributes:
-        first: The columns of the first file that can be read.
+        first: The columns of the first file that can be read and, if possible, has rows.
     """
 
     def __init__(self, paths: list[str], choice: Choice) -> None:
         self.choice = choice
-        errors = []
-        for path in paths[:_FILES_TRIED]:
-            try:
-                with _reading(path) as file:
-                    table = TableFile(file, path, choice)
-                break
-            except TableError as error:
-                errors.append(error)
-        else:
-            raise TableError(str(errors[0]))
+        path, table = _first_of(paths, choice)
         self.first, self._said = table.found, set(table.warnings)
         for warning in table.warnings.values():
             _LOG.warning("%s: %s", path, warning)
@@ -90,6 +81,22 @@ class Tables:
                 if warning := f"{path}: {' '.join(new)}" if new else None:
                     _LOG.warning("%s", warning)
                 yield portion, warning
+
+
+def _first_of(paths: list[str], choice: Choice) -> tuple[str, TableFile]:
+    errors, without_rows = [], []
+    for path in paths[:_FILES_TRIED]:
+        try:
+            with _reading(path) as file:
+                table = TableFile(file, path, choice)
+            if table.has_rows:
+                return path, table
+            without_rows.append((path, table))
+        except TableError as error:
+            errors.append(error)
+    if not without_rows:
+        raise TableError(str(errors[0]))
+    return without_rows[0]
 
 
 def columns_of(path: str) -> list[str]:
