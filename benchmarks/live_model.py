@@ -105,7 +105,7 @@ def length(flink: engines.Flink, args: argparse.Namespace) -> None:
     build = functools.partial(voice.ours, voice.CALLS)
     ticks = live_scaling.long_streams
     figures = [
-        live_scaling.footprint(flink, ticks, count, build, "RunModel/Run") for count in (24, 240)
+        live_scaling.footprint(flink, ticks, count, build, "RunModel/Run") for count in (100, 1000)
     ]
     memories, sizes = zip(*figures, strict=True)
     compare("Ten times the length: the worker", "MB", *memories)
