@@ -19,6 +19,7 @@ test: .venv/.installed-test
 # The transforms and the golden bytes, on the oldest Beam that pyproject.toml allows.
 test-oldest: .venv-oldest/.installed
 	$(OLDEST)/pytest -q $(PARALLEL) tests/transforms tests/test_released.py tests/pipelines/test_batch.py \
+		tests/pipelines/test_tables.py tests/pipelines/test_table_flags.py \
 		--ignore=tests/transforms/speech/test_run_model.py
 
 # `make test` on the newest Python that Beam supports, where pip picks newer libraries too.

@@ -28,11 +28,12 @@ FILE_NUMBER = "file_number"
 
 
 def write_batch(
-    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool = True, window: int | None = None
+    element: tuple[Any, Batch], folder: OutputFolder, as_npy: bool = True, window: Any = None
 ) -> Iterator[Record]:
     """Writes a batch and gives its line. Doing so twice leaves the same file.
 
     For Parquet the line carries the data, which ``write_parquet`` takes out once the run is over.
+    ``window`` is a start in ms, or None: Beam 2.69 fails on that default beside a precise type.
     """
     key, batch = element
     if batch.is_marker:

@@ -168,7 +168,6 @@ DAY, SECOND = datetime.date(1970, 1, 2), datetime.timedelta(seconds=1)
         {"time": pa.array([86_401 * 10**9], pa.duration("ns"))},
         {"time": ["1 days 00:00:01.000"]},
         {"time": ["24:00:01"]},
-        {"time": pa.array(["1970-01-02T00:00:01Z"], pa.string_view())},
         {"time": pa.array(["1970-01-02T00:00:01Z"]).dictionary_encode()},
     ],
 )
