@@ -27,16 +27,15 @@ def find_conflict(
         return None
     axis = rule.settings.batch_dim
     free = "" if axis == STACK else f" (apart from axis {axis})"
+    hint = (
+        "" if first.dtypes == frame.layout.dtypes else " ToFrames and ReadTable take dtype=float."
+    )
     return Rejection(
         frame,
         MismatchError,
         f"has {frame.layout}, but the first frame of its batch has {first}. Give a stream's "
         f"frames one dtype, shape{free} and set of tensor names, or put SEG before the change."
-        + (
-            " ToFrames and ReadTable take dtype=float."
-            if first.dtypes != frame.layout.dtypes
-            else ""
-        ),
+        + hint,
     )
 
 

@@ -38,7 +38,7 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def with_nested(table: pa.Table, choice: Choice) -> pa.Table:
     """Adds the fields of structs that are asked for, as in ``"acc.x"``."""
-    wanted = set(map(folded, choice.columns)) - set(map(folded, table.column_names))
+    wanted = choice.missing_from(table.column_names)
     flat = table
     while any(map(pa.types.is_struct, flat.schema.types)):
         flat = flat.flatten()

@@ -137,6 +137,10 @@ class Choice:
         """All that may be asked for."""
         return spelled_out(self.time, self.end_time, self.key, self.seq, *self.tensors.values())
 
+    def missing_from(self, names: Sequence[str]) -> set[str]:
+        """The folded names that are asked for, and are not among these."""
+        return set(map(folded, self.columns)) - set(map(folded, names))
+
 
 def spelled_out(*arguments: Any) -> list[Column]:
     """The columns in these arguments, and the parts of those that are words."""

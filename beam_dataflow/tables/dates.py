@@ -81,7 +81,7 @@ class Clock:
                 raise TableError(f"The column {name} {_NO_DATE.format(texts[0])}")
         numeric = [each for each in sample if _is_number(each) and each == each]
         if self.in_numbers:
-            numeric = [Numerals(".").one(each) for each in texts if numerals.is_number(each)]
+            numeric = list(map(Numerals(".").one, filter(numerals.is_number, texts)))
         if numeric and not choice.time_unit:
             raise TableError(f"The column {name} {_needs_a_unit(numeric[0])}.")
 

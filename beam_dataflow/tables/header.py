@@ -57,25 +57,27 @@ def names_in(cells: list[str]) -> list[str]:
 
 def _line_of_names(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[str]]:
     """The widest line that names the time, or another column. A title may stand above it."""
-    readings = [
-        (number, delimiter, names)
-        for number, line in lines.items()
-        for delimiter in _DELIMITERS
-        if (names := names_in(split(line, delimiter)))
-    ]
     times, columns = (
         {folded(c) for c in each if isinstance(c, str) and not _is_numeral(c)}
         for each in (spelled_out(choice.time), choice.columns)
     )
     if not columns:
         return _first_line(lines, choice)
-    named = [each for each in readings if times & set(map(folded, each[2]))]
-    named = named or [each for each in readings if columns & set(map(folded, each[2]))]
-    # If the columns are missing, this finds the names for the message.
-    wordy = [each for each in readings if not any(map(is_number, each[2]))]
+    readings = [
+        (number, delimiter, names)
+        for number, line in lines.items()
+        for delimiter in _DELIMITERS
+        if (names := names_in(split(line, delimiter)))
+    ]
     if not readings:
         raise TableError("It is empty. Leave it out.")
-    return max(named or wordy or readings, key=lambda each: len(each[2]))
+    likely = (
+        [each for each in readings if times & set(map(folded, each[2]))]
+        or [each for each in readings if columns & set(map(folded, each[2]))]
+        # If the columns are missing, this finds the names for the message.
+        or [each for each in readings if not any(map(is_number, each[2]))]
+    )
+    return max(likely or readings, key=lambda each: len(each[2]))
 
 
 def _first_line(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[str]]:

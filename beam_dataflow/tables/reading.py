@@ -88,7 +88,7 @@ class TableFile:
     def _widened(self, piece: Piece) -> Piece:
         """Adds the columns that are asked for, and that a struct or a folder's name holds."""
         table = arrays.with_nested(piece.table, self._choice)
-        wanted = set(map(folded, self._choice.columns)) - set(map(folded, table.column_names))
+        wanted = self._choice.missing_from(table.column_names)
         folders = [
             name.split("=", 1) for name in re.split(r"[/\\]", self._path)[:-1] if "=" in name
         ]

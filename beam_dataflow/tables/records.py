@@ -1,5 +1,6 @@
 """Turns records and tables that are in a pipeline, such as the messages of a queue, into frames."""
 
+import functools
 import logging
 import math
 import numbers
@@ -109,39 +110,31 @@ class Records:
             values = [row[at] for at in places]
             if _PLAIN.issuperset(map(type, values)) and max(map(abs, values)) <= self._surely_fits:
                 return np.array(values, self._choice.dtype)
-        arrays = [
-            _read(found, self._value(found, at, places), row[at], at) for at in listed(places)
-        ]
+        read = functools.partial(self._value, found, isinstance(places, list))
+        arrays = [_read(found, functools.partial(read, at), row[at], at) for at in listed(places)]
         if len({each.shape for each in arrays}) > 1:
             raise TableError(
                 f"The fields {found.text(*listed(places))} differ in shape. Give values as a dict."
             )
         return np.stack(arrays) if isinstance(places, list) else arrays[0]
 
-    def _value(self, found: Found, at: int, places: list[int] | int) -> Callable[[Any], Any]:
+    def _value(self, found: Found, is_listed: bool, at: int, cell: Any) -> np.ndarray:
         """Reads a cell that may be more than a plain number."""
-
-        def read(cell: Any) -> np.ndarray:
-            if isinstance(cell, str):
-                is_number = numerals.is_number(cell)
-                if not is_number and not isinstance(places, list):
-                    return np.asarray(cell)  # A field that is a tensor by itself may hold labels.
-                if not is_number and at in found.lenient:
-                    self._warn(
-                        f"text in {found.text(at)}", cells.text_as_empty(found.text(at), cell)
-                    )
-                    cell = None
-                else:
-                    cell = (self._numerals if "," in cell else self._points).one(cell)
-            cell = math.nan if cell is None else float(cell) if isinstance(cell, Decimal) else cell
-            if (array := np.asarray(cell)).dtype.kind == "O":
-                raise ValueError('is not a number. Name a nested field with a dot, as in "acc.x"')
-            array, lost = cells.as_dtype(array, self._choice.dtype)
-            if lost.any():
-                raise ValueError(cells.does_not_fit(array.dtype))
-            return array
-
-        return read
+        if isinstance(cell, str) and not numerals.is_number(cell):
+            if not is_listed:
+                return np.asarray(cell)  # A field that is a tensor by itself may hold labels.
+            if at in found.lenient:
+                self._warn(f"text in {found.text(at)}", cells.text_as_empty(found.text(at), cell))
+                cell = None
+        if isinstance(cell, str):
+            cell = (self._numerals if "," in cell else self._points).one(cell)
+        cell = math.nan if cell is None else float(cell) if isinstance(cell, Decimal) else cell
+        if (array := np.asarray(cell)).dtype.kind == "O":
+            raise ValueError('is not a number. Name a nested field with a dot, as in "acc.x"')
+        array, lost = cells.as_dtype(array, self._choice.dtype)
+        if lost.any():
+            raise ValueError(cells.does_not_fit(array.dtype))
+        return array
 
 
 def as_mapping(value: Any) -> Mapping[str, Any] | None:
