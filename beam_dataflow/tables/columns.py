@@ -35,9 +35,17 @@ class Found(NamedTuple):
     @property
     def others(self) -> list[int]:
         """The columns that could be default values."""
+        return [at for at in self._spare if not _INDEX.fullmatch(folded(self.names[at]))]
+
+    @property
+    def nameless(self) -> list[int]:
+        """Spare columns without a name, apart from a first one, which is an index."""
+        return [at for at in self._spare if at and not self.names[at]]
+
+    @property
+    def _spare(self) -> list[int]:
         taken = {*self.time, *self.end_time, self.key, self.seq}
-        names = enumerate(map(folded, self.names))
-        return [at for at, name in names if at not in taken and not _INDEX.fullmatch(name)]
+        return [at for at in range(len(self.names)) if at not in taken]
 
     def text(self, *places: int) -> str:
         """Names columns in a message."""

@@ -45,11 +45,11 @@ class Survey:
     def left_out(self, found: Found) -> dict[str, str]:
         """By their topic, warnings about columns with numbers that are no default values."""
         return {
-            f"left out {folded(found.names[at])}": (
+            f"left out {folded(found.text(at))}": (
                 f"The column {found.text(at)} is left out, though it has some numbers. To read it, "
                 "give values=[...], and na_values for words that mean empty."
             )
-            for at in sorted(set(found.others) - set(found.values))
+            for at in sorted({*found.others, *found.nameless} - set(found.values))
             if arrays.is_number(self._column(at).type) or any(map(is_number, self._words(at)))
         }
 

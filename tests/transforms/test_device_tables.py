@@ -86,6 +86,13 @@ def test_a_column_that_is_left_out_for_its_text_is_named_once(caplog):
     )
 
 
+def test_numbers_without_a_name_are_left_out_with_a_warning_unless_they_are_an_index(caplog):
+    write(t=",time,,x\n7,0,8,1\n")
+    assert_rows(read(time_unit="ms"), [[0, 1]])
+    [warning] = warnings_in(caplog)
+    assert "The column 2 is left out" in warning
+
+
 @pytest.mark.parametrize(("values", "row"), [(None, [0, 1, 3]), ([3, 2, 1], [0, 3, 2, 1])])
 def test_columns_without_a_name_of_their_own_go_by_number(values, row):
     write(t="t,Volt,,Volt\n0,1,2,3\n")
