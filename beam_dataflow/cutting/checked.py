@@ -32,8 +32,8 @@ RANK_OF_FLAGS = (0, 2, 1, 3)
 FLAGS_OF_RANK = tuple(FlowFlag(flags) for flags in RANK_OF_FLAGS * 2)
 #: About what a frame takes beside its data.
 FRAME_BYTES = 64
-#: Calling numpy costs as much as a Python loop over this many frames.
-FEW = 48
+#: Amid other work, calling numpy costs as much as a Python loop over this many frames.
+_FEW = 128
 
 _EMPTY = array("q")
 _COUNTING = array("q", range(2**15))
@@ -115,7 +115,7 @@ class CheckedFrame(NamedTuple):
 
 
 #: Takes all the fields in one tuple, and is twice as fast as the class itself.
-new_frame = functools.partial(tuple.__new__, CheckedFrame)
+_new_frame = functools.partial(tuple.__new__, CheckedFrame)
 Groups = tuple[list[Payload], list[int]]
 
 
@@ -156,10 +156,11 @@ class CheckedFrames:
         return len(self.payloads)
 
     def __iter__(self) -> Iterator[CheckedFrame]:
-        return map(new_frame, zip(*self.columns, self.payloads, strict=True))
+        return map(_new_frame, zip(*self.columns, self.payloads, strict=True))
 
     def __getitem__(self, at: int) -> CheckedFrame:
-        return new_frame((*self.position(at), self.stamps[at], self.numbers[at], self.payloads[at]))
+        position = self.starts[at], self.ends[at], self.seqs[at], self.ranks[at]
+        return _new_frame((*position, self.stamps[at], self.numbers[at], self.payloads[at]))
 
     def __add__(self, other: "CheckedFrames") -> "CheckedFrames":
         """If one side is empty, the result is the other itself."""
@@ -276,9 +277,9 @@ def failing_neighbours(test: Callable[..., Any], *columns: Column) -> list[int]:
     """
     if len(columns[0]) < 2:
         return []
-    if len(columns[0]) <= FEW:
-        results = map(test, *columns, *[column[1:] for column in columns])
-        return [index for index, holds in enumerate(results, 1) if not holds]
+    if len(columns[0]) <= _FEW:
+        results = list(map(test, *columns, *[column[1:] for column in columns]))
+        return [] if all(results) else [at for at, holds in enumerate(results, 1) if not holds]
     arrays = [np.frombuffer(column, np.int64) for column in columns]
     holds = test(*[each[:-1] for each in arrays], *[each[1:] for each in arrays])
     return [] if holds.all() else (np.flatnonzero(~holds) + 1).tolist()

@@ -18,7 +18,6 @@ from beam_dataflow.cutting.checked import (
     Payload,
     column_of,
     counting,
-    new_frame,
 )
 from beam_dataflow.cutting.grid import Grid, Times
 from beam_dataflow.cutting.layouts import NO_DATA, Layout, Shape, layout_of
@@ -45,6 +44,8 @@ from beam_dataflow.values import as_tensor
 
 #: A frame that is set aside before it reaches the cutter.
 Invalid = tuple[Frame, InvalidFrameError]
+#: A frame's start, end, seq, rank, layout and bytes.
+Fields = tuple[int, int, int, int, Layout, Buffer]
 #: A smaller block is checked faster frame by frame.
 SMALLEST_BLOCK = 8
 #: The flags and the seq of nearly every frame. This very object needs no check.
@@ -97,13 +98,16 @@ class Checker:
         """Returns the frame or its pieces, and what is invalid: the frame, or some pieces."""
         self.counts[FRAMES_IN] += 1
         try:
-            checked = self._checked(frame, stamp, meta)
+            start, end, seq, rank, layout, data = self._fields(frame)
         except _Fault as fault:
             return self._flags_of(frame, stamp, meta), [self._invalid(key, frame, fault)]
-        if checked is None:
+        if layout is NO_DATA and not rank:
             self.counts[EMPTY] += 1
             return (), ()
-        if self._stays_whole(checked.start, checked.end, checked.payload.layout):
+        checked = CheckedFrame(start, end, seq, rank, stamp, 0, Payload(layout, data, meta))
+        if isinstance(frame, Batch) and layout is not NO_DATA:
+            checked.payload.mask = item_masks(frame.mask, layout)
+        if self._stays_whole(start, end, layout):
             return (checked,), ()
         valid, invalid = [], []
         for piece in self._pieces(checked):
@@ -118,6 +122,21 @@ class Checker:
             invalid.append(self._invalid(key, rejected, too_large))
             valid += self._flags_of(rejected, stamp, meta)
         return valid, invalid
+
+    def check_usual(self, frame: Frame) -> Fields | None:
+        """Spares a valid frame with data, which stays whole, the objects that ``check`` builds.
+
+        Any other frame gives None, and is left to ``check``.
+        """
+        try:
+            start, end, _, _, layout, _ = fields = self._fields(frame)
+        except _Fault:
+            return None
+        has_mask = isinstance(frame, Batch) and frame.mask is not None
+        if layout is NO_DATA or has_mask or not self._stays_whole(start, end, layout):
+            return None
+        self.counts[FRAMES_IN] += 1
+        return fields
 
     def count_stranger(self) -> None:
         """Counts an element that is not a frame at all."""
@@ -162,8 +181,7 @@ class Checker:
 
     # One frame.
 
-    def _checked(self, frame: Frame, stamp: int, meta: Any) -> CheckedFrame | None:
-        """None for a frame that has neither values nor flags."""
+    def _fields(self, frame: Frame) -> Fields:
         start, end = to_micros(frame.start_time), to_micros(frame.end_time)
         if start is None or end is None or not self._is_in_range(start, end):
             raise self._fault_of_times(start, end)
@@ -176,26 +194,21 @@ class Checker:
             layout, data = self._layout(None, (data.dtype,), (data.shape,)), self._bytes_of(data)
         else:
             layout, data = self._contents(data)
-        if layout is NO_DATA and self._settings.is_unbatched and not frame.is_marker:
-            layout = _empty_layout(frame.data)
         if layout is NO_DATA:
-            if frame.data is None and not rank:
+            if self._settings.is_unbatched and not frame.is_marker:
+                layout = _empty_layout(frame.data)
+            elif frame.data is None and not rank:
                 raise _Fault(
                     "has neither data nor a flag. Give it data, or SEG or EOS for a marker."
                 )
-            marker = Payload(NO_DATA, b"", meta)
-            return (
-                CheckedFrame(end, end, seq, MARKER_RANK + rank, stamp, 0, marker) if rank else None
-            )
+            else:
+                return end, end, seq, MARKER_RANK + rank if rank else 0, NO_DATA, b""
         if not self._is_short_enough(start, end):
             raise _Fault(
                 f"is longer than max_duration ({self._settings.max_duration} ms). "
                 "Send shorter frames, or raise max_duration."
             )
-        payload = Payload(layout, data, meta)
-        if isinstance(frame, Batch):
-            payload.mask = item_masks(frame.mask, layout)
-        return new_frame((start, end, seq, rank, stamp, 0, payload))
+        return start, end, seq, rank, layout, data
 
     def _fault_of_times(self, start: int | None, end: int | None) -> _Fault:
         if start is None or end is None:

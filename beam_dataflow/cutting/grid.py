@@ -1,6 +1,6 @@
 """Where the windows on the clock lie. No other module computes that."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Grid:
     def section_of(self, time: Times) -> Times:
         """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""
         return (time + SLACK - self.offset) // self._section
+
+    def share_a_section(self, time: Times, other: Times) -> Any:
+        return self.section_of(time) == self.section_of(other)
 
     def start_of_section(self, section: int) -> int:
         return section * self._section + self.offset

@@ -75,10 +75,9 @@ def output_stamp(cut: Cut, settings: Settings, released: int) -> int:
 
 
 def _spans(frames: CheckedFrames) -> np.ndarray:
-    spans = np.empty((len(frames.starts), 2))
-    spans[:, 0], spans[:, 1] = frames.starts, frames.ends
-    spans /= float(MS)
-    return spans
+    times = frames.starts * 2
+    times[::2], times[1::2] = frames.starts, frames.ends
+    return np.ndarray((len(frames.starts), 2), np.int64, times) / float(MS)
 
 
 def _padded(

@@ -31,8 +31,11 @@ class Continuity(NamedTuple):
         seq: Any,
         rank: Any,
     ) -> Any:
-        """Takes the positions of the two frames, as ints or as arrays. Layouts are left out."""
-        is_later = (start > last_start) | ((start == last_start) & (seq > last_seq))
+        """Takes the positions of the two frames, as ints or as arrays. Layouts are left out.
+
+        The frames must be in order, unless ``least_gap`` rules out an overlap.
+        """
+        is_later = (start > last_start) | (seq > last_seq)
         gap = start - last_end
         gap_fits = (self.least_gap <= gap) & (gap <= self.most_gap)
         return is_later & gap_fits & (end >= last_end) & (rank == 0)

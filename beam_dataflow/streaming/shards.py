@@ -76,10 +76,12 @@ class Shard(Generic[R]):
         for key, first, stop in streams:
             tail, at = tails.get(key), first
             while tail and at < stop <= first + _MOST_FOR_A_TAIL and tail.add(frames, at):
+                if not tail.size and tail.timer is not None:
+                    self.timers.move(key, tail.timer)
                 size = tail.layout.nbytes + overhead
-                tail.size, self.tail_bytes, at = tail.size + size, self.tail_bytes + size, at + 1
-            if tail and tail.size and tail.timer is not None:
-                self.timers.move(key, tail.timer)
+                tail.size += size
+                self.tail_bytes += size
+                at += 1
             if at == stop:
                 continue
             stream, own = self._streams.get(key) or self.add(key), frames.slice(at, stop)
@@ -111,7 +113,7 @@ class Shard(Generic[R]):
 
     def _frames_of(self, tail: Tail) -> CheckedFrames:
         self.tail_bytes -= tail.size
-        return tail.frames()
+        return tail.collector.frames()
 
     def _give(self, key: bytes, frames: CheckedFrames, input: int) -> R:
         release = self._streams[key].receive(frames, input)

@@ -1,19 +1,9 @@
 """The fast path of a shard: frames that plainly continue their stream are only appended."""
 
 import dataclasses
-from array import array
-from itertools import groupby
-from typing import Any
 
-from beam_dataflow.cutting.checked import (
-    CheckedFrame,
-    CheckedFrames,
-    Column,
-    Payload,
-    Position,
-    counting,
-    just_after,
-)
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
+from beam_dataflow.cutting.collecting import Collector, pack_numbers
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.cutting.rule import Limits, OpenBatch, Rule
@@ -40,10 +30,7 @@ class Tail:
     timer: int | None = None
     #: The memory that its frames take, as the shard counts it.
     size: int = 0
-    #: One frame's numbers after another's. An object for each frame would keep the collector busy.
-    _numbers: Column = dataclasses.field(default_factory=lambda: array("q"))
-    _data: list[bytes] = dataclasses.field(default_factory=list)
-    _metas: list[Any] = dataclasses.field(default_factory=list)
+    collector: Collector = dataclasses.field(default_factory=Collector)
 
     def within(self, limits: Limits) -> "Tail":
         """Confines it to what may join an open batch."""
@@ -55,33 +42,24 @@ class Tail:
         """Takes one of these frames, if it fits."""
         start, end, seq = frames.starts[at], frames.ends[at], frames.seqs[at]
         rank, stamp, payload = frames.ranks[at], frames.stamps[at], frames.payloads[at]
-        last_start, last_end, last_seq, _ = self.last
+        layout, (last_start, last_end, last_seq, _) = self.layout, self.last
         if not (
-            payload.layout is self.layout
-            and payload.origin is payload.mask is None
-            and len(self._data) < self.most_frames
+            payload.layout is layout
+            and payload.origin is None
+            and payload.mask is None
+            and self.most_frames > 0
             and self.stamped_since <= stamp < self.stamped_until
             and end < self.until
             and self.continuity.holds(last_start, last_end, last_seq, 0, start, end, seq, rank)
         ):
             return False
         self.last = start, end, seq, rank
-        self._numbers.fromlist([start, end, seq, rank, stamp])
-        self._metas.append(payload.meta)
+        self.most_frames -= 1
+        offset = frames.numbers[at] * layout.nbytes
         # A view would keep the whole parcel in memory.
-        size = self.layout.nbytes
-        offset = frames.numbers[at] * size
-        self._data.append(bytes(payload.data[offset : offset + size]))
+        data = bytes(payload.data[offset : offset + layout.nbytes])
+        self.collector.add(pack_numbers(start, end, seq, rank, stamp), data, layout, payload.meta)
         return True
-
-    def frames(self) -> CheckedFrames:
-        data = memoryview(b"".join(self._data))
-        columns = [self._numbers[column::5] for column in range(5)]
-        frames = CheckedFrames([*columns, counting(0, len(self._data))])
-        for _, same in groupby(self._metas, id):
-            metas = list(same)
-            frames.payloads += [Payload(self.layout, data, metas[0])] * len(metas)
-        return frames
 
 
 def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:

@@ -23,7 +23,6 @@ import numpy as np
 from apache_beam.coders import coders
 
 from beam_dataflow.cutting.checked import (
-    FEW,
     CheckedFrames,
     Column,
     Groups,
@@ -36,6 +35,9 @@ from beam_dataflow.transforms.state.versions import CHECKED_FRAMES
 
 #: Frames are stored in parts of about this size, far below what any runner takes in one element.
 PART_BYTES = 4 * 2**20
+
+#: For no more frames than this, shortening their columns is not worth its time.
+_FEW_FRAMES = 48
 
 _PREFIX = struct.Struct("<BII")
 primitives = coders.FastPrimitivesCoder().get_impl()
@@ -59,7 +61,7 @@ def in_parts(frames: CheckedFrames, size: int) -> Iterator[CheckedFrames]:
 def encode_frames(frames: CheckedFrames, *before: bytes) -> bytes:
     """``before`` is put in front, which saves the caller a copy."""
     groups, columns = frames.groups(), frames.columns[:5]
-    if len(frames) > FEW:  # A sensor's columns would take more bytes than its data.
+    if len(frames) > _FEW_FRAMES:  # A sensor's columns would take more bytes than its data.
         columns = _shortened(columns)
     table = primitives.encode((*_table(groups), list(map(len, columns))))
     prefix = _PREFIX.pack(CHECKED_FRAMES.version, len(frames), len(table))

@@ -5,12 +5,13 @@ this step pays for each parcel instead.
 """
 
 import functools
+import operator
 import struct
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import apache_beam as beam
@@ -19,11 +20,17 @@ from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.advice import Advisor
-from beam_dataflow.cutting.checked import FRAME_BYTES, CheckedFrame, CheckedFrames
-from beam_dataflow.cutting.checking import Checker, Invalid
+from beam_dataflow.cutting.checked import (
+    FRAME_BYTES,
+    CheckedFrames,
+    failing_neighbours,
+)
+from beam_dataflow.cutting.checking import Checker, Fields
+from beam_dataflow.cutting.collecting import Collector, pack_numbers
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
+from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, span_text, to_millis
 from beam_dataflow.transforms.state.frame_bytes import encode_frames, in_parts, primitives
@@ -43,6 +50,8 @@ SHARED_GROUPS = 64
 
 _SECTION = struct.Struct(">q")
 _IMMUTABLE = frozenset((type(None), bool, int, float, str, bytes))
+#: Keys of these types are equal only if their bytes are.
+_NAMES = frozenset((str, int))
 _MANY_STREAMS = 20
 _AN_HOUR = 3_600_000 * MS
 
@@ -51,22 +60,37 @@ class _Held:
     """The frames that wait to go to one address."""
 
     def __init__(self) -> None:
-        #: By stream. Single frames become columns all at once, which is far cheaper.
-        self.singles: dict[bytes, list[CheckedFrame]] = defaultdict(list)
-        self.blocks: dict[bytes, list[CheckedFrames]] = {}
+        self._usual, self._others = Collector(), CheckedFrames()
+        #: A number for each stream, and for each frame that of its own.
+        self.streams: dict[bytes, int] = {}
+        self._streams_of_usual, self._streams_of_others = array("q"), array("q")
         #: About how many bytes they have.
         self.size = 0
 
+    def __len__(self) -> int:
+        return len(self._streams_of_usual) + len(self._others)
+
+    def add_usual(self, key: bytes, fields: Fields, stamp: int, meta: Any) -> int:
+        """Returns about how many bytes that adds, as ``add_others`` does."""
+        start, end, seq, rank, layout, data = fields
+        self._usual.add(pack_numbers(start, end, seq, rank, stamp), data, layout, meta)
+        self._streams_of_usual.append(self.streams.setdefault(key, len(self.streams)))
+        return layout.nbytes + FRAME_BYTES
+
+    def add_others(self, key: bytes, frames: CheckedFrames) -> int:
+        stream = self.streams.setdefault(key, len(self.streams))
+        self._others.extend(frames)
+        self._streams_of_others += array("q", [stream]) * len(frames)
+        return frames.size()
+
     def to_parcel(self) -> Parcel:
-        for key in self.blocks.keys() & self.singles.keys():
-            self.blocks[key].append(CheckedFrames.of(self.singles.pop(key)))
-        frames = CheckedFrames.of(list(chain.from_iterable(self.singles.values())))
-        counts = list(map(len, self.singles.values()))
-        for blocks in self.blocks.values():
-            counts.append(sum(map(len, blocks)))
-            for block in blocks:
-                frames.extend(block)
-        return Parcel(frames, [*self.singles, *self.blocks], counts)
+        frames = self._usual.frames() + self._others
+        if len(self.streams) == 1:
+            return Parcel(frames, list(self.streams), [len(frames)])
+        streams = self._streams_of_usual + self._streams_of_others
+        if failing_neighbours(operator.le, streams):
+            frames = frames.take(np.argsort(streams, kind="stable"))
+        return Parcel(frames, list(self.streams), np.bincount(streams).tolist())
 
 
 class _Pack(beam.DoFn):
@@ -91,39 +115,35 @@ class _Pack(beam.DoFn):
         yield from self._flush()
         report(self._checker.counts)
 
-    def _add(self, element: Any, stamp: int) -> list[Any]:
+    def _add(self, element: Any, stamp: int) -> Iterable[Any]:
         try:
             key, value = key_and_frame(element)
         except InvalidFrameError as error:
             self._checker.count_stranger()
             return [self._set_aside(element, error)]
-        name = key if type(key) in (str, int) else self._keys.encode(key)
+        name = key if type(key) in _NAMES else self._keys.encode(key)
         meta = value.meta if type(value.meta) in _IMMUTABLE else _copy_of(value.meta)
-        outputs: list[Any] = []
-        invalid: Sequence[Invalid]
-        if isinstance(value, FrameBlock):
-            frames, invalid = self._checker.check(key, value, stamp, meta)
-            for section, part in self._in_sections(frames) if frames else ():
-                address, key_bytes = self._route(name, section)
-                self._held[address].blocks.setdefault(key_bytes, []).append(part)
-                outputs += self._grow(address, part.size())
-        else:
-            pieces, invalid = self._checker.check_frame(key, value, stamp, meta)
-            for piece in pieces:
-                section = self._grid.section_of(piece.start) if self._grid else 0
-                address, key_bytes = self._route(name, section)
-                self._held[address].singles[key_bytes].append(piece)
-                outputs += self._grow(address, len(piece.payload.data) + FRAME_BYTES)
-        for frame, fault in invalid:
-            outputs.append(self._set_aside(keyed(key, frame), fault))
+        if isinstance(value, Frame) and (fields := self._checker.check_usual(value)):
+            section = self._grid.section_of(fields[0]) if self._grid else 0
+            address, key_bytes = self._route(name, section)
+            held = self._held[address]
+            return self._grow(address, held, held.add_usual(key_bytes, fields, stamp, meta))
+
+        frames, invalid = self._checker.check(key, value, stamp, meta)
+        outputs = [self._set_aside(keyed(key, frame), fault) for frame, fault in invalid]
+        if frames and isinstance(value, FrameBlock):
+            self._stamp_rows(frames)
+        for section, part in self._in_sections(frames) if frames else ():
+            address, key_bytes = self._route(name, section)
+            held = self._held[address]
+            outputs += self._grow(address, held, held.add_others(key_bytes, part))
         return outputs
 
-    def _grow(self, address: bytes, size: int) -> Iterable[WindowedValue]:
+    def _grow(self, address: bytes, held: _Held, size: int) -> Iterable[WindowedValue]:
         """Counts the bytes that have been added for an address, and sends what is full."""
-        held = self._held[address]
         held.size += size
         self._held_bytes += size
-        if held.size >= FULL_BYTES * (len(held.singles) + len(held.blocks)):
+        if held.size >= FULL_BYTES * len(held.streams):
             self._held_bytes -= held.size
             return self._send(address, self._held.pop(address).to_parcel(), held.size)
         return self._flush() if self._held_bytes > HELD_BYTES else ()
@@ -142,15 +162,16 @@ class _Pack(beam.DoFn):
         key = name if type(name) is bytes else self._keys.encode(name)
         return self._address(key, section), key
 
-    def _in_sections(self, block: CheckedFrames) -> Iterable[tuple[int, CheckedFrames]]:
-        if not self._grid:
-            return [(0, block)]
-        sections = self._grid.section_of(np.asarray(block.starts))
-        if (sections[1:] < sections[:-1]).any():
-            order = np.argsort(sections, kind="stable")
-            block, sections = block.take(order), sections[order]
-        edges = [0, *(np.flatnonzero(np.diff(sections)) + 1).tolist(), len(block)]
-        return [(int(sections[first]), block.slice(first, stop)) for first, stop in pairwise(edges)]
+    def _in_sections(self, frames: CheckedFrames) -> Iterable[tuple[int, CheckedFrames]]:
+        if not (grid := self._grid):
+            return [(0, frames)]
+        if failing_neighbours(operator.le, frames.starts):
+            frames = frames.take(np.argsort(frames.starts, kind="stable"))
+        edges = [0, *failing_neighbours(grid.share_a_section, frames.starts), len(frames)]
+        return [(grid.section_of(frames.starts[a]), frames.slice(a, b)) for a, b in pairwise(edges)]
+
+    def _stamp_rows(self, block: CheckedFrames) -> None:
+        """A block's frames come with the stamp of the block."""
 
     def _address(self, key: bytes, section: int) -> bytes:
         raise NotImplementedError
@@ -173,7 +194,7 @@ class PackGroups(_Pack):
         self._grid = Grid(self._settings) if in_sections else None
         self._shares_groups = shares_groups
 
-    def process(self, element: Any) -> list[Any]:
+    def process(self, element: Any) -> Iterable[Any]:
         return self._add(element, BEGINNING_OF_TIME)
 
     def _address(self, key: bytes, section: int) -> bytes:
@@ -196,34 +217,28 @@ class PackLive(_Pack):
         super().__init__(*arguments)
         self._num_shards, self._advisor = num_shards, Advisor()
 
-    def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> list[Any]:
+    def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Iterable[Any]:
         # Asking for the timestamp would have Beam build a slow object for each frame.
         return self._add(element, whole.timestamp_micros)
 
     def _address(self, key: bytes, section: int) -> bytes:
         return shard_key(key, self._num_shards) if self._num_shards else key
 
-    def _in_sections(self, block: CheckedFrames) -> Iterable[tuple[int, CheckedFrames]]:
+    def _stamp_rows(self, block: CheckedFrames) -> None:
         if self._settings.max_gap or self._settings.timeout:
             # These count from a frame's timestamp, and the block's is only its first frame's.
             lag = block.stamps[0] - min(block.starts)
             block.stamps = array("q", [min(start + lag, LAST_ALARM) for start in block.starts])
-        return [(0, block)]
 
     def _flush(self) -> Iterator[WindowedValue]:
-        if not self._num_shards and len(self._held) >= _MANY_STREAMS and self._is_spread_thinly():
+        streams, frames = len(self._held), sum(map(len, self._held.values()))
+        if not self._num_shards and streams >= _MANY_STREAMS and frames <= 2 * streams:
             self._advisor.once(
                 "A bundle has %d streams with a frame or two each, and each costs a round trip "
                 "for its state. Give TimeBatch num_shards, which is many times faster for that.",
-                len(self._held),
+                streams,
             )
         return super()._flush()
-
-    def _is_spread_thinly(self) -> bool:
-        frames = 0
-        for key, held in self._held.items():
-            frames += len(held.singles.get(key, ())) + sum(map(len, held.blocks.get(key, ())))
-        return frames <= 2 * len(self._held)
 
     def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
         frames, stamp = parcel.frames, min(parcel.frames.stamps)
