@@ -141,8 +141,8 @@ class CheckedFrames:
     @staticmethod
     def concatenate(parts: list["CheckedFrames"]) -> "CheckedFrames":
         """Joins parts that have no order. It goes by their starts, which spares most sorting."""
-        if len(parts) == 1:
-            return parts[0]
+        if len(parts) < 2:
+            return parts[0] if parts else NO_FRAMES
         result = CheckedFrames()
         for part in sorted(parts, key=lambda part: part.starts[0]):
             result.extend(part)

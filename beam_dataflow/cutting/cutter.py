@@ -94,6 +94,8 @@ class Decision:
 
     def new_frames(self) -> CheckedFrames:
         """Those of the closed batches, less the ones that were carried over."""
+        if len(self.closed) == 1 and not self.closed[0].carried:
+            return self.closed[0].frames
         frames = CheckedFrames()
         for batch in self.closed:
             frames.extend(batch.frames, batch.carried)

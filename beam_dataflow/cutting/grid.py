@@ -1,5 +1,6 @@
 """Where the windows on the clock lie. No other module computes that."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,6 +40,12 @@ class Grid:
 
     def end_of_window_at(self, time: Times) -> Times:
         return self.window_of(time) + self.length
+
+    def ends_of_hops(self, times: Iterable[int], together: int) -> list[int]:
+        """In order, the end of each run of so many hops that has one of these times."""
+        length = together * self.hop
+        numbers = sorted({(time - self.offset) // length for time in times})
+        return [(number + 1) * length + self.offset for number in numbers]
 
     def section_of(self, time: Times) -> Times:
         """Numbers ranges of whole windows. Without ``hop``, each can be cut by itself."""

@@ -9,7 +9,13 @@ import dataclasses
 from bisect import bisect_left
 from itertools import pairwise
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
+from beam_dataflow.cutting.checked import (
+    NO_FRAMES,
+    CheckedFrame,
+    CheckedFrames,
+    Position,
+    just_after,
+)
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.rule import Limits, Rule
 from beam_dataflow.streaming.pending import event_times
@@ -57,7 +63,7 @@ class NextBatch:
     def part(self, frames: CheckedFrames) -> tuple[CheckedFrames, CheckedFrames]:
         """Parts ordered frames into those up to the batch's end, and those after it."""
         if self.bound is None:
-            return frames, CheckedFrames()
+            return frames, NO_FRAMES
         count = frames.count_before(self.bound)
         return frames.slice(0, count), frames.slice(count)
 

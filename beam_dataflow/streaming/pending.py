@@ -121,12 +121,12 @@ class Pending:
 
     def _take(self, number: int) -> tuple[Held, CheckedFrames]:
         if not self._summaries[number].count:
-            return Held(), CheckedFrames()
+            return Held(), NO_FRAMES
         self._summaries[number] = BagSummary()
         uncut, *held = self._bags.take(number)
         return Held(*map(_as_they_were, held)), CheckedFrames.concatenate(uncut)
 
 
 def _as_they_were(parts: list[CheckedFrames]) -> CheckedFrames:
-    frames = CheckedFrames.concatenate(parts) if parts else NO_FRAMES
+    frames = CheckedFrames.concatenate(parts)
     return CheckedFrames.of(sorted(frames, key=position_of_piece)) if len(parts) > 1 else frames

@@ -26,7 +26,13 @@ and the rest is stored again. With 10 ms windows, one stream goes like this:
 
 import dataclasses
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
+from beam_dataflow.cutting.checked import (
+    NO_FRAMES,
+    CheckedFrame,
+    CheckedFrames,
+    Position,
+    just_after,
+)
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.ordering import in_order
@@ -92,13 +98,13 @@ class Stream:
         self._release, header = Release(), self._header
         if header.timer is None or now < header.timer:
             return self._release
-        inbox = CheckedFrames() if header.is_idle else self._cut(CheckedFrames(), now)
+        inbox = NO_FRAMES if header.is_idle else self._cut(NO_FRAMES, now)
         if header.is_idle and now >= self._next_timer():
             self._store.take_inbox()
             self._pending.take_next()
             self._begin(Header())
         else:
-            self._write(inbox, CheckedFrames())
+            self._write(inbox, NO_FRAMES)
         return self._release
 
     # Frames that are set aside.
@@ -187,7 +193,7 @@ class Stream:
                 batch.bound = None
                 return self._cut(frames)
             self._put_first(frames)
-            frames = self._take_later() if batch.bound is None else CheckedFrames()
+            frames = self._take_later() if batch.bound is None else NO_FRAMES
         batch.due = min(batch.due, self._pending.earliest())
         return inbox
 
@@ -197,7 +203,7 @@ class Stream:
         joining, later = self._header.next_batch.part(frames)
         self._pending.put_next(joining)
         self._pending.put_later(later)
-        return CheckedFrames()
+        return NO_FRAMES
 
     def _put_first(self, frames: CheckedFrames) -> None:
         """Stores frames that come before all in the later bags."""
@@ -227,7 +233,7 @@ class Stream:
         if self._store.inbox_can_take(rest := trial.rest):
             return rest
         self._put_first(rest)
-        return CheckedFrames()
+        return NO_FRAMES
 
     def _start_trial(self, arrivals: CheckedFrames) -> Trial:
         frames = self._store.take_inbox() + arrivals

@@ -3,11 +3,13 @@
 import heapq
 from collections.abc import Sequence
 
+from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS
 
 #: A silent stream that the watermark has run ahead of catches up by so many windows at a time.
 EMPTY_AT_ONCE = 32
+_SECONDS = Grid(Settings(1000))
 
 
 def timer_after(time: int, max_delay: int) -> int:
@@ -25,10 +27,8 @@ def watermark_times(event_times: Sequence[int], settings: Settings, hops: int = 
     bundle. A backlog would thus leave at one batch a bundle. So frames set extra timers, one at
     the end of each hop or second that has any, and these show how far the watermark has got.
     """
-    step = settings.hop or settings.time_window if settings.time_window > 0 else 1000
-    interval, offset = hops * step * MS, settings.offset * MS
-    numbers = sorted({(time - offset) // interval for time in event_times})
-    return [(number + 1) * interval + offset - MS for number in numbers]
+    grid = Grid(settings) if settings.time_window > 0 else _SECONDS
+    return [end - MS for end in grid.ends_of_hops(event_times, hops)]
 
 
 class SharedTimers:

@@ -68,14 +68,12 @@ class StreamStore:
         self._entries.append(entry)
 
     def take_inbox(self) -> CheckedFrames:
-        frames = CheckedFrames()
-        for entry in sorted(self._entries):  # As they came, which spares most sorting.
-            if (end := _end_of_header(entry)) < len(entry):
-                frames.extend(decode_frames(entry, end))
+        ends = zip(self._entries, map(_end_of_header, self._entries), strict=True)
+        parts = [decode_frames(entry, end) for entry, end in ends if end < len(entry)]
         if self._entries:
             self._head.clear()
             self._entries.clear()
-        return frames
+        return CheckedFrames.concatenate(parts)
 
     def put(self, bag: int, frames: CheckedFrames, role: Role) -> None:
         for part in in_parts(frames, frames.size()):
