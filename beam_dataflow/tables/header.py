@@ -2,10 +2,11 @@
 
 import csv
 import statistics
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import Choice, Word, folded, spelled_out
+from beam_dataflow.tables.choice import Choice, Column, Word, folded, spelled_out
 from beam_dataflow.tables.numerals import is_number
 
 _DELIMITERS = ",;\t|"
@@ -55,12 +56,15 @@ def names_in(cells: list[str]) -> list[str]:
     return [names[0].removeprefix("# "), *names[1:]] if names else []
 
 
+def may_be_a_row(names: list[str], choice: Choice) -> bool:
+    """Whether a header has passed only as one that pandas numbered."""
+    has_index = not names[0]
+    return not (_names_among(choice.columns) or has_index) and any(map(is_number, names))
+
+
 def _line_of_names(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[str]]:
     """The widest line that names the time, or another column. A title may stand above it."""
-    times, columns = (
-        {folded(c) for c in each if isinstance(c, str) and not _is_numeral(c)}
-        for each in (spelled_out(choice.time), choice.columns)
-    )
+    times, columns = _names_among(spelled_out(choice.time)), _names_among(choice.columns)
     if not columns:
         return _first_line(lines, choice)
     readings = [
@@ -102,6 +106,10 @@ def _delimiter(lines: list[str], choice: Choice) -> str:
             return delimiter
     is_one_column = choice.decimal == "," and not any('"' in line for line in lines)
     return ";" if is_one_column else ","
+
+
+def _names_among(columns: Iterable[Column]) -> set[str]:
+    return {folded(each) for each in columns if isinstance(each, str) and not _is_numeral(each)}
 
 
 def _is_numeral(column: str) -> bool:

@@ -17,6 +17,7 @@ from beam_dataflow.tables.choice import Choice, folded
 from beam_dataflow.tables.columns import Found, find
 from beam_dataflow.tables.conversion import Converter
 from beam_dataflow.tables.formats import pieces_of
+from beam_dataflow.tables.header import may_be_a_row
 from beam_dataflow.tables.numerals import Numerals, is_number
 from beam_dataflow.tables.pieces import Piece
 
@@ -64,6 +65,12 @@ class TableFile:
         self.found, self.warnings = self._converter.found, self._converter.warnings
         self.has_rows = len(self._piece.table) > 0
         self._last_times: dict[Any, np.datetime64] = {}
+        names = piece.table.column_names
+        if piece.delimiter and choice.header and may_be_a_row(names, choice):
+            self.warnings["header"] = (
+                f"Its first line, {piece.delimiter.join(names)!r:.100}, is read as the header, "
+                "since pandas numbers columns that way. If it is a row, give header=False."
+            )
         own, theirs = self.found.value_names, (first or self.found).value_names
         if choice.values is None and list(map(folded, own)) != list(map(folded, theirs)):
             self.warnings["other columns"] = (

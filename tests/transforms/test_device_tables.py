@@ -99,6 +99,16 @@ def test_columns_without_a_name_of_their_own_go_by_number(values, row):
     assert_rows(read(time=0, values=values, time_unit="ms"), [row])
 
 
+@pytest.mark.parametrize(
+    ("text", "time", "warnings"),
+    [("0,1\n7,8", 0, 1), ("1;0\n7;8", 0, 1), (",0,1\n7,8,9", 0, 0), ("t,0,1\n7,8,9", "t", 0)],
+)
+def test_a_header_that_may_be_a_row_is_warned_of(text, time, warnings, caplog):
+    write(t=text)
+    assert_rows(read(time=time, values=[1], time_unit="ms"), [[7, 8]])
+    assert ["give header=False" in each for each in warnings_in(caplog)] == [True] * warnings
+
+
 @pytest.mark.usefixtures("pieces")
 def test_one_cell_shows_the_decimal_mark_and_none_is_taken_a_thousand_times():
     rows = [f"{n};{n % 7}\n" for n in range(3000)]
