@@ -56,7 +56,7 @@ _MANY_STREAMS = 20
 _AN_HOUR = 3_600_000 * MS
 
 
-class _Held:
+class _OpenParcel:
     """The frames that wait to go to one address."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class _Pack(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._checker.counts.clear()
-        self._held: dict[bytes, _Held] = defaultdict(_Held)
+        self._open: dict[bytes, _OpenParcel] = defaultdict(_OpenParcel)
         self._held_bytes = 0
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
@@ -126,8 +126,8 @@ class _Pack(beam.DoFn):
         if isinstance(value, Frame) and (fields := self._checker.check_usual(value)):
             section = self._grid.section_of(fields[0]) if self._grid else 0
             address, key_bytes = self._route(name, section)
-            held = self._held[address]
-            return self._grow(address, held, held.add_usual(key_bytes, fields, stamp, meta))
+            size = self._open[address].add_usual(key_bytes, fields, stamp, meta)
+            return self._grow(address, size)
 
         frames, invalid = self._checker.check(key, value, stamp, meta)
         outputs = [self._set_aside(keyed(key, frame), fault) for frame, fault in invalid]
@@ -135,23 +135,23 @@ class _Pack(beam.DoFn):
             self._stamp_rows(frames)
         for section, part in self._in_sections(frames) if frames else ():
             address, key_bytes = self._route(name, section)
-            held = self._held[address]
-            outputs += self._grow(address, held, held.add_others(key_bytes, part))
+            outputs += self._grow(address, self._open[address].add_others(key_bytes, part))
         return outputs
 
-    def _grow(self, address: bytes, held: _Held, size: int) -> Iterable[WindowedValue]:
+    def _grow(self, address: bytes, size: int) -> Iterable[WindowedValue]:
         """Counts the bytes that have been added for an address, and sends what is full."""
-        held.size += size
+        parcel = self._open[address]
+        parcel.size += size
         self._held_bytes += size
-        if held.size >= FULL_BYTES * len(held.streams):
-            self._held_bytes -= held.size
-            return self._send(address, self._held.pop(address).to_parcel(), held.size)
+        if parcel.size >= FULL_BYTES * len(parcel.streams):
+            self._held_bytes -= parcel.size
+            return self._send(address, self._open.pop(address).to_parcel(), parcel.size)
         return self._flush() if self._held_bytes > HELD_BYTES else ()
 
     def _flush(self) -> Iterator[WindowedValue]:
-        all_held, self._held, self._held_bytes = self._held, defaultdict(_Held), 0
-        for address, held in all_held.items():
-            yield from self._send(address, held.to_parcel(), held.size)
+        parcels, self._open, self._held_bytes = self._open, defaultdict(_OpenParcel), 0
+        for address, parcel in parcels.items():
+            yield from self._send(address, parcel.to_parcel(), parcel.size)
 
     def _set_aside(self, element: Any, error: InvalidFrameError) -> Any:
         keeps = self._keeps_rejected
@@ -171,7 +171,7 @@ class _Pack(beam.DoFn):
         return [(grid.section_of(frames.starts[a]), frames.slice(a, b)) for a, b in pairwise(edges)]
 
     def _stamp_rows(self, block: CheckedFrames) -> None:
-        """A block's frames come with the stamp of the block."""
+        """May give a block's frames other stamps than the block's own."""
 
     def _address(self, key: bytes, section: int) -> bytes:
         raise NotImplementedError
@@ -231,7 +231,7 @@ class PackLive(_Pack):
             block.stamps = array("q", [min(start + lag, LAST_ALARM) for start in block.starts])
 
     def _flush(self) -> Iterator[WindowedValue]:
-        streams, frames = len(self._held), sum(map(len, self._held.values()))
+        streams, frames = len(self._open), sum(map(len, self._open.values()))
         if not self._num_shards and streams >= _MANY_STREAMS and frames <= 2 * streams:
             self._advisor.once(
                 "A bundle has %d streams with a frame or two each, and each costs a round trip "
