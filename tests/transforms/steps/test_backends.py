@@ -151,6 +151,17 @@ def test_the_rules_run_once_for_a_batch_however_its_frames_are_bundled(together)
     assert rules.call_count <= 10 + 4
 
 
+@pytest.mark.parametrize("num_shards", [None, 1])
+@pytest.mark.parametrize(("end", "leaves"), [(19.998, False), (19.999, True), (20, True)])
+def test_a_frame_that_ends_within_a_microsecond_of_its_window_releases_it(end, leaves, num_shards):
+    worker = Worker(time_window=10, num_shards=num_shards)
+    worker.send(("s", frame(0, 10)))
+    worker.advance(10)
+    for start, stop in (10, 12), (12, 15), (15, end):
+        worker.send(("s", frame(start, stop)))
+    assert [batch.end_time for _, batch in worker.outputs] == ([10, end] if leaves else [10])
+
+
 def test_streams_that_are_due_together_share_a_timer_and_no_other_is_left():
     worker = Worker(time_window=10, num_shards=1)
     for time in range(0, 100, 5):
