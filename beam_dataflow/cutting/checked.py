@@ -52,7 +52,7 @@ class Origin(NamedTuple):
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Payload:
-    """All that a frame has beside its numbers. The frames of a block share one."""
+    """All that a frame has beside its numbers. Frames that came together share one."""
 
     layout: Layout
     #: The bytes of its frames, one after another.
@@ -222,7 +222,7 @@ class CheckedFrames:
     def groups(self) -> Groups:
         """Their payloads, and for each the number of neighbouring frames that share it."""
         payloads = self.payloads
-        if not any(self.numbers):  # All came as single frames.
+        if not any(self.numbers):  # Each has a payload of its own.
             return payloads, [1] * len(payloads)
         if payloads[0] is payloads[-1] and payloads.count(payloads[0]) == len(payloads):
             return payloads[:1], [len(payloads)]

@@ -15,7 +15,7 @@ class Collector:
     """For whole frames without a mask. Neighbours that are alike come to share one payload.
 
     Until then a frame is only bytes. Any other object for each would keep the garbage collector
-    busy, which costs more than all the checks.
+    busy, at about the cost of checking the frame.
     """
 
     __slots__ = ("_data", "_groups", "_layout", "_meta", "_numbers")

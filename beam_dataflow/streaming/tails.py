@@ -1,4 +1,4 @@
-"""The fast path of a shard: frames that plainly continue their stream are only appended."""
+"""The fast path of a shard: frames that plainly continue their stream are only collected."""
 
 import dataclasses
 
