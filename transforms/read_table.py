@@ -8,11 +8,11 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.transforms.batched import Batched
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.files import TABLES, Inputs, as_patterns, find
 from beam_dataflow.transforms.io.table_batches import read_batches
 from beam_dataflow.transforms.io.table_files import Tables, key_type, read_tables
-from beam_dataflow.transforms.reader import checked_batching
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 from beam_dataflow.transforms.steps.threshold import Several
 
@@ -82,14 +82,14 @@ class ReadTable(RejectingTransform):
             start_time=start_time,
         )
 
-    def batched(self, transform: Batching) -> RejectingTransform:
+    def batched(self, transform: Batching) -> Batched:
         """Cuts each file's streams with a ``TimeBatch`` or ``CountBatch`` while it reads them.
 
         No row is shuffled, and memory does not grow with a file's length. A row that is behind a
         batch that has left is a ``LateFrameError``. A key that is in several files is cut in each
         alone. ``with_exception_handling()`` on the result sets aside bad files, rows and frames.
         """
-        return _Batched(self, checked_batching(transform))
+        return _BatchedTables(self, transform)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         paths = self._paths(begin)
@@ -111,13 +111,8 @@ class ReadTable(RejectingTransform):
         return found.paths
 
 
-class _Batched(RejectingTransform):
-    def __init__(self, reader: ReadTable, transform: Batching) -> None:
-        super().__init__()
-        self._reader, self._transform = reader, transform
-
-    def default_label(self) -> str:
-        return f"{self._reader.label}.batched({self._transform.label})"
+class _BatchedTables(Batched):
+    _reader: ReadTable
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         reader, transform = self._reader, self._transform

@@ -6,31 +6,24 @@ import apache_beam as beam
 from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 
 from beam_dataflow.frames import Batch
+from beam_dataflow.transforms.batched import Batched
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.reading import ReadBatches, ReadFrames
 from beam_dataflow.transforms.io.source import ENDINGS, MediaSource
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
+from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.threshold import Several
 from beam_dataflow.transforms.steps.windowing import into_windows
 
 
-def checked_batching(transform: Any) -> Batching:
-    if not isinstance(transform, Batching):
-        raise TypeError(
-            f"batched takes a TimeBatch or a CountBatch, not {type(transform).__name__}."
-        )
-    return transform
-
-
 class Reader(MediaSource):
-    def batched(self, transform: Batching) -> "Batched":
+    def batched(self, transform: Batching) -> Batched:
         """Gives what ``self | transform`` gives, for a ``TimeBatch`` or ``CountBatch``.
 
         It cuts while it reads, so nothing is shuffled and memory holds only the open batch.
         ``with_exception_handling()`` on the result sets aside both bad files and bad frames.
         """
-        return Batched(self, checked_batching(transform))
+        return _BatchedMedia(self, transform)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         paths, tracks = self._paths(begin), self._tracks
@@ -39,16 +32,8 @@ class Reader(MediaSource):
         return self._result(outputs[None], outputs[ENDINGS])
 
 
-class Batched(RejectingTransform):
-    def __init__(self, reader: Reader, transform: Batching) -> None:
-        super().__init__()
-        self._reader, self._transform = reader, transform
-
-    def default_label(self) -> str:
-        return f"{self._reader.label}.batched({self._transform.label})"
-
-    def display_data(self) -> dict[str, Any]:
-        return self._reader.display_data() | self._transform.display_data()
+class _BatchedMedia(Batched):
+    _reader: Reader
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         result, _ = self._read_and_cut(begin)
@@ -75,7 +60,7 @@ class Batched(RejectingTransform):
         return handling._finish([counts], batches, [unread, rejected]), endings
 
 
-class BatchedWithEndings(Batched):
+class BatchedWithEndings(_BatchedMedia):
     """For the commands, which report on each file. Gives the batches, dead letters and endings."""
 
     _keeps_rejected = True

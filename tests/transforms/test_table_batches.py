@@ -104,3 +104,14 @@ def test_a_key_in_several_files_is_cut_in_each_alone(caplog):
     ]
     [warning] = warnings_in(caplog)
     assert warning.startswith("The key 'a' is in ./t.csv and in ./u.csv.")
+
+
+@pytest.mark.parametrize(
+    "reader", [df.ReadTable("t.csv", "t"), df.ReadAudio("a.wav"), df.ReadVideo("v.mp4")]
+)
+def test_every_reader_shows_a_runner_what_it_is_batched_by(reader):
+    batched = reader.batched(df.TimeBatch(10))
+    assert batched.label == f"{type(reader).__name__}.batched(TimeBatch)"
+    assert batched.display_data()["time_window"] == 10
+    with pytest.raises(TypeError, match="takes a TimeBatch or a CountBatch, not int"):
+        reader.batched(10)
