@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.as_read import AsRead
+from beam_dataflow.cutting.block_columns import part_of
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.outcomes import Outcome
@@ -96,15 +97,11 @@ class _CutFile(Emit):
 
 def _runs(block: FrameBlock) -> Iterator[FrameBlock]:
     """Short parts in which the time does not step back."""
-    data, times = block.data, block.start_times
+    times = block.start_times
     steps = np.flatnonzero(times[1:] < times[:-1]) + 1
     edges = sorted({*steps.tolist(), *range(0, len(times), _RUN_ROWS), len(times)})
-    for rows in itertools.starmap(slice, itertools.pairwise(edges)):
-        own = (
-            {name: each[rows] for name, each in data.items()} if type(data) is dict else data[rows]
-        )
-        ends = None if block.end_times is times else block.end_times[rows]
-        yield FrameBlock(own, times[rows], ends, seqs=block.seqs[rows], meta=block.meta)
+    for first, stop in itertools.pairwise(edges):
+        yield part_of(block, np.arange(first, stop))
 
 
 def _if_shared(key: str, paths: Iterable[str]) -> list[tuple[str, ...]]:
