@@ -40,12 +40,14 @@ class Stateful(Emit):
     """Hands its state backend what Beam gives, and Beam what the backend releases."""
 
     _opener: Opener
+    _backend: ShardBackend | StreamBackend
 
     def start_bundle(self) -> None:
         super().start_bundle()
-        self._backend: ShardBackend | StreamBackend = StreamBackend(self._opener)
         if shards := shared_shards(self._opener.inputs):
             self._backend = ShardBackend(self._opener, shards, self._name, self._counts)
+        else:
+            self._backend = StreamBackend(self._opener)
 
     def finish_bundle(self) -> None:
         super().finish_bundle()
