@@ -37,7 +37,8 @@ class Collector:
 
     def frames(self) -> CheckedFrames:
         numbers = array("q", self._numbers)
-        frames = CheckedFrames([*[numbers[column::5] for column in range(5)], array("q")])
+        position = numbers[0::5], numbers[1::5], numbers[2::5], numbers[3::5]
+        frames = CheckedFrames((*position, numbers[4::5], array("q")))
         for layout, meta, data in self._groups:
             frames.numbers += counting(0, len(data))
             frames.payloads += [Payload(layout, memoryview(b"".join(data)), meta)] * len(data)

@@ -88,7 +88,8 @@ class LoggedShard:
             return self.shard.wake(*_TIME.unpack(event))
         parcel = Parcel.decode(event)
         payloads = set(parcel.frames.payloads)
-        objects = _PAYLOAD_MEMORY * len(payloads) + _memory_of([each.meta for each in payloads])
+        metas = [each.meta for each in payloads if each.meta is not None]
+        objects = _PAYLOAD_MEMORY * len(payloads) + _memory_of(metas)
         overhead = FRAME_BYTES + objects // len(parcel.frames)
         return self.shard.receive(parcel.frames, parcel.streams(), input, overhead)
 
