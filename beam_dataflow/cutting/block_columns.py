@@ -25,9 +25,10 @@ def columns_of(block: FrameBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray] |
     return starts, ends, seqs
 
 
-def part_of(block: FrameBlock, indices: np.ndarray) -> FrameBlock:
+def part_of(block: FrameBlock, indices: np.ndarray | slice) -> FrameBlock:
     """Some frames, in ascending order, of a block that ``columns_of`` can read."""
     data = block.data
+    last = indices.stop - 1 if isinstance(indices, slice) else indices[-1]
     return FrameBlock(
         {name: data[name][indices] for name in data}
         if isinstance(data, Mapping)
@@ -35,7 +36,7 @@ def part_of(block: FrameBlock, indices: np.ndarray) -> FrameBlock:
         np.asarray(block.start_times)[indices],
         None if block.end_times is block.start_times else np.asarray(block.end_times)[indices],
         seqs=None if block.seqs is None else np.asarray(block.seqs)[indices],
-        flags=block.flags if indices[-1] == len(block) - 1 else 0,
+        flags=block.flags if last == len(block) - 1 else 0,
         meta=block.meta,
     )
 

@@ -101,7 +101,7 @@ def _runs(block: FrameBlock) -> Iterator[FrameBlock]:
     steps = np.flatnonzero(times[1:] < times[:-1]) + 1
     edges = sorted({*steps.tolist(), *range(0, len(times), _RUN_ROWS), len(times)})
     for first, stop in itertools.pairwise(edges):
-        yield part_of(block, np.arange(first, stop))
+        yield part_of(block, slice(first, stop))
 
 
 def _if_shared(key: str, paths: Iterable[str]) -> list[tuple[str, ...]]:
