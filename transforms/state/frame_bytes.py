@@ -60,11 +60,14 @@ def in_parts(frames: CheckedFrames, size: int) -> Iterator[CheckedFrames]:
 
 def encode_frames(frames: CheckedFrames, *before: bytes) -> bytes:
     """``before`` is put in front, which saves the caller a copy."""
-    groups, columns = frames.groups(), frames.columns[:5]
-    if len(frames) > _FEW_FRAMES:  # A sensor's columns would take more bytes than its data.
+    groups, columns, count = frames.groups(), frames.columns[:5], len(frames.payloads)
+    if count > _FEW_FRAMES:  # A sensor's columns would take more bytes than its data.
         columns = _shortened(columns)
-    table = primitives.encode((*_table(groups), list(map(len, columns))))
-    prefix = _PREFIX.pack(CHECKED_FRAMES.version, len(frames), len(table))
+    if count == 1 and (only := frames.payloads[0]).meta is None and _is_whole(only):
+        table = _table_of_one(only.layout)
+    else:
+        table = _table(groups, list(map(len, columns)))
+    prefix = _PREFIX.pack(CHECKED_FRAMES.version, count, len(table))
     return b"".join((*before, prefix, table, *columns, *frames.data_of(groups)))
 
 
@@ -99,13 +102,23 @@ def _shortened(columns: Sequence[Column]) -> tuple[Column, ...]:
     return starts, *others
 
 
-def _table(groups: Groups) -> tuple[list[Any], list[list[Any]]]:
+def _is_whole(payload: Payload) -> bool:
+    return payload.layout is not NO_DATA and payload.origin is None and payload.mask is None
+
+
+@functools.lru_cache(maxsize=4096)
+def _table_of_one(layout: Layout) -> bytes:
+    """Where bundles are small, most frames travel alone."""
+    return _table(([Payload(layout, b"", None)], [1]), [1] * 5)
+
+
+def _table(groups: Groups, lengths: list[int]) -> bytes:
     metas: dict[int, tuple[int, Any]] = {}  # By identity, since the pieces of a frame share theirs.
     described: list[list[Any]] = []
     last = None
     for payload, count in zip(*groups, strict=True):
         layout, meta, origin = payload.layout, payload.meta, payload.origin
-        is_whole = layout is not NO_DATA and origin is None and payload.mask is None
+        is_whole = _is_whole(payload)
         if is_whole and last and layout is last.layout and meta is last.meta:
             described[-1][0] += count
             continue
@@ -114,7 +127,7 @@ def _table(groups: Groups) -> tuple[list[Any], list[list[Any]]]:
         plain = _encode_layout(layout), number, origin and tuple(origin), mask
         described.append([count, *plain, payload.rejected])
         last = payload if is_whole else None
-    return [meta for _, meta in metas.values()], described
+    return primitives.encode(([meta for _, meta in metas.values()], described, lengths))
 
 
 def _old_groups(

@@ -9,9 +9,7 @@ Format 1, little-endian::
 """
 
 import struct
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from beam_dataflow.cutting.checked import CheckedFrames
@@ -29,20 +27,26 @@ class Parcel(NamedTuple):
 
     def streams(self) -> Iterator[tuple[bytes, int, int]]:
         """Each key, with the slice of the frames that is its own."""
-        edges = list(accumulate(self.counts, initial=0))
-        return zip(self.keys, edges, edges[1:], strict=False)
+        stop = 0
+        for number, count in enumerate(self.counts):
+            first, stop = stop, stop + count
+            yield self.keys[number], first, stop
 
     def encode(self, size: int) -> Iterator[bytes]:
         """Takes about how many bytes the frames have, and gives parts of a bounded size."""
-        stops, first = list(accumulate(self.counts)), 0
+        keys, counts, first = self.keys, self.counts, 0
         for frames in in_parts(self.frames, size):
-            stop = first + len(frames)
-            low, high = bisect_right(stops, first), bisect_left(stops, stop)
-            keys = self.keys[low : high + 1]
-            counts = [b - a for a, b in pairwise([first, *stops[low:high], stop])]
+            if frames is not self.frames:
+                keys, counts = self._owners(first, first + len(frames))
+                first += len(frames)
             sizes = struct.pack(f"<{2 * len(keys)}I", *map(len, keys), *counts)
             yield encode_frames(frames, _PREFIX.pack(PARCEL.version, len(keys)), sizes, *keys)
-            first = stop
+
+    def _owners(self, first: int, stop: int) -> tuple[list[bytes], list[int]]:
+        """The keys and counts of a slice of the frames."""
+        counts = {key: min(b, stop) - max(a, first) for key, a, b in self.streams()}
+        keys = [key for key in self.keys if counts[key] > 0]
+        return keys, [counts[key] for key in keys]
 
     @staticmethod
     def decode(encoded: bytes) -> "Parcel":

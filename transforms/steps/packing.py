@@ -22,6 +22,7 @@ from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.checked import (
     FRAME_BYTES,
+    NO_FRAMES,
     CheckedFrames,
     failing_neighbours,
 )
@@ -60,7 +61,7 @@ class _OpenParcel:
     """The frames that wait to go to one address."""
 
     def __init__(self) -> None:
-        self._usual, self._others = Collector(), CheckedFrames()
+        self._usual, self._others = Collector(), NO_FRAMES
         #: A number for each stream, and for each frame that of its own.
         self.streams: dict[bytes, int] = {}
         self._streams_of_usual, self._streams_of_others = array("q"), array("q")
@@ -79,6 +80,7 @@ class _OpenParcel:
 
     def add_others(self, key: bytes, frames: CheckedFrames) -> int:
         stream = self.streams.setdefault(key, len(self.streams))
+        self._others = self._others or CheckedFrames()
         self._others.extend(frames)
         self._streams_of_others += array("q", [stream]) * len(frames)
         return frames.size()
@@ -231,8 +233,8 @@ class PackLive(_Pack):
             block.stamps = array("q", [min(start + lag, LAST_ALARM) for start in block.starts])
 
     def _flush(self) -> Iterator[WindowedValue]:
-        streams, frames = len(self._open), sum(map(len, self._open.values()))
-        if not self._num_shards and streams >= _MANY_STREAMS and frames <= 2 * streams:
+        streams = 0 if self._num_shards else len(self._open)
+        if streams >= _MANY_STREAMS and sum(map(len, self._open.values())) <= 2 * streams:
             self._advisor.once(
                 "A bundle has %d streams with a frame or two each, and each costs a round trip "
                 "for its state. Give TimeBatch num_shards, which is many times faster for that.",
