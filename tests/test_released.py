@@ -16,8 +16,9 @@ from beam_dataflow.transforms.model.labelling import Failed, Label, Nothing
 from tests.public_names import public_names
 
 GOLDEN = Path(__file__).parent / "golden"
-RELEASED = {release: json.loads((GOLDEN / f"api-{release}.json").read_text()) for release in (1, 2)}
+RELEASED = {n: json.loads((GOLDEN / f"api-{n}.json").read_text()) for n in (1, 2, 3)}
 each_release = pytest.mark.parametrize("release", RELEASED)
+since_the_second = pytest.mark.parametrize("release", list(RELEASED)[1:])
 
 BATCH = df.Frame(np.int16([[7], [0]]), 0, 4, flags=df.FlowFlag.SEG, meta="a")
 BLOCK = df.FrameBlock(
@@ -50,7 +51,7 @@ def test_a_pickled_batch_opens(release):
     assert (batch.mask.tolist(), batch.spans.tolist()) == ([True, False], [[0, 2]])
 
 
-@pytest.mark.parametrize(("release", "count"), [(1, 7), (2, 9)])
+@pytest.mark.parametrize(("release", "count"), [(1, 7), (2, 9), (3, 9)])
 def test_pickled_errors_open_as_todays_classes(release, count):
     errors = pickle.loads(stored(release, "errors"))
     assert len(errors) == count
@@ -76,10 +77,11 @@ def test_the_coders_in_a_job_graph_open_and_work(release):
     assert playheads.encode(playhead) == stored(release, "playhead")
 
 
-def test_a_block_opens_from_its_pickle_and_with_the_coder_of_a_job_graph():
-    coder = pickle.loads(stored(2, "block coder"))
-    assert pickle.loads(stored(2, "block")) == BLOCK
-    assert coder.decode(stored(2, "block in its coder")) == BLOCK
+@since_the_second
+def test_a_block_opens_from_its_pickle_and_with_the_coder_of_a_job_graph(release):
+    coder = pickle.loads(stored(release, "block coder"))
+    assert pickle.loads(stored(release, "block")) == BLOCK
+    assert coder.decode(stored(release, "block in its coder")) == BLOCK
     assert coder.decode(coder.encode(BLOCK)) == BLOCK
 
 
@@ -93,12 +95,14 @@ def check_examples(examples):
     assert failed.failure[:2] == (ValueError, "the cause")
 
 
-def test_what_was_on_its_way_to_a_model_opens():
-    check_examples(coders.FastPrimitivesCoder().decode(stored(2, "examples in Beam's coder")))
+@since_the_second
+def test_what_was_on_its_way_to_a_model_opens(release):
+    check_examples(coders.FastPrimitivesCoder().decode(stored(release, "examples in Beam's coder")))
 
 
-def test_what_waited_for_a_full_call_opens():
-    entries = [stored(2, f"waiting {kind}") for kind in ("batch", "marker", "failure")]
+@since_the_second
+def test_what_waited_for_a_full_call_opens(release):
+    entries = [stored(release, f"waiting {kind}") for kind in ("batch", "marker", "failure")]
     examples = list(map(filling._example, entries))
     check_examples(examples)
     assert {label.timestamp.micros for label, _ in examples} == {3999}

@@ -22,7 +22,7 @@ from tests.nodes import node
 from tests.streams import EOS, SEG
 
 pytestmark = [pytest.mark.flink, pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")]
-FIRST_RELEASE, SECOND_RELEASE = "939de18", "d7e7ade"
+FIRST_RELEASE, SECOND_RELEASE, THIRD_RELEASE = "939de18", "d7e7ade", "8c647c3"
 SECONDS = 30
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 #: The segment lasts for the whole file, and the node's second input runs ahead of its first.
@@ -32,6 +32,8 @@ MODES = {
     "segment": {"time_window": -1, "batch_dim": 0},
 }
 NODE = MODES["segment"], {"time_window": 5000, "batch_dim": 0}
+#: The third release needed this max_delay after the clock's batches.
+AGAIN = {"time_window": 3320, "batch_dim": 0, "max_delay": 830}
 COUNT = {"batch_size": 470, "slide_stride": 390, "batch_dim": 0}
 #: A call that neither fills nor falls due, so that its batches are in the state at any fault.
 LONG_WAIT = {"batch_size": 100_000, "max_wait": 3_600_000}
@@ -157,7 +159,10 @@ def marked(element) -> list[tuple[str, df.Frame]]:
 
 
 class ModelJob(Job):
-    """204 streams go through a model whose state pickles, and one whose state does not."""
+    """204 streams go through a model whose state pickles, and one whose state does not.
+
+    Their batches are also batched again.
+    """
 
     def __init__(self, flink, folder):
         super().__init__(flink, folder, counts=False)
@@ -165,7 +170,8 @@ class ModelJob(Job):
         self.frames = [
             each for path, frame in self.frames for each in marked((path.removesuffix(" 0"), frame))
         ]
-        self.sinks = {name: Sink(folder / name) for name in ("clock", "native", "rejected")}
+        names = "clock", "native", "again", "rejected"
+        self.sinks = {name: Sink(folder / name) for name in names}
 
     def add_steps(self, files):
         batches = files | beam.FlatMap(marked) | df.TimeBatch(**MODES["clock"], num_shards=3)
@@ -174,20 +180,30 @@ class ModelJob(Job):
             results, rejected = batches | name >> model
             results | f"Write {name}" >> self.sinks[name].write()
             rejected | f"Reject {name}" >> self.sinks["rejected"].write()
+        again = batches | "again" >> df.TimeBatch(**AGAIN, num_shards=3)
+        again | "Write again" >> self.sinks["again"].write()
 
     def assert_is_unfinished(self):
         assert not [r for _, r in self.sinks["native"].elements() if r.flags & EOS]
 
     def expected(self):
-        results = flat(plain_loop(df.time_batch(self.frames, **MODES["clock"]))[0])
-        return {"clock": results, "native": results}
+        batches = df.time_batch(self.frames, **MODES["clock"])
+        results = flat(plain_loop(batches)[0])
+        return {"clock": results, "native": results, "again": df.time_batch(batches, **AGAIN)}
 
 
-@pytest.fixture(params=["no shards", "shards", "models with state"])
+KINDS = "no shards", "shards", "models with state"
+
+
+def job_of(kind, flink, folder, counts=True):
+    if kind == "models with state":
+        return ModelJob(flink, folder)
+    return Job(flink, folder, 3 if kind == "shards" else None, counts)
+
+
+@pytest.fixture(params=KINDS)
 def job(request, flink, tmp_path):
-    if request.param == "models with state":
-        return ModelJob(flink, tmp_path)
-    return Job(flink, tmp_path, 3 if request.param == "shards" else None)
+    return job_of(request.param, flink, tmp_path)
 
 
 def starts(played):
@@ -265,13 +281,18 @@ job.start(played).wait_until_finish()
 
 
 @pytest.mark.parametrize(
-    ("release", "num_shards"), [(FIRST_RELEASE, None), (SECOND_RELEASE, None), (SECOND_RELEASE, 3)]
+    ("release", "kind"),
+    [
+        (FIRST_RELEASE, KINDS[0]),
+        *((SECOND_RELEASE, kind) for kind in KINDS[:2]),
+        *((THIRD_RELEASE, kind) for kind in KINDS),
+    ],
 )
-def test_a_savepoint_of_a_past_release_resumes(flink, release, num_shards, tmp_path):
+def test_a_savepoint_of_a_past_release_resumes(flink, release, kind, tmp_path):
     archive = ["git", "archive", release, "beam_dataflow", "transforms", "pipelines"]
     source = subprocess.check_output(archive, cwd=ROOT)
     subprocess.run(["tar", "x"], input=source, cwd=tmp_path, check=True)
-    job = Job(flink, tmp_path, num_shards, counts=release != FIRST_RELEASE)
+    job = job_of(kind, flink, tmp_path, counts=release != FIRST_RELEASE)
     bare = copy.copy(job)
     bare.frames = []
     arguments = pickle.dumps((bare, Sink(tmp_path / "before"))).hex()
