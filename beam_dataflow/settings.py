@@ -83,10 +83,6 @@ class Settings:
     slide_stride: int = 0
     timeout: int = 0
     padding: bool = False
-    #: Only for replaying a shard's log, which needs the rules that wrote it. Format 1 needs both,
-    #: and format 2 the second.
-    old_rules: bool = False
-    old_resampling: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -109,9 +105,7 @@ class Settings:
     @property
     def reach(self) -> int:
         """How far before its window a batch looks for an item to resample from."""
-        if self.resample_to and not self.old_resampling:
-            return max(self.time_window, self.fill_gaps or 0)
-        return 0
+        return max(self.time_window, self.fill_gaps or 0) if self.resample_to else 0
 
     @property
     def remembers(self) -> bool:
@@ -208,12 +202,9 @@ _SHARED = (
     "idle_time",
 )
 _ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
-_OLD = ("old_rules", "old_resampling")
 #: The parameters of each transform.
 OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
-OF_TIME_BATCH = tuple(
-    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, *_OLD)
-)
+OF_TIME_BATCH = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _ONLY_COUNT)
 
 
 def checked(name: str, value: Any) -> Any:
@@ -231,7 +222,7 @@ def checked(name: str, value: Any) -> Any:
             raise _wrong_type(name, wanted, value)
         if value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-    elif name in ("drop_remainder", "padding", *_OLD):
+    elif name in ("drop_remainder", "padding"):
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
     elif isinstance(value, Mapping):

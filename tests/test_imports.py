@@ -24,6 +24,7 @@ ROOMS = [
     "beam_dataflow.plotting",
     "beam_dataflow.testing",
     "apache_beam",
+    "beam_dataflow.transforms.migrations",
     "beam_dataflow.transforms.state",
     "beam_dataflow.transforms.steps",
     "beam_dataflow.transforms.node",

@@ -168,7 +168,7 @@ class Rule(abc.ABC):
         if self.longest_gap == NEVER:
             return False
         since = batch.frames.ends[-1]
-        if frame.has_data and frame.end < since - SLACK and not self.settings.old_rules:
+        if frame.has_data and frame.end < since - SLACK:
             # It lies inside the last frame, whose end may be wrong and would hide every pause.
             since = max(batch.frames.starts[-1], batch.rejected_until)
         return frame.start - since > self.longest_gap

@@ -81,15 +81,6 @@ def has_voice(samples: np.ndarray) -> bool:
     return any(VoiceFramer(RATE, 0, {}).feed(samples, 0, last=False))
 
 
-def upgraded(position: int, state: State) -> tuple[int, State]:
-    """In format 1 of ``transcribe``'s state, the position counted the samples before resampling."""
-    if state.get("format") != 1:
-        return position, state
-    first, held = state["positions"].tolist()
-    changed = {"format": np.array(_FORMAT), "samples": state["samples"][: held * CHUNK]}
-    return first + held * CHUNK, {**state, **changed}
-
-
 def _chunks(samples: np.ndarray, position: int) -> Iterator[Frame]:
     for at in range(0, len(samples), CHUNK):
         chunk = samples[at : at + CHUNK]

@@ -6,10 +6,11 @@ step could not tell a missing partner from one that an earlier timer is about to
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.ordering import fingerprint_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
 from beam_dataflow.cutting.rule import Rule
@@ -24,7 +25,6 @@ from beam_dataflow.pairing.matching import (
 )
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Stream
-from beam_dataflow.streaming.stored import Store
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.timers import timer_after
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
@@ -65,10 +65,10 @@ class Pairing:
 class Node:
     """One stream of all inputs. It is used as a ``Stream`` is."""
 
-    def __init__(self, rules: Sequence[Rule | None], stores: Sequence[Store], state: Waiting):
-        self._inputs = inputs = [rule.settings if rule else None for rule in rules]
+    def __init__(self, streams: Sequence[Stream | None], state: Waiting) -> None:
+        self._inputs = inputs = [stream.settings if stream else None for stream in streams]
         self._by_window, self._state = shared_clock(inputs) is not None, state
-        self._streams = {n: Stream(rule, stores[n]) for n, rule in enumerate(rules) if rule}
+        self._streams = {input: stream for input, stream in enumerate(streams) if stream}
         self._max_delay = max(settings.max_delay if settings else 0 for settings in inputs)
 
     @property
@@ -142,3 +142,11 @@ class Node:
         # An earlier step may hold the watermark at this very stamp, and Prism would fire on it.
         stamp = batch.stamp if batch.input in self._streams else batch.stamp + MS
         return timer_after(stamp, self._max_delay)
+
+
+class RuleSet(NamedTuple):
+    """All the rules that release batches. The defaults are today's."""
+
+    rule_for: Callable[[Settings], Rule] = rule_for
+    stream: type[Stream] = Stream
+    node: type[Node] = Node

@@ -20,8 +20,6 @@ and the rest is stored again. With 10 ms windows, one stream goes like this:
     [2, 3) arrives      It comes before a batch that has left, and so is late.
     The timer fires     The stream is idle, and is forgotten.
     ==================  ====================================================================
-
-``Settings.old_rules`` marks where the rules differed when shard logs of format 1 were written.
 """
 
 import dataclasses
@@ -34,7 +32,6 @@ from beam_dataflow.cutting.checked import (
     just_after,
 )
 from beam_dataflow.cutting.cutter import Decision
-from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
 from beam_dataflow.cutting.rule import Rule
@@ -64,12 +61,12 @@ class Stream:
     """One stream. After each ``receive`` or ``wake``, set a timer for ``timer``."""
 
     def __init__(self, rule: Rule, store: Store) -> None:
-        self._rule, self._settings, self._store = rule, rule.settings, store
+        self._rule, self.settings, self._store = rule, rule.settings, store
         self._begin(store.read_header() or Header())
 
     def _begin(self, header: Header) -> None:
         self._header = header
-        self._pending = Pending(self._store, header.bags, self._settings)
+        self._pending = Pending(self._store, header.bags, self.settings)
 
     @property
     def timer(self) -> int | None:
@@ -117,7 +114,7 @@ class Stream:
         on_time, late = CheckedFrames(), CheckedFrames()
         for frame in frames:
             (late if self._is_late(frame, previous) else on_time).append(frame)
-        self._reject(late, behind_batch(header.last_batch, self._settings))
+        self._reject(late, behind_batch(header.last_batch, self.settings))
         return on_time
 
     def _is_late(self, frame: CheckedFrame, previous: Position) -> bool:
@@ -131,7 +128,7 @@ class Stream:
     def _drop_strays(self, arrival: CheckedFrame) -> CheckedFrames | None:
         """If the furthest frame has strayed, this empties the state and returns what is to stay."""
         header, is_late = self._header, arrival.position < self._header.late_before
-        patience = (self._settings.idle_time + self._settings.max_delay) * MS
+        patience = (self.settings.idle_time + self.settings.max_delay) * MS
         if not header.furthest.has_strayed(arrival, is_late, patience) or header.is_idle:
             return None
         held, stored = self._pending.take_next()
@@ -146,7 +143,7 @@ class Stream:
             self._begin(Header(timer=header.timer))
         else:
             self._pending.hold(held)
-        self._reject(strays, ahead_of_stream(arrival, self._settings))
+        self._reject(strays, ahead_of_stream(arrival, self.settings))
         return kept
 
     def _reject(self, frames: CheckedFrames, reason: str) -> None:
@@ -226,9 +223,7 @@ class Stream:
             due = self._final_at(waiting, trial)
             header.next_batch = NextBatch.of(waiting, due, header.gapless_from, self._rule)
         if now is not None and self._release.times:
-            header.last_active = max(header.last_active, now - self._settings.max_delay * MS)
-        if self._settings.old_rules and trial.held.frames and not self._settings.by_clock:
-            header.is_idle &= now == LAST_ALARM
+            header.last_active = max(header.last_active, now - self.settings.max_delay * MS)
         self._pending.hold(trial.held)
         if self._store.inbox_can_take(rest := trial.rest):
             return rest
@@ -275,21 +270,20 @@ class Stream:
         gaps = [frames.starts[0] - since - overlap, *frames.gaps()]
         if max(gaps) + overlap > SLACK:
             return False
-        old_rules = self._settings.old_rules
         # Where a frame starts too early, others may be missing though no gap shows it.
-        if min(gaps) + overlap < -SLACK and (self._settings.batch_size or not old_rules):
+        if min(gaps) + overlap < -SLACK:
             return False
         last = frames[-1]
         if closer == last:
             return True
         if closer.has_data and closer.start > last.start and closer.end < last.end - overlap:
-            return old_rules  # It lies inside the last frame, and so may any other.
+            return False  # It lies inside the last frame, and so may any other.
         return closer.start <= last.end - overlap + SLACK
 
     def _note_what_is_late(self, decision: Decision, is_final: bool) -> None:
-        header, settings = self._header, self._settings
+        header, settings = self._header, self.settings
         closer, late_before = decision.closer, decision.late_before
-        if closer and not settings.old_rules:
+        if closer:
             # A frame's end may be wrong, so its later pieces do not make the frames after it late.
             origin = closer.payload.origin
             is_later_piece = origin is not None and closer.start > origin.start
@@ -303,7 +297,7 @@ class Stream:
 
     def _note_the_end(self, decision: Decision, is_final: bool) -> None:
         """Remembers where the stream has got to, so that the next batch can be gapless."""
-        header, settings, frames = self._header, self._settings, decision.new_frames()
+        header, settings, frames = self._header, self.settings, decision.new_frames()
         cuts = decision.outcome.cuts
         if last := cuts[-1].frames if cuts else frames:
             header.last_batch = last.starts[0], last.ends[-1]
@@ -311,16 +305,11 @@ class Stream:
             header.last_batch = cuts[-1].window, cuts[-1].window + settings.time_window * MS
         if not frames:
             return
-        header.gapless_from = end = frames.ends[-1] - self._rule.overlap
+        header.gapless_from = frames.ends[-1] - self._rule.overlap
         if is_final and frames.ends[-1] <= frames.starts[0]:
             header.gapless_from = None  # Frames of one instant go by seq, which shows no gap.
-        if settings.batch_size:
-            if min(frames.gaps(), default=0) < -SLACK:
-                header.gapless_from = None  # Nor do frames that overlap.
-        elif settings.old_rules and not is_final:
-            if settings.by_clock:
-                end = min(end, Grid(settings).end_of_window_at(frames.starts[-1]))
-            header.late_before = max(header.late_before, (end - SLACK,))
+        if settings.batch_size and min(frames.gaps(), default=0) < -SLACK:
+            header.gapless_from = None  # Nor do frames that overlap.
 
     # Timers.
 
@@ -328,11 +317,11 @@ class Stream:
         """Stores the header, with the timers that the stream now needs."""
         header = self._header
         if arrivals and header.next_batch.bound is not None:
-            queued = event_times(header.next_batch.part(arrivals)[1], self._settings)
-            self._look_at_watermark(watermark_times(queued, self._settings))
+            queued = event_times(header.next_batch.part(arrivals)[1], self.settings)
+            self._look_at_watermark(watermark_times(queued, self.settings))
         if (cuts := self._release.outcome.cuts) and not cuts[-1].frames and not header.is_idle:
             due = [header.next_batch.due + MS]
-            self._look_at_watermark(watermark_times(due, self._settings, hops=EMPTY_AT_ONCE))
+            self._look_at_watermark(watermark_times(due, self.settings, hops=EMPTY_AT_ONCE))
         header.timer = self._next_timer()
         self._store.write(header, inbox)
 
@@ -343,7 +332,7 @@ class Stream:
                 self._header.last_watermark_timer = timer
 
     def _next_timer(self) -> int:
-        header, settings = self._header, self._settings
+        header, settings = self._header, self.settings
         if not header.is_idle:
             return self._timer_after(header.next_batch.due)
         longest_batch = max(settings.time_window, settings.timeout)
@@ -355,4 +344,4 @@ class Stream:
         return self._timer_after(until + longest_batch * MS)
 
     def _timer_after(self, time: int) -> int:
-        return timer_after(time, self._settings.max_delay)
+        return timer_after(time, self.settings.max_delay)

@@ -76,7 +76,7 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
         has_ended = header.progress.previous == frame.position and not header.progress.carried
         if not has_ended or just_after(frame.position) < header.late_before:
             return None
-        if settings.max_gap or settings.timeout or settings.old_rules:
+        if settings.max_gap or settings.timeout:
             return None
         rule.open_window(opened := OpenBatch(), frame.end)
         tail.timer = timer_after(rule.closing_at_end(opened).deadline, settings.max_delay)

@@ -12,9 +12,9 @@ from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.media.framers import FramerFactory, State
 from beam_dataflow.media.storage import NoTrack, Undecodable
 from beam_dataflow.media.video import VideoReader
-from beam_dataflow.media.voice import upgraded
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
+from beam_dataflow.transforms.migrations.voice import upgraded
 
 #: Frames that are read in bulk come about this many values at a time.
 _BULK_VALUES = 2**19

@@ -9,8 +9,6 @@ Format 3, little-endian::
     columns     i64 start, end, seq, rank and stamp of each frame, column after column. One value
                 stands for every frame's, and a column without values equals the starts.
     data        each frame's bytes, in order
-
-Formats 1 and 2 have whole columns and another table, which ``_old_groups`` describes.
 """
 
 import functools
@@ -73,12 +71,11 @@ def encode_frames(frames: CheckedFrames, *before: bytes) -> bytes:
 
 def decode_frames(encoded: bytes, offset: int = 0) -> CheckedFrames:
     """The frames' data stays in these bytes."""
-    version, count, size = _PREFIX.unpack_from(encoded, offset)
-    view, at = memoryview(encoded), offset + _PREFIX.size
-    table = primitives.decode(encoded[at : (at := at + size)])
-    if CHECKED_FRAMES.check(version) < 3:
-        table = *_old_groups(count, *table), [count] * 5
-    (metas, groups, lengths), frames = table, CheckedFrames()
+    if encoded[offset] != CHECKED_FRAMES.version:
+        encoded, offset = CHECKED_FRAMES.current(encoded[offset:]), 0
+    _, count, size = _PREFIX.unpack_from(encoded, offset)
+    view, at, frames = memoryview(encoded), offset + _PREFIX.size, CheckedFrames()
+    metas, groups, lengths = primitives.decode(encoded[at : (at := at + size)])
     for column, length in zip(frames.columns, lengths, strict=False):
         column.frombytes(view[at : (at := at + 8 * length)])
         if length < count:
@@ -128,26 +125,6 @@ def _table(groups: Groups, lengths: list[int]) -> bytes:
         described.append([count, *plain, payload.rejected])
         last = payload if is_whole else None
     return primitives.encode(([meta for _, meta in metas.values()], described, lengths))
-
-
-def _old_groups(
-    count: int, layouts: list[bytes], numbers: Any, metas: Any, origins: Any, masks: Any = None
-) -> tuple[Sequence[Any], list[tuple[Any, ...]]]:
-    """Reads the table of formats 1 and 2, whose last four lists are None if they say nothing.
-
-    ``numbers`` has each frame's layout, or -1 for a marker and -2 for what is left of a rejected
-    frame. A single meta is that of every frame. In format 2, an origin ends with the index of the
-    frame that has its meta. Format 1 has no such index, and no masks.
-    """
-    metas, groups = metas or [None], []
-    for index in range(count):
-        number, origin = numbers[index] if numbers else 0, origins and origins[index]
-        owner = origin[4] if origin and origin[4:] else index
-        layout, meta = layouts[number] if number >= 0 else None, owner if metas[1:] else 0
-        groups.append(
-            (1, layout, meta, origin and origin[:4], masks and masks[index], number == -2)
-        )
-    return metas, groups
 
 
 @functools.lru_cache(maxsize=4096)

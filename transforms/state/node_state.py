@@ -5,7 +5,7 @@ a byte that names its owner: an input, or the index of the waiting batches::
 
     index, format 2            u8 version, and in Beam's primitives coding: how far the watermark is
                                known to have got, the timer, each waiting batch with its number,
-                               and the frames seen (format 1 lacks those)
+                               and the frames seen
     waiting entry, format 1    u8 version, u64 number (big-endian), the frame coder's bytes
 """
 
@@ -58,9 +58,8 @@ class WaitingStore:
         self._index, self._batches = index, batches
         self._encoded = b"".join(self._index.read())
         if self._encoded:
-            version = NODE_INDEX.check(self._encoded[0])
-            fields = primitives.decode(self._encoded[1:])
-            self.passed, self.timer, listed, self.seen = (*fields, {}) if version == 1 else fields
+            fields = primitives.decode(NODE_INDEX.current(self._encoded)[1:])
+            self.passed, self.timer, listed, self.seen = fields
             for number, (input, time, position, stamp, is_marker, is_next) in listed:
                 fields = input, time, position, stamp, is_marker, is_next
                 self.batches.append(InputBatch(*fields, _Stored(batches, number)))

@@ -2,27 +2,36 @@
 
 from collections.abc import Sequence
 
-from beam_dataflow.cutting.closing import rule_for
-from beam_dataflow.pairing.live import Node
+from beam_dataflow.pairing.live import Node, RuleSet
 from beam_dataflow.pairing.matching import Inputs
 from beam_dataflow.streaming.releasing import Stream
+from beam_dataflow.transforms.migrations.rules import PAST_RULES
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.node_state import NODE_BAGS, node_stores
-from beam_dataflow.transforms.state.shard_head import encode_parameters
+from beam_dataflow.transforms.state.shard_head import Head, encode_parameters
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS, StreamStore
 
 
 class Opener:
     """For the streams of one ``TimeBatch`` or ``CountBatch``, or of one node."""
 
-    def __init__(self, inputs: Inputs, is_node: bool) -> None:
-        self.inputs, self.is_node = inputs, is_node
+    def __init__(self, inputs: Inputs, is_node: bool, rule_set: RuleSet = RuleSet()) -> None:
+        self.inputs, self._is_node, self._rule_set = inputs, is_node, rule_set
         #: As a shard's head names them.
         self.parameters = encode_parameters(inputs)
         self.bag_names = NODE_BAGS if is_node else STREAM_BAGS
-        self._rules = [rule_for(settings) if settings else None for settings in inputs]
+        self._rules = [rule_set.rule_for(settings) if settings else None for settings in inputs]
 
     def open(self, bags: Sequence[Bag]) -> Stream | Node:
-        if not self.is_node and (rule := self._rules[0]):
-            return Stream(rule, StreamStore(bags))
-        return Node(self._rules, *node_stores(bags, len(self._rules)))
+        stream = self._rule_set.stream
+        if not self._is_node and (rule := self._rules[0]):
+            return stream(rule, StreamStore(bags))
+        stores, waiting = node_stores(bags, len(self._rules))
+        inputs = zip(self._rules, stores, strict=True)
+        streams = [stream(rule, store) if rule else None for rule, store in inputs]
+        return self._rule_set.node(streams, waiting)
+
+    def writer_of(self, head: Head) -> "Opener":
+        """One with the rules and the parameters that wrote a shard's log."""
+        rule_set = PAST_RULES.get(head.version, RuleSet())
+        return Opener(head.writers(self.inputs), self._is_node, rule_set)

@@ -1,13 +1,9 @@
 """A shard's head: the token of its state, and the parameters under which its log was written.
 
-Formats 2 and 3, big-endian::
+Format 3, big-endian::
 
     u8 version, u64 num_shards, 16 bytes of token, and JSON: for each input, null if it is not
     batched, or else those of its parameters that bear on the rules and differ from their defaults
-
-Format 1 has i64 ``max_delay`` and i64 ``idle_time`` for each input in place of the JSON. Its logs
-were written under the rules that ``Settings.old_rules`` keeps, and those of formats 1 and 2 under
-``Settings.old_resampling``.
 """
 
 import dataclasses
@@ -17,18 +13,15 @@ from typing import Any, NamedTuple
 
 from beam_dataflow.pairing.matching import Inputs
 from beam_dataflow.settings import Settings
+from beam_dataflow.transforms.migrations.upgraders import shard_parameters
 from beam_dataflow.transforms.state.versions import SHARD
 
-_PREFIX, _DELAYS = struct.Struct(">BQ16s"), struct.Struct(">qq")
+_PREFIX = struct.Struct(">BQ16s")
 #: These change no cut and no release.
 _NO_RULES = ("allowed_lateness", "interpolation", "num_shards", "pad_value", "padding")
-#: The head's version tells these.
-_BY_VERSION = ("old_rules", "old_resampling")
 #: The frames that a stream has stored can be cut under other values of these.
 _MAY_CHANGE = ("max_delay", "idle_time")
-_DEFAULTS = {
-    name: value for name, value in vars(Settings()).items() if name not in _NO_RULES + _BY_VERSION
-}
+_DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in _NO_RULES}
 
 
 class Head(NamedTuple):
@@ -48,15 +41,8 @@ class Head(NamedTuple):
 
     def writers(self, inputs: Inputs) -> Inputs:
         """The parameters that wrote the log. Raises if these inputs cannot go on from it."""
-        if self.version < 3:
-            inputs = [each and dataclasses.replace(each, old_resampling=True) for each in inputs]
-        if self.version == 1:
-            delays = _DELAYS.iter_unpack(self.parameters)
-            return [
-                each and dataclasses.replace(each, max_delay=delay, idle_time=idle, old_rules=True)
-                for each, (delay, idle) in zip(inputs, delays, strict=True)
-            ]
-        stored = json.loads(self.parameters)
+        todays = encode_parameters(inputs)
+        stored = json.loads(shard_parameters(self.version, self.parameters, todays))
         if [each is None for each in stored] != [each is None for each in inputs]:
             raise changed("with other inputs, or other input_attrs", "these")
         return [

@@ -7,11 +7,8 @@ the *head*, which is only appended to: most frames cost one read and one append:
                     the header in Beam's primitives coding, and perhaps frames for the inbox
     pending entry   u8 version, u8 the frames' ``Role``, the frames
 
-The pending entry is format 2. Format 1 has no frames from before the open batch. The head entry is
-format 4. Format 3 lacks the last window that was given, format 2 also the next batch's last two
-fields, and format 1 also the furthest frame and the times of the last batch.
-
-Bags keep no order. The head entry with the highest serial has the current header.
+The head entry is format 4, and the pending entry format 2. Bags keep no order, so the head entry
+with the highest serial has the current header.
 """
 
 import struct
@@ -21,7 +18,7 @@ from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.cutter import Progress
 from beam_dataflow.cutting.rule import Limits
 from beam_dataflow.streaming.lateness import Furthest
-from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
+from beam_dataflow.streaming.next_batch import NextBatch
 from beam_dataflow.streaming.pending import BagSummary, Role
 from beam_dataflow.streaming.stored import Header
 from beam_dataflow.transforms.state.bags import Bag
@@ -52,8 +49,8 @@ class StreamStore:
     def read_header(self) -> Header | None:
         if not self._entries:
             return None
-        entry = max(self._entries)
-        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)], HEAD.check(entry[0]))
+        entry = HEAD.current(max(self._entries))
+        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)])
 
     def inbox_can_take(self, frames: CheckedFrames) -> bool:
         if len(self._entries) >= HEAD_ENTRIES:
@@ -109,13 +106,11 @@ def _encode_header(header: Header) -> bytes:
     )
 
 
-def _decode_header(encoded: bytes, version: int) -> Header:
-    progress, release, timers, batch, batch_times, bags, *newer = primitives.decode(encoded)
-    furthest, last_batch = newer if version > 1 else ((), None)
+def _decode_header(encoded: bytes) -> Header:
+    fields = primitives.decode(encoded)
+    progress, release, timers, batch, batch_times, bags, furthest, last_batch = fields
     late_before, markers_late_before, gapless_from, last_active, is_idle = release
     bound, due, limits, missing = batch
-    if version < 3:
-        limits = UNKNOWN  # The next frame then runs the cutter, which fills in the rest.
     return Header(
         progress=Progress(*progress),
         late_before=late_before,

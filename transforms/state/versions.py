@@ -1,12 +1,24 @@
 """The version of each stored format. Each is raised alone, and keeps a reader for all past ones."""
 
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
+
+from beam_dataflow.transforms.migrations import upgraders
 
 
 class Format(NamedTuple):
     name: str
     #: The version that is written.
     version: int
+    #: For each past version that today's reader cannot take as it is.
+    upgraders: Mapping[int, Callable[[bytes], bytes]] = MappingProxyType({})
+
+    def current(self, encoded: bytes) -> bytes:
+        """Takes bytes that begin with their version, and gives what today's reader can take."""
+        while upgrade := self.upgraders.get(self.check(encoded[0])):
+            encoded = upgrade(encoded)
+        return encoded
 
     def check(self, found: int) -> int:
         """Returns a version that this release can read, or raises."""
@@ -20,12 +32,14 @@ class Format(NamedTuple):
 
 FRAME = Format("An encoded frame", 1)
 BLOCK = Format("An encoded block", 1)
-CHECKED_FRAMES = Format("A list of checked frames", 3)
-HEAD = Format("A stream's header", 4)
+CHECKED_FRAMES = Format(
+    "A list of checked frames", 3, dict.fromkeys((1, 2), upgraders.checked_frames_to_3)
+)
+HEAD = Format("A stream's header", 4, dict.fromkeys((1, 2, 3), upgraders.head_to_4))
 PENDING = Format("A stream's pending frames", 2)
 PARCEL = Format("A parcel of frames", 1)
 SHARD = Format("A shard's state", 3)
-NODE_INDEX = Format("A node's list of waiting batches", 2)
+NODE_INDEX = Format("A node's list of waiting batches", 2, {1: upgraders.node_index_to_2})
 NODE_BATCH = Format("A node's waiting batch", 1)
 CALL = Format("A batch that waits for its model", 1)
 BATCHES = Format("A parcel of batches", 1)

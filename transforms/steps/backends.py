@@ -127,9 +127,8 @@ class ShardBackend:
 
     def _migrated(self, log: Bag, head: Head) -> LoggedShard:
         """Only the rules and parameters that wrote a log can replay it. Any read a snapshot."""
-        writer = Opener(head.writers(self._opener.inputs), self._opener.is_node)
         snapshot = MemoryBag(Meter())
-        LoggedShard(writer, log.read()).snapshot(snapshot)
+        LoggedShard(self._opener.writer_of(head), log.read()).snapshot(snapshot)
         refill(log, snapshot.read())
         return LoggedShard(self._opener, snapshot.read())
 

@@ -1,0 +1,99 @@
+"""The release rules that wrote each past format of a shard's log.
+
+A replay must release just what left the first time, and its outputs are thrown away. So each class
+here undoes the later changes in which batches leave, and when. Nothing else has to match. A log is
+replayed under these once, and a snapshot then takes its place.
+"""
+
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.closing import rule_for
+from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.grid import Grid
+from beam_dataflow.cutting.rule import OpenBatch, Rule
+from beam_dataflow.pairing.live import Node, RuleSet
+from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.releasing import Stream
+from beam_dataflow.streaming.tails import Tail
+from beam_dataflow.streaming.trial import Trial
+from beam_dataflow.times import LAST_ALARM, SLACK
+
+# Format 2.
+
+
+class _Settings2(Settings):
+    @property
+    def reach(self) -> int:
+        """A batch was resampled from its own frames alone."""
+        return 0
+
+
+def _rule_2(settings: Settings) -> Rule:
+    return rule_for(_Settings2(**vars(settings)))
+
+
+# Format 1.
+
+
+class _Pauses1(Rule):
+    def _follows_a_pause(self, batch: OpenBatch, frame: CheckedFrame) -> bool:
+        """A wrong end hid every later pause."""
+        return frame.start - batch.frames.ends[-1] > self.longest_gap
+
+
+def _rule_1(settings: Settings) -> Rule:
+    rule = _rule_2(settings)
+    return rule if settings.batch_size else _mixed(_Pauses1, rule)
+
+
+class _Stream1(Stream):
+    def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
+        """No tail opened a batch."""
+        return None if self._header.is_idle else super().tail_after(frame, input)
+
+    def _cut(self, arrivals: CheckedFrames, now: int | None = None) -> CheckedFrames:
+        """Frames that were carried over kept a stream alive."""
+        inbox = super()._cut(arrivals, now)
+        if self._carries and not self.settings.by_clock:
+            self._header.is_idle &= now == LAST_ALARM
+        return inbox
+
+    def _keep_decisions(self, trial: Trial, now: int | None) -> Decision | None:
+        waiting = super()._keep_decisions(trial, now)
+        self._carries = bool(trial.held.frames)
+        return waiting
+
+    def _is_gapless(self, decision: Decision) -> bool:
+        """Only a count minded frames that start too early."""
+        since, closer, overlap = self._header.gapless_from, decision.closer, self._rule.overlap
+        if since is None or closer is None:
+            return False
+        if not (frames := decision.new_frames()):
+            return closer.start <= since + SLACK
+        gaps = [frames.starts[0] - since, *(gap + overlap for gap in frames.gaps())]
+        if max(gaps) > SLACK or (min(gaps) < -SLACK and self.settings.batch_size):
+            return False
+        return closer == frames[-1] or closer.start <= frames.ends[-1] - overlap + SLACK
+
+    def _note_what_is_late(self, decision: Decision, is_final: bool) -> None:
+        """A frame's end was trusted."""
+        super()._note_what_is_late(decision, is_final)
+        self._header.late_before = max(self._header.late_before, decision.late_before)
+
+    def _note_the_end(self, decision: Decision, is_final: bool) -> None:
+        """All that started before a gapless batch's end was late."""
+        super()._note_the_end(decision, is_final)
+        header, settings, frames = self._header, self.settings, decision.new_frames()
+        if frames and not is_final and not settings.batch_size:
+            end = frames.ends[-1] - self._rule.overlap
+            if settings.by_clock:
+                end = min(end, Grid(settings).end_of_window_at(frames.starts[-1]))
+            header.late_before = max(header.late_before, (end - SLACK,))
+
+
+def _mixed(changes: type, rule: Rule) -> Rule:
+    """The same way to close batches, with these methods in the place of its own."""
+    return type(changes.__name__, (changes, type(rule)), {})(rule.settings)
+
+
+#: By the version of a shard's head.
+PAST_RULES = {1: RuleSet(_rule_1, _Stream1, Node), 2: RuleSet(_rule_2, Stream, Node)}
