@@ -11,6 +11,7 @@ from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.errors import (
     AudioError,
     FrameError,
+    InexactStateError,
     InvalidFrameError,
     LateFrameError,
     MismatchError,
@@ -48,6 +49,7 @@ __all__ = [
     "FrameBlock",
     "FrameError",
     "FuncProcessPoint",
+    "InexactStateError",
     "InvalidFrameError",
     "LateFrameError",
     "MismatchError",

@@ -56,8 +56,8 @@ def key_and_frame(element: Any) -> tuple[Any, Any]:
             raise InvalidFrameError(f"{stream}{error}") from None
         return plain_key(key), frame
     raise InvalidFrameError(
-        f"{stream}expected a Frame or a (key, Frame) pair, but got {type(frame).__name__} "
-        f"{frame!r:.100}. Wrap the data as Frame(data, start_time, end_time)."
+        f"{stream}expected a Frame or a (key, Frame) pair, but got {type(frame).__name__}. "
+        "Wrap the data as Frame(data, start_time, end_time)."
     )
 
 
@@ -95,3 +95,8 @@ def identity(key: Any) -> tuple[Any, ...]:
 def stream_text(key: object) -> str:
     """Names a stream for a message."""
     return "the stream" if key is BARE else f"stream {key!r}"
+
+
+def times_text(frame: Frame) -> str:
+    """Names a batch for a message. Its data and meta must not reach a log."""
+    return f"batch [{frame.start_time}, {frame.end_time}) ms"

@@ -25,6 +25,10 @@ class UnpairedError(FrameError):
     """A batch on one input of a ``FlowNode`` has no partner on another."""
 
 
+class InexactStateError(RuntimeError):
+    """A model's state was rebuilt from part of its sequence. It is only ever a dead letter."""
+
+
 class AudioError(ValueError):
     """An audio file cannot be read. The message names the file and the cause."""
 

@@ -127,9 +127,12 @@ class Batch(Frame):
         metas: A list with each frame's ``meta``.
         mask: A bool array that is true for real items and false for padding, or ``None`` if
             neither the batch nor a frame in it was padded.
+        window_end: Where its window ends, or ``None`` for a segment or a count. That orders
+            overlapping windows which have the same frames.
+        is_exact: False for a result whose model had its state rebuilt from part of its sequence.
     """
 
-    __slots__ = ("lengths", "mask", "metas", "spans")
+    __slots__ = ("_is_result", "is_exact", "lengths", "mask", "metas", "spans", "window_end")
 
     def __init__(
         self,
@@ -144,26 +147,43 @@ class Batch(Frame):
         lengths: Any = None,
         metas: list[Any] | None = None,
         mask: np.ndarray | None = None,
+        window_end: Any = None,
+        is_exact: bool = True,
     ) -> None:
         super().__init__(data, start_time, end_time, flags=flags, seq=seq, meta=meta)
         self.spans = np.empty((0, 2)) if spans is None else spans
         self.lengths = np.empty(0, np.int64) if lengths is None else lengths
         self.metas = [] if metas is None else metas
-        self.mask = mask
+        self.mask, self.window_end, self.is_exact = mask, window_end, is_exact
+        self._is_result = False
 
     @property
     def is_marker(self) -> bool:
-        """The batch of an empty window is no marker, though it may have no items."""
+        """A result is no marker, nor is the batch of an empty window, though it has no items."""
         is_empty = self.data is not None and not len(self.spans) and same_value(self.flags, 0)
-        return not is_empty and super().is_marker
+        return not (self._is_result or is_empty) and super().is_marker
+
+    def __setstate__(self, state: Any) -> None:
+        # A stored pickle may lack the fields that were added since.
+        self.window_end, self.is_exact, self._is_result = None, True, False
+        for name, value in ((state[0] or {}) | state[1]).items():
+            setattr(self, name, value)
+
+
+_FIELDS = "flags", "seq", "meta", "spans", "lengths", "metas", "mask", "window_end", "is_exact"
+
+
+def as_result(batch: Batch) -> Batch:
+    """Makes the batch one that is never taken for a marker, whatever its data is."""
+    batch._is_result = True
+    return batch
 
 
 def with_data(batch: Frame, data: Any) -> Batch:
-    """A batch with other data, and all its other fields."""
-    fields = {
-        name: getattr(batch, name, None) for name in ("flags", "seq", "meta", *Batch.__slots__)
-    }
-    return Batch(data, batch.start_time, batch.end_time, **fields)  # type: ignore[arg-type]
+    """A result: other data, with all of a batch's other fields. Only a marker gives a marker."""
+    fields = {name: getattr(batch, name) for name in _FIELDS if hasattr(batch, name)}
+    result = Batch(data, batch.start_time, batch.end_time, **fields)
+    return result if batch.is_marker else as_result(result)
 
 
 def picklable(data: Any) -> Any:

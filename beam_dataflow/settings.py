@@ -13,8 +13,8 @@ SEGMENTS = -1
 STACK = -1
 #: The most windows that ``fill_gaps`` may span.
 MOST_FILLED = 100_000
-
-_LONGEST = END_OF_TIME // MS // 2
+#: The longest duration.
+LONGEST = END_OF_TIME // MS // 2
 _CHOICES = {
     "align": ("clock", "stream"),
     "straddle": ("keep", "split"),
@@ -45,10 +45,11 @@ _RANGES = {
     "batch_size": (0, "at least 1"),
     "slide_stride": (0, "0 (off) or more"),
     "timeout": (0, "0 (off) or more milliseconds"),
-    "offset": (-_LONGEST, f"at least {-_LONGEST}"),
+    "offset": (-LONGEST, f"at least {-LONGEST}"),
     "max_wait": (0, "0 or more milliseconds"),
     "max_batch_bytes": (1, "at least 1"),
     "max_replay_bytes": (0, "0 or more"),
+    "lag": (0, "0 or more milliseconds, or None"),
     "reset_on": (0, "flags"),
     "fill_gaps": (0, "0 or more milliseconds, or None"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
@@ -83,6 +84,9 @@ class Settings:
     slide_stride: int = 0
     timeout: int = 0
     padding: bool = False
+    #: No user sets this. Deadlines wait so much longer for earlier steps: see ``streaming.timing``.
+    #: With None they never come.
+    lag: int | None = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -204,7 +208,9 @@ _SHARED = (
 _ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
 #: The parameters of each transform.
 OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
-OF_TIME_BATCH = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _ONLY_COUNT)
+OF_TIME_BATCH = tuple(
+    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, "lag")
+)
 
 
 def checked(name: str, value: Any) -> Any:
@@ -212,7 +218,7 @@ def checked(name: str, value: Any) -> Any:
     if name in _DURATIONS:
         value = plain_duration(name, value)
     if name in _RANGES:
-        is_off = value is None and name in (*_OPTIONAL, "fill_gaps")
+        is_off = value is None and name in (*_OPTIONAL, "fill_gaps", "lag")
         return None if is_off else _checked_int(name, value)
     if isinstance(value, np.generic):
         value = value.item()
@@ -245,8 +251,8 @@ def _checked_int(name: str, value: Any) -> int:
     least, wanted = _RANGES[name]
     if value < least:
         raise ValueError(f"{name} must be {wanted}, not {value}.")
-    if value > _LONGEST and not name.endswith("_bytes"):
-        raise ValueError(f"{name} must be at most {_LONGEST}, not {value}.")
+    if value > LONGEST and not name.endswith("_bytes"):
+        raise ValueError(f"{name} must be at most {LONGEST}, not {value}.")
     return int(value)
 
 

@@ -14,6 +14,11 @@ BEGINNING_OF_TIME = -9_223_372_036_854_775 * MS
 END_OF_TIME = (9_223_372_036_854_775 - 86_400_000) * MS
 #: The timer for the end of the input. It fires before those of a later grouping.
 LAST_ALARM = END_OF_TIME - MS
+#: The timestamp of what the end of the input releases: 1 January 9000. Beam's file sinks turn
+#: timestamps into dates, which end with the year 9999.
+LAST_STAMP = 221_845_392_000_000 * MS
+#: Half a year. A live frame that leaps further from its neighbours, or lasts longer, is distrusted.
+LEAP = 183 * 86_400_000 * MS
 #: Later than every valid time. It still fits in 64 bits.
 NEVER = 2**63 - 1
 

@@ -67,8 +67,8 @@ def decode(encoded: bytes | bytearray | memoryview) -> Fields:
     if not isinstance(encoded, bytes | bytearray | memoryview):
         raise _malformed(f"they are {type(encoded).__name__}, not bytes")
     reader = _Reader(encoded if isinstance(encoded, bytes) else bytes(encoded))
-    if not MAGIC.startswith(start_of := bytes(reader.rest[:4])):
-        raise _malformed(f"they begin with {start_of!r}, not {MAGIC!r}")
+    if not MAGIC.startswith(bytes(reader.rest[:4])):
+        raise _malformed(f"they do not begin with {MAGIC!r}")
     if reader.rest[4:5] and reader.rest[4] != VERSION:
         raise _malformed(f"they have format version {reader.rest[4]}; this release reads {VERSION}")
     header = _HEADER.unpack(reader.take(_HEADER.size, "the header"))

@@ -88,7 +88,8 @@ def replay(
         source.add_elements(elements).advance_watermark_to(watermark)
     source.advance_watermark_to_infinity()
     flags += "--parallelism=1", f"--max_bundle_size={together * job.streams}"
-    pipeline = flink.pipeline(*flags, streaming=True)
+    # Bundles close by their size, for the rival too, unless the caller gives a shorter time.
+    pipeline = flink.pipeline("--max_bundle_time_mills=1000", *flags, streaming=True)
     return pipeline, pipeline | source.with_output_types(bytes)
 
 

@@ -93,7 +93,7 @@ def footprint(
     others, done = set(psutil.Process().children()), flink.folder / uuid.uuid4().hex
     p = flink.pipeline(
         *("--parallelism=1", live.OWN_PROCESSES),
-        *("--checkpointing_interval=300", "--finish_bundle_before_checkpointing"),
+        "--checkpointing_interval=300",
         "--max_bundle_time_mills=50",
         streaming=True,
     )

@@ -44,7 +44,7 @@ class Simulation:
         self.counts = self.checker.counts
         self.bags = [Bag() for _ in range(BAGS + 1)]
         self.timer, self.watermark_timers = None, set()
-        self.batches, self.cuts, self.times, self.errors = [], [], [], []
+        self.batches, self.cuts, self.stamps, self.errors = [], [], [], []
 
     def send(self, *frames, stamp=None):
         return self.send_stamped(
@@ -102,5 +102,5 @@ class Simulation:
         batches = [join(cut, self.settings) for cut in outcome.cuts]
         self.batches += batches
         self.cuts += outcome.cuts
-        self.times += release.times
+        self.stamps += release.stamps
         return batches

@@ -1,4 +1,7 @@
-"""A small streaming runner around the real steps, whose bundles and timers a test controls."""
+"""A small streaming runner around the real steps, whose bundles and timers a test controls.
+
+It keeps an output watermark as Flink does: the input's, or the earliest hold of any timer.
+"""
 
 import inspect
 import uuid
@@ -7,19 +10,18 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import apache_beam as beam
 import numpy as np
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import create
 
 from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import NEVER, to_micros
+from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, to_micros
 from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunShard
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.run_model import RunModel
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.steps import counters, packing
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import GLOBAL
@@ -27,14 +29,16 @@ from tests.simulation import Bag
 
 
 class Timer:
-    def __init__(self, timers, key):
-        self._timers, self._key = timers, key
+    def __init__(self, worker, key):
+        self._timers, self._holds, self._key = worker.timers_of(key), worker.holds, key
 
     def set(self, time, dynamic_timer_tag=""):
         self._timers[self._key, dynamic_timer_tag] = time.micros // 1000 * 1000
+        self._holds[self._key, dynamic_timer_tag] = time.hold.micros
 
     def clear(self, dynamic_timer_tag=""):
         self._timers.pop((self._key, dynamic_timer_tag), None)
+        self._holds.pop((self._key, dynamic_timer_tag), None)
 
 
 class Worker:
@@ -42,67 +46,98 @@ class Worker:
 
     ``trouble`` is asked before each bundle. It may answer "fail" (the bundle first breaks off),
     "uncommitted" (it first finishes, but the runner drops it) or "twice" (timers fire again).
+
+    Attributes:
+        state, timers: Those of the streams. The keeper's stay until the end, and are kept apart.
+        behind: The outputs and dead letters that left behind the output watermark.
     """
 
     def __init__(self, *node_inputs, trouble=lambda: None, **settings):
-        self.trouble, self.timers, self.counts = trouble, {}, Counter()
-        self.outputs, self.stamps, self.rejected = [], [], []
+        self.trouble, self.counts = trouble, Counter()
+        self.timers, self.keeper_timers, self.holds = {}, {}, {}
+        self.outputs, self.stamps, self.rejected, self.nudges, self.behind = [], [], [], [], []
         self.state = defaultdict(lambda: [Bag() for _ in self.bag_names])
+        self.keeper_state = defaultdict(self.state.default_factory)
+        self._watermark = BEGINNING_OF_TIME
         self.restart(*node_inputs, **settings)
 
     def restart(self, *node_inputs, **settings):
         """Goes on from the same state, with new parameters."""
         keys = Keys(Any)
-        self.inputs = [each and Settings(**each) for each in node_inputs or [settings]]
-        shards = shared_shards(self.inputs)
+        inputs = [each and Settings(**each) for each in node_inputs or [settings]]
+        shards = shared_shards(inputs)
         if node_inputs:
-            self.step = PairStream(Wiring(np.append, self.inputs, [0, 1], [0]), keys, True)
+            step = PairStream(Wiring(np.append, inputs, [0, 1], [0]), keys, True)
         else:
-            self.step = (CutShard if shards else CutStream)(self.inputs[0], keys, True)
-        self.bag_names = self.step._opener.bag_names
-        self._taken = len(inspect.signature(self.step.process).parameters) - 2
-        self.packs = [
-            packing.PackLive(each or UNBATCHED, keys, True, num_shards=shards)
-            for each in self.inputs
-        ]
-        for pack in self.packs:
+            step = (CutShard if shards else CutStream)(inputs[0], keys, True)
+        packs = [packing.PackLive(s or UNBATCHED, keys, True, num_shards=shards) for s in inputs]
+        self.use(packs, step)
+
+    def use(self, packs, step):
+        self.packs, self.step = packs, step
+        self.inputs, self.bag_names = step._opener.inputs, step._opener.bag_names
+        self._taken = len(inspect.signature(step.process).parameters) - 2
+        for pack in packs:
             pack.setup()
+
+    def timers_of(self, key):
+        return self.keeper_timers if key == KEEPER_KEY else self.timers
+
+    def _bags_of(self, key):
+        return (self.keeper_state if key == KEEPER_KEY else self.state)[key]
+
+    @property
+    def watermark(self):
+        """That of the output."""
+        return self._watermark // 1000
 
     def send(self, *elements, stamp=None, input=0):
         stamped = [(e, to_micros(e[1].start_time if stamp is None else stamp)) for e in elements]
         self.send_stamped(stamped, input)
 
     def send_stamped(self, elements, input=0):
-        pack, outputs = self.packs[input], []
+        pack, outputs = self.packs[input], defaultdict(list)
         with self._counting(self.counts):
             pack.start_bundle()
             for element, stamp, *windows in elements:
-                outputs += pack.process(element, create(element, stamp, windows or GLOBAL)) or []
-            outputs += pack.finish_bundle()
-        self.rejected += [_letter(each) for each in outputs if _is_letter(each)]
-        packed = [each.value for each in outputs if not _is_letter(each)]
-        self.deliver(packed if len(self.inputs) == 1 else [(k, (input, v)) for k, v in packed])
+                for each in pack.process(element, create(element, stamp, windows or GLOBAL)) or []:
+                    outputs[_tag(each)].append(_value(each))
+            for each in pack.finish_bundle():
+                outputs[_tag(each)].append(_value(each))
+        self.rejected += outputs["rejected"]
+        self.nudges += outputs["nudges"]
+        self.deliver(outputs[None], input)
 
-    def deliver(self, packed):
+    def deliver(self, packed, input=0):
         def calls():
-            for element in packed:
-                timer = Timer(self.timers, element[0])
-                yield from self.step.process(element, timer, *self.state[element[0]][: self._taken])
+            for key, value in packed:
+                element = key, (input, value) if isinstance(self.step, PairStream) else value
+                bags = self._bags_of(key)[: self._taken]
+                yield from self.step.process(element, Timer(self, key), *bags)
 
         self._bundle(calls)
 
     def advance(self, watermark, rounds=NEVER):
-        """Fires the timers that the watermark has passed. A round fires those set before it."""
+        """Fires the timers that the watermark has passed. A round fires those set before it.
+
+        Returns whether none is left to fire.
+        """
         limit = NEVER if watermark is None else to_micros(watermark)
-        while rounds and (due := sorted((t, *n) for n, t in self.timers.items() if t < limit)):
-            self._bundle(lambda: self._fire(due))
+        while True:
+            timers = self.timers | self.keeper_timers
+            holds = (self.holds.get(name, time) for name, time in timers.items())
+            self._watermark = max(self._watermark, min([limit, *holds]))
+            due = sorted((time, *name) for name, time in timers.items() if time < limit)
+            if not due or not rounds:
+                return not due
+            self._bundle(lambda due=due: self._fire(due))
             if self.trouble() == "twice":
-                self._bundle(lambda: self._fire(due, again=True))
+                self._bundle(lambda due=due: self._fire(due, again=True))
             rounds -= 1
 
     def finish(self):
         self.advance(None)
-        assert not self.timers
+        assert not self.timers and not self.keeper_timers
         assert not self.stored_bytes
         return self.outputs
 
@@ -118,31 +153,33 @@ class Worker:
 
     def _fire(self, due, again=False):
         for time, key, tag in due:
-            if self.timers.get((key, tag)) == time:
-                del self.timers[key, tag]
+            if self.timers_of(key).get((key, tag)) == time:
+                Timer(self, key).clear(tag)
             elif not again:
                 continue
-            yield from self._wake(key, Timestamp(micros=time), tag)
-
-    def _wake(self, key, now, tag):
-        return self.step.wake(key, now, tag, Timer(self.timers, key), *self.state[key])
+            now = Timestamp(micros=time)
+            yield from self.step.wake(key, now, tag, Timer(self, key), *self._bags_of(key))
 
     def _bundle(self, calls):
         if (trouble := self.trouble()) in ("fail", "uncommitted"):
-            timers = dict(self.timers)
-            state = {key: [list(bag.values) for bag in bags] for key, bags in self.state.items()}
+            timers = dict(self.timers), dict(self.keeper_timers), dict(self.holds)
+            values = {bag: list(bag.values) for bag in self._all_bags()}
             self._run(calls, Counter(), finishes=trouble == "uncommitted")
-            self.timers = timers
-            for key, bags in self.state.items():
-                for number, bag in enumerate(bags):
-                    bag.values = state[key][number] if key in state else []
+            self.timers, self.keeper_timers, self.holds = timers
+            for bag in self._all_bags():
+                bag.values = values.get(bag, [])
         for each in self._run(calls, self.counts):
-            if _is_letter(each):
-                self.rejected.append(_letter(each))
+            stamp = getattr(each.value if _tag(each) else each, "timestamp_micros", NEVER)
+            if stamp < self._watermark:
+                self.behind.append(_value(each))
+            if _tag(each) == "rejected":
+                self.rejected.append(_value(each))
             else:
-                whole = each if len(self.inputs) == 1 else each.value
-                self.outputs.append(whole.value)
-                self.stamps.append(whole.timestamp_micros / 1000)
+                self.outputs.append(_value(each))
+                self.stamps.append(stamp / 1000)
+
+    def _all_bags(self):
+        return [bag for bags in (self.state | self.keeper_state).values() for bag in bags]
 
     def _run(self, calls, counts, finishes=True):
         with self._counting(counts):
@@ -168,21 +205,23 @@ class ModelWorker(Worker):
     def restart(self, model, slides=False, keeps_rejected=True, **parameters):
         transform, keys = RunModel(model, **parameters), Keys(Any)
         model, rules = transform._model, transform._rules
-        self.step = RunShard(model, rules, keys, keeps_rejected, slides=slides)
-        self.packs = [PackBatches(keys, rules.num_shards, True, keeps_rejected)]
-        self.step.setup()
-        self.packs[0].setup()
+        step = RunShard(model, rules, keys, keeps_rejected, slides=slides)
+        self.use([PackBatches(keys, rules.num_shards, True, keeps_rejected)], step)
+
+    def use(self, packs, step):
+        self.packs, self.step = packs, step
+        step.setup()
+        packs[0].setup()
 
     def drop_cache(self):
         self.step._name = uuid.uuid4().hex
 
-    def _wake(self, key, now, tag):
-        return self.step.wake(key, now, Timer(self.timers, key), *self.state[key])
+
+def _tag(output):
+    return getattr(output, "tag", None)
 
 
-def _letter(output):
-    return getattr(output.value, "value", output.value)
-
-
-def _is_letter(output):
-    return isinstance(output, beam.pvalue.TaggedOutput) and output.tag == "rejected"
+def _value(output):
+    """Without its tag and its window."""
+    output = output.value if _tag(output) else output
+    return getattr(output, "value", output)

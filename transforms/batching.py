@@ -13,6 +13,7 @@ from beam_dataflow.transforms.steps.bounded import CutGroup
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
+from beam_dataflow.transforms.steps.upstream import tell_later_steps
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
 
@@ -61,8 +62,9 @@ class Batching(RejectingTransform):
         if shuffled.is_live:
             self._warn_of_late_frames([frames])
             cut = CutShard if settings.num_shards else CutStream
-        step = WindowedParDo(cut(settings, keys, self._keeps_rejected))
+        step = WindowedParDo(cut(*shuffled.inputs, keys, self._keeps_rejected))
         batches, rejected = split_outputs(shuffled.frames, "Cut", step, keys.element_type(Batch))
+        tell_later_steps(batches, shuffled.output)
         batches = into_windows(batches, settings, "Window")
         return self._finish([frames], batches, [*shuffled.rejected, rejected])
 

@@ -3,8 +3,8 @@
 It carries any frame, invalid ones too, so that ``TimeBatch`` is the one to reject them. For bytes
 from outside a pipeline there is ``Frame.from_bytes``, which trusts nothing.
 
-Format 1 is a version byte and a tuple in Beam's primitives coding: the frame's six fields, and for
-a batch four more. Each array field is a tagged tuple, so that plain arrays need no pickle.
+Format 2 is a version byte and a tuple in Beam's primitives coding: the frame's six fields, and for
+a batch seven more. Each array field is a tagged tuple, so that plain arrays need no pickle.
 
 A block has a coder and a version of its own, and the same form with its six fields.
 """
@@ -27,8 +27,7 @@ class FrameCoder(coders.Coder):
         return bytes((FRAME.version,)) + primitives.encode(_fields(value))
 
     def decode(self, encoded: bytes) -> Any:
-        FRAME.check(encoded[0])
-        fields = primitives.decode(encoded[1:])
+        fields = primitives.decode(FRAME.current(encoded)[1:])
         if len(fields) == 1:
             return fields[0]
         data, start, end, flags, seq, meta, *more = fields
@@ -38,7 +37,7 @@ class FrameCoder(coders.Coder):
         frame.end_time = end
         if isinstance(frame, Batch):
             frame.spans, frame.lengths, frame.mask = map(_untag, more[:3])
-            frame.metas = more[3]
+            frame.metas, frame.window_end, frame.is_exact, frame._is_result = more[3:]
         return frame
 
     def estimate_size(self, value: Any) -> int:
@@ -82,7 +81,8 @@ def _fields(frame: Any) -> tuple[Any, ...]:
     numbers = map(_plain_number, (frame.start_time, frame.end_time, frame.flags, frame.seq))
     fields = (_tag(picklable(frame.data)), *numbers, frame.meta)
     if isinstance(frame, Batch):
-        return (*fields, _tag(frame.spans), _tag(frame.lengths), _tag(frame.mask), frame.metas)
+        arrays = map(_tag, (frame.spans, frame.lengths, frame.mask))
+        return (*fields, *arrays, frame.metas, frame.window_end, frame.is_exact, frame._is_result)
     return fields
 
 

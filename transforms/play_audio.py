@@ -25,7 +25,7 @@ class PlayAudio(MediaSource):
     from a checkpoint each file goes on from its sample there, and catches up with the clock.
 
     It needs a runner that follows a source's watermark, such as Prism or Flink. FnApiRunner does
-    not: a ``TimeBatch`` after this source would find most frames late there.
+    not: a ``TimeBatch`` after this source is refused there.
 
     Args:
         inputs: A file, folder or glob on one of Beam's file systems, or several.

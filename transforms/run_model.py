@@ -1,5 +1,6 @@
 """``RunModel``: batches through a function or a model, with their streams and times kept."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from apache_beam.typehints.typehints import Tuple, TupleConstraint
 from beam_dataflow.frames import Frame
 from beam_dataflow.sequences.rules import Rules
 from beam_dataflow.settings import checked
+from beam_dataflow.streaming.timing import Timing
+from beam_dataflow.times import NEVER
 from beam_dataflow.transforms.model.filling import FillCalls
 from beam_dataflow.transforms.model.handlers import (
     FunctionHandler,
@@ -24,13 +27,20 @@ from beam_dataflow.transforms.model.handlers import (
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
 from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup, RunShard
 from beam_dataflow.transforms.model.with_state import ModelWithState
-from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
+from beam_dataflow.transforms.runners import (
+    guard_checkpoints,
+    guard_state,
+    in_own_stage,
+    is_streaming,
+)
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
+from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
 from beam_dataflow.transforms.steps.rejecting import (
     RejectingTransform,
     split_outputs,
 )
+from beam_dataflow.transforms.steps.upstream import Upstream, tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
 
 
@@ -69,10 +79,11 @@ class RunModel(RejectingTransform):
         max_replay_bytes: A state that does not pickle is rebuilt from its sequence's batches. So
             many bytes of the newest are kept, by default 4 MiB.
         num_shards: How many groups the streams are run in, by default 4.
-        max_delay: In streaming, how many milliseconds behind the watermark a batch may come. After
-            a ``TimeBatch`` with ``max_delay``, give the same.
-        idle_time: In streaming, a sequence ends when no batch has come for so many milliseconds,
-            by default 10 minutes.
+        max_delay: In streaming, how many milliseconds behind the source's watermark a frame may
+            come. Batches from an earlier step of this package need none.
+        idle_time: In streaming, a sequence ends when its stream has sent no frame for so many
+            milliseconds, by default 10 minutes. After a step that may hold frames for any time, it
+            ends so only if this is given.
         **options: For ``RunInference``, such as ``inference_args``.
     """
 
@@ -109,6 +120,7 @@ class RunModel(RejectingTransform):
             function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
             self._model = ModelWithState(function, state, finish, collate, pad_value)
             self._rules = Rules(**rules, **_given(batch_size=batch_size))
+            self._has_idle_time = idle_time is not None
             return
         if needless := [*_given(finish=finish), *rules]:
             raise ValueError(
@@ -134,6 +146,7 @@ class RunModel(RejectingTransform):
         # Step names are part of every savepoint: never change one.
         if self._model:
             return self._with_state(batches, self._model)
+        guard_checkpoints(batches)
         keeps, output_type = self._keeps_rejected, _output_type(batches.element_type)
         label = LabelFn(list(self._handler.get_preprocess_fns()), self._collate, keeps)
         examples = batches | "Label" >> beam.ParDo(label)
@@ -150,20 +163,36 @@ class RunModel(RejectingTransform):
 
     def _with_state(self, batches: beam.PCollection, model: ModelWithState) -> Any:
         keys, keeps = Keys(batches.element_type), self._keeps_rejected
-        is_live = is_streaming(batches)
+        is_live, result_type = is_streaming(batches), keys.element_type(Frame)
         pack = WindowedParDo(PackBatches(keys, self._rules.num_shards, is_live, keeps))
-        parcels, invalid = split_outputs(batches, "Pack", pack, tuple[bytes, bytes])
-        if is_live:
-            guard_state([batches])
-            slides = isinstance(batches.windowing.windowfn, beam.window.SlidingWindows)
-            run: beam.DoFn = RunShard(model, self._rules, keys, keeps, slides=slides)
-        else:
-            run = RunGroup(model, self._rules, keys, keeps)
-        shards = in_own_stage(parcels) if is_live else group_early(parcels)
-        results, rejected = split_outputs(
-            shards, "Run", WindowedParDo(run), keys.element_type(Frame)
+        parcels, nudges, invalid = split_outputs(
+            batches, "Pack", pack, tuple[bytes, bytes], ["main", NUDGES_TAG]
         )
+        if not is_live:
+            # A group has all its batches in memory anyway, so every rebuild can be exact.
+            rules = dataclasses.replace(self._rules, max_replay_bytes=NEVER)
+            run = WindowedParDo(RunGroup(model, rules, keys, keeps))
+            results, rejected = split_outputs(group_early(parcels), "Run", run, result_type)
+            return self._finish([batches], results, [invalid, rejected])
+
+        guard_state(batches.pipeline)
+        before, first_nudges = upstream_of([batches])
+        rules, after = self._live_rules(before, model)
+        windows = batches.windowing.windowfn
+        slides = before.overlaps or isinstance(windows, beam.window.SlidingWindows)
+        run = WindowedParDo(RunShard(model, rules, keys, keeps, slides=slides))
+        results, rejected = split_outputs(in_own_stage(parcels), "Run", run, result_type)
+        upstream = Upstream(after._replace(overlaps=slides), first_nudges or (nudges,))
+        tell_later_steps(results, upstream)
         return self._finish([batches], results, [invalid, rejected])
+
+    def _live_rules(self, before: Timing, model: ModelWithState) -> tuple[Rules, Timing]:
+        """The rules for input of this timing, and the timing of the results."""
+        timing = before.given(self._rules.max_delay)
+        lag = 0 if timing.lag is None and self._has_idle_time else timing.lag
+        if model.has_finish:  # Its result starts at the end of a batch, and comes with idleness.
+            timing = timing.plus((lag or 0) + self._rules.idle_time)
+        return dataclasses.replace(self._rules, lag=lag), timing
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -1,11 +1,20 @@
 """Where the steps depend on the runner and its options."""
 
 import enum
-import warnings
-from collections.abc import Sequence
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    DirectOptions,
+    PipelineOptions,
+    StandardOptions,
+)
+from apache_beam.portability import python_urns
+from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.transforms.userstate import TimerSpec
+
+from beam_dataflow.transforms.steps.holds import enable_holds
 
 
 class Engine(enum.Flag):
@@ -24,11 +33,28 @@ _ENGINES = {
     # DirectRunner falls back to one of the others, without a word, if Prism does not start.
     "SwitchingDirectRunner": Engine.PRISM | Engine.FN_API | Engine.BUNDLE_BASED,
 }
+#: Only FnApiRunner runs its workers in these.
+_FN_API_ENVIRONMENTS = (
+    python_urns.EMBEDDED_PYTHON,
+    python_urns.EMBEDDED_PYTHON_GRPC,
+    python_urns.SUBPROCESS_SDK,
+)
+
+
+class _FlinkOptions(PipelineOptions):
+    """Flink's job server declares these, but too late for a transform to set them."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser: Any) -> None:
+        parser.add_argument("--finish_bundle_before_checkpointing", nargs="?", const=True)
+        parser.add_argument("--max_bundle_time_mills", type=int)
 
 
 def engines_of(runner: object) -> Engine:
     """The engines that a runner may turn out to be, of those that need special care."""
-    return _ENGINES.get(type(runner).__name__, Engine(0))
+    runner = getattr(runner, "_underlying_runner", runner)  # A notebook's InteractiveRunner.
+    names = (each.__name__ for each in type(runner).__mro__)
+    return next((_ENGINES[name] for name in names if name in _ENGINES), Engine(0))
 
 
 def is_streaming(pcoll: beam.PCollection) -> bool:
@@ -60,27 +86,44 @@ def in_own_stage(pcoll: beam.PCollection) -> beam.PCollection:
     return pcoll
 
 
-def guard_state(inputs: Sequence[beam.PCollection]) -> None:
-    """Heads off, or warns of, the known ways in which a runner breaks a stateful step."""
-    pipeline = inputs[0].pipeline
+def guard_checkpoints(pcoll: beam.PCollection) -> None:
+    """By default Flink can lose the output of a bundle that a checkpoint or a savepoint closes."""
+    if Engine.FLINK in engines_of(pcoll.pipeline.runner) and is_streaming(pcoll):
+        pcoll.pipeline.options.view_as(_FlinkOptions).finish_bundle_before_checkpointing = True
+
+
+def guard_state(pipeline: beam.Pipeline) -> None:
+    """Heads off the known ways in which a runner breaks a stateful step."""
     engines = engines_of(pipeline.runner)
-    if engines == Engine.FN_API and not all(each.is_bounded for each in inputs):
-        warnings.warn(
-            "FnApiRunner does not follow an unbounded source's watermark, so many frames will be "
-            "late. Use PrismRunner, Flink or Dataflow.",
-            stacklevel=1,
-        )
+    enable_holds(may_be_bundle_based=Engine.BUNDLE_BASED in engines)
     if Engine.PRISM in engines:
         # Prism splits a slow bundle, and miscounts if it has both timers and elements. Some
         # elements then run twice, at once, on the same state. Other runners ignore the name.
         pipeline.options.view_as(DebugOptions).add_experiment("prism_disable_sdf_split")
+    flink = pipeline.options.view_as(_FlinkOptions)
+    if Engine.FLINK in engines and flink.max_bundle_time_mills is None:
+        # Flink passes the watermark on only between bundles, and a timer that is due opens the next
+        # at once. With its default of a second, a timer is due after every bundle.
+        flink.max_bundle_time_mills = 50
 
-    flags = pipeline.options.get_all_options(retain_unknown_options=True)
-    interval = str(flags.get("checkpointing_interval") or -1)
-    finishes = str(flags.get("finish_bundle_before_checkpointing")).lower() == "true"
-    if not interval.startswith("-") and not finishes:
-        warnings.warn(
-            "With --checkpointing_interval, Flink can silently lose the output of a bundle that "
-            "a checkpoint closes. Add --finish_bundle_before_checkpointing.",
-            stacklevel=1,
-        )
+
+class GuardedTimerSpec(TimerSpec):
+    """Refuses unbounded input on FnApiRunner.
+
+    DirectRunner picks its engine only when the pipeline runs. That engine then translates each
+    step for its own workers, which is the first moment at which it shows.
+    """
+
+    def to_runner_api(self, context: Any, *coders: Any) -> Any:
+        environment = context.environments.get_proto_from_id(context.default_environment_id())
+        pcolls = context.pcollections.get_id_to_proto_map().values()
+        is_unbounded = beam_runner_api_pb2.IsBounded.UNBOUNDED in {p.is_bounded for p in pcolls}
+        if is_unbounded and environment.urn in _FN_API_ENVIRONMENTS:
+            # Beam would hide an error that is raised here. The engine names a requirement it lacks.
+            context.add_requirement(
+                "a runner that follows an unbounded source's watermark. FnApiRunner does not, and "
+                "would drop most frames as late. DirectRunner falls back to it in a notebook, "
+                "after Beam's own with_exception_handling(), and wherever Prism does not start. "
+                "Name PrismRunner, FlinkRunner or DataflowRunner."
+            )
+        return super().to_runner_api(context, *coders)

@@ -12,7 +12,7 @@ from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.labels.intervals import Intervals
 from beam_dataflow.labels.selecting import Selector
 from beam_dataflow.settings import checked
-from beam_dataflow.times import LAST_ALARM
+from beam_dataflow.times import LAST_STAMP
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import in_global_window, stamped
@@ -78,12 +78,12 @@ class _Select(beam.DoFn):
             yield set_aside(element, fault, self._keeps_rejected)
             return
         stamp = whole.timestamp_micros
-        for own_key, part, delay, error in self._selector.select(key, value):
+        for own_key, part, delay, error in self._selector.select(key, value, stamp):
             if error:
                 yield set_aside((own_key, part), error, self._keeps_rejected)
             else:
                 # A live max_gap counts from a frame's timestamp, so that moves with its start.
-                yield stamped((own_key, part), max(stamp, min(stamp + delay, LAST_ALARM)))
+                yield stamped((own_key, part), max(stamp, min(stamp + delay, LAST_STAMP)))
 
     def finish_bundle(self) -> None:
         if self._selector:

@@ -13,13 +13,11 @@ from beam_dataflow.elements import BARE, keyed, unkeyed
 from beam_dataflow.frames import Frame
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.times import LAST_ALARM, MS, plain_duration
+from beam_dataflow.times import plain_duration
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.state.frame_bytes import primitives
 
 _MOST_LINES = 10
-_IDLE_EVENTS = 16
-_A_MINUTE = 60_000 * MS
 
 
 def equal_to_batches(
@@ -76,22 +74,15 @@ def play(begin: Any, script: Iterable[tuple[list[tuple[Any, int]], int | None]])
     """A ``TestStream`` of bundles of stamped elements, each with the watermark after it, in µs."""
     # Flink decodes a TestStream in Java, which knows only the standard coders.
     stream = TestStream(coder=beam.coders.BytesCoder())
-    types, watermark, latest = set(), None, 0
+    types, watermark = set(), None
     for elements, after in script:
         types |= {_type_of(element) for element, _ in elements}
-        latest = max(latest, after or 0, *(stamp for _, stamp in elements))
         if elements:
             stream.add_elements(
                 [beam.window.TimestampedValue(_encode(e), Timestamp(micros=t)) for e, t in elements]
             )
         if after is not None and (watermark is None or after > watermark):
             stream.advance_watermark_to(Timestamp(micros=(watermark := after)))
-    # BundleBasedDirectRunner holds no watermark for a timer. So the last batches leave before a
-    # model's sequences go idle, and all before the end. Idle events give it time to pass them on.
-    for after in sorted({min(latest + _A_MINUTE, LAST_ALARM), LAST_ALARM}):
-        stream.advance_watermark_to(Timestamp(micros=after))
-        for _ in range(_IDLE_EVENTS):
-            stream.add_elements([])
     stream.advance_watermark_to_infinity()
     decode = beam.Map(_decode).with_output_types(types.pop() if len(types) == 1 else Any)
     return begin | "Play" >> stream.with_output_types(bytes) | "Decode" >> decode

@@ -19,7 +19,7 @@ class TimeBatch(Batching):
 
     With clock alignment a batch is in its window, stamped with that window's last instant.
     Otherwise it is in the global window, stamped with its own last instant or, in streaming, the
-    moment that released it if that is later.
+    moment at which it fell due if that is later.
 
     With windows on the clock it also takes a dict of such inputs, and cuts each alike. A batch then
     has the data of all, in a dict by input. A window that some input lacks is treated as late.
@@ -35,7 +35,8 @@ class TimeBatch(Batching):
         align: ``"clock"`` for Beam's fixed windows, or ``"stream"`` to start each window at its
             first frame.
         straddle: ``"keep"`` a frame that runs past its window's end whole, or ``"split"`` it.
-        max_delay: In streaming, how long to wait behind the watermark for a missing frame.
+        max_delay: In streaming, how long to wait behind the source's watermark for a missing frame.
+            Batches from an earlier step of this package need none.
         max_batch_bytes: A batch closes before its data would grow larger.
         hop: Start a window this often, so that windows overlap.
         pad_to: Pad every batch to this many items.
@@ -45,7 +46,8 @@ class TimeBatch(Batching):
         max_duration: The longest segment.
         num_shards: In streaming, keep all streams under this many state keys, not one each. That
             is much faster for many live streams. It cannot change during the life of a job.
-        idle_time: In streaming, how long a stream with nothing buffered is remembered.
+        idle_time: In streaming, how long a stream with nothing buffered is remembered. A window
+            with ``align="stream"`` closes that long after its end.
         allowed_lateness: Added to ``max_delay`` as the lateness of the output's windows.
         resample_to: Give every batch this many items, evenly spaced over its window.
         interpolation: For that, ``"linear"``, ``"nearest"`` or ``"previous"``.

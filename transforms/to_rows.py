@@ -7,8 +7,9 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.typehints.row_type import RowTypeConstraint
 
-from beam_dataflow.elements import BARE, key_and_frame, stream_text
+from beam_dataflow.elements import BARE, key_and_frame, stream_text, times_text
 from beam_dataflow.errors import InvalidFrameError
+from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 
@@ -62,7 +63,8 @@ class _ToRow(beam.DoFn):
 
     def _row(self, key: Any, batch: Any) -> beam.Row:
         def misfit(fault: str) -> InvalidFrameError:
-            return InvalidFrameError(f"{stream_text(key)}: {batch!r:.200} {fault}.")
+            what = times_text(batch) if isinstance(batch, Frame) else "a block"
+            return InvalidFrameError(f"{stream_text(key)}: {what} {fault}.")
 
         stream = None if key is BARE else str(key) if self._key_type is str else key
         if stream is not None and type(stream) is not self._key_type:
@@ -82,17 +84,18 @@ class _ToRow(beam.DoFn):
             "flags": int(batch.flags),
         }
         data = batch.data if isinstance(batch.data, Mapping) else {None: batch.data}
-        if not (is_marker := batch.is_marker) and data.keys() != self._types.keys():
+        is_blank = batch.is_marker or batch.data is None  # A model may give None.
+        if not is_blank and data.keys() != self._types.keys():
             raise misfit("has other tensors than ToRows was told. List a dict's in tensors")
         for name, kind in self._types.items():
-            array = np.empty(0, kind) if is_marker else np.asarray(data[name])
-            if array.dtype.kind not in _KINDS[kind]:
+            array = np.empty(0, kind) if is_blank else np.asarray(data[name])
+            if array.size and array.dtype.kind not in _KINDS[kind]:
                 raise misfit(
                     f"has {array.dtype}, which is no {kind.__name__}. Give ToRows its type"
                 )
             values = (array.astype(kind) if kind in (float, int) else array).ravel().tolist()
             row |= zip(
-                _field_names(name), ([] if is_marker else list(array.shape), values), strict=True
+                _field_names(name), ([] if is_blank else list(array.shape), values), strict=True
             )
         mask = getattr(batch, "mask", None)
         return beam.Row(**row, mask=[] if mask is None else mask.ravel().tolist())

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from beam_dataflow.cutting.layouts import NO_DATA, Layout
-from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame, as_result
 from beam_dataflow.settings import STACK
 from beam_dataflow.times import to_millis
 
@@ -108,8 +108,9 @@ class CheckedFrame(NamedTuple):
         start, end = to_millis(self.start), to_millis(self.end)
         fields = {"flags": self.flags, "seq": self.seq, "meta": self.payload.meta}
         if mask is None:
-            is_empty_batch = self.has_data and not layout.nbytes
-            return (Batch if is_empty_batch else Frame)(data, start, end, **fields)
+            if self.has_data and not layout.nbytes:  # It has no items, and is no marker.
+                return as_result(Batch(data, start, end, **fields))
+            return Frame(data, start, end, **fields)
         mask = mask[0] if layout.axis == STACK else mask
         return Batch(data, start, end, **fields, mask=mask.copy())
 

@@ -197,7 +197,7 @@ class Checker:
         if layout is NO_DATA:
             if self._settings.is_unbatched and not frame.is_marker:
                 layout = _empty_layout(frame.data)
-            elif frame.data is None and not rank:
+            elif frame.data is None and not rank and frame.is_marker:
                 raise _Fault(
                     "has neither data nor a flag. Give it data, or SEG or EOS for a marker."
                 )
@@ -307,8 +307,8 @@ def _view(array: np.ndarray) -> Buffer:
 
 
 def _empty_layout(data: Any) -> Layout:
-    """That of an empty batch, which has nothing to join but is handed on."""
-    names, arrays = _tensors(data)
+    """That of an empty batch or result, which has nothing to join but is handed on."""
+    names, arrays = _tensors([] if data is None else data)
     return layout_of(names, tuple(a.dtype for a in arrays), tuple(a.shape for a in arrays), STACK)
 
 

@@ -13,7 +13,7 @@ from beam_dataflow.cutting.resampling import resampled
 from beam_dataflow.cutting.tensors import no_tensors, tensors_of
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import MS, to_millis
+from beam_dataflow.times import LAST_STAMP, MS, to_millis
 
 
 def join(cut: Cut, settings: Settings) -> Batch:
@@ -45,6 +45,7 @@ def join(cut: Cut, settings: Settings) -> Batch:
         mask = real if mask is None else padded(mask, 0, real, False)
 
     start, end = cut.window, cut.window + settings.time_window * MS
+    window_end = to_millis(end) if settings.time_window > 0 else None
     if own.payloads and not settings.fixed_items:
         start, end = own.starts[0], own.ends[-1]
     agree = len(lengths) == 1 or all(np.array_equal(lengths[0], each) for each in lengths)
@@ -59,19 +60,21 @@ def join(cut: Cut, settings: Settings) -> Batch:
         lengths=lengths[0] if agree else layout.named(lengths),
         metas=metas,
         mask=mask,
+        window_end=window_end,
     )
 
 
-def output_stamp(cut: Cut, settings: Settings, released: int) -> int:
-    """The Beam timestamp of a cut's batch, given the time that released it."""
-    window_end = cut.window + settings.time_window * MS
+def output_stamp(cut: Cut, settings: Settings) -> int:
+    """The last instant of a cut's batch. On the clock that is its window's."""
     if settings.by_clock:
-        return window_end - 1
+        return cut.window + settings.time_window * MS - 1
     if cut.is_marker:
-        return max(cut.frames.ends[-1], released)
-    if settings.fixed_items:
-        return max(window_end - 1, released)
-    return max(cut.frames.starts[-1], cut.frames.ends[-1] - 1, released)
+        instant = cut.frames.ends[-1]
+    elif settings.fixed_items:
+        instant = cut.window + settings.time_window * MS - 1
+    else:
+        instant = max(cut.frames.starts[-1], cut.frames.ends[-1] - 1)
+    return min(instant, LAST_STAMP)
 
 
 def _spans(frames: CheckedFrames) -> np.ndarray:

@@ -62,6 +62,8 @@ class Rejection(NamedTuple):
     frame: CheckedFrame
     kind: type[FrameError]
     reason: str
+    #: For a late frame: why it must fail the pipeline, unless a handler takes it.
+    fatal_reason: str | None = None
 
     def error(self, key: Any) -> FrameError:
         what = "frame" if self.frame.has_data else "marker"

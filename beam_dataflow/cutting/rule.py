@@ -9,7 +9,7 @@ from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.cutting.splitting import Pieces, origin_of
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, MS, NEVER, SLACK
+from beam_dataflow.times import BEGINNING_OF_TIME, LEAP, MS, NEVER, SLACK
 
 NO_FLAGS = FlowFlag(0)
 #: More bytes or items than any batch has. It still fits in 64 bits.
@@ -83,6 +83,13 @@ class Rule(abc.ABC):
         self.longest_gap = settings.max_gap * MS + SLACK if settings.max_gap else NEVER
         self.continuity = Continuity(-self.overlap - SLACK, self.longest_gap)
         self._most_bytes = min(settings.max_batch_bytes, NO_LIMIT)
+        #: Whether a frame that comes before a batch's first simply takes its place. It may instead
+        #: belong in another window, or bring back frames that were carried over.
+        self.starts_with_any_frame = not (
+            settings.by_clock or settings.hop or settings.slide_stride
+        )
+        #: How many milliseconds a live batch may stay open. 0 is for ever.
+        self._longest_open = settings.timeout
 
     @abc.abstractmethod
     def limits(self, batch: OpenBatch) -> Limits: ...
@@ -125,8 +132,7 @@ class Rule(abc.ABC):
     def closing_at_end(self, batch: OpenBatch) -> Closing:
         """How the batch closes if no frame comes for it any more."""
         deadline = self.gap_deadline(batch.frames[-1]) if batch.frames else NEVER
-        if batch.has_new_frames:
-            deadline = min(deadline, self.timeout_deadline(batch.frames[batch.carried]))
+        deadline = min(deadline, self.timeout_of(batch))
         return Closing(self._pause_flags, carries=False, deadline=deadline)
 
     def fitting_part(self, batch: OpenBatch, frame: CheckedFrame) -> Pieces:
@@ -153,13 +159,22 @@ class Rule(abc.ABC):
 
     def gap_deadline(self, last: CheckedFrame) -> int:
         """The Beam time at which ``max_gap`` has gone by since the end of this frame."""
-        max_gap = self.settings.max_gap
-        return _stamp_at(last, last.end) + max_gap * MS if max_gap else NEVER
+        return self._deadline(last, last.end, self.settings.max_gap)
 
     def timeout_deadline(self, first: CheckedFrame) -> int:
-        """The Beam time at which ``timeout`` has gone by since the start of this frame."""
-        timeout = self.settings.timeout
-        return _stamp_at(first, first.start) + timeout * MS if timeout else NEVER
+        """The Beam time at which a batch that this frame opens has been open for too long."""
+        return self._deadline(first, first.start, self._longest_open)
+
+    def timeout_of(self, batch: OpenBatch) -> int:
+        return self.timeout_deadline(batch.frames[batch.carried]) if batch.has_new_frames else NEVER
+
+    def _deadline(self, frame: CheckedFrame, time: int, wait: int | None) -> int:
+        """So many milliseconds after a moment in a frame, which is stamped at its start."""
+        if not wait or self.settings.lag is None:
+            return NEVER
+        elapsed = time - origin_of(frame).start
+        stamp = frame.stamp + (elapsed if elapsed <= LEAP else 0)
+        return min(stamp + (wait + self.settings.lag) * MS, NEVER)
 
     def _closing_by_time(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
         return None
@@ -180,8 +195,3 @@ class Rule(abc.ABC):
         if frame.layout.nbytes <= free:
             return False
         return self.fitting_part(batch, frame)[0].layout.nbytes > free
-
-
-def _stamp_at(frame: CheckedFrame, time: int) -> int:
-    """The Beam time of a moment in a frame, which is stamped at its start."""
-    return frame.stamp + time - origin_of(frame).start

@@ -31,6 +31,11 @@ class StreamWindows(Rule):
         self._hop = (settings.hop or settings.time_window) * MS
         self._splits, self._overhangs = settings.splits, settings.overhangs
         self._remembers = settings.remembers
+        if not settings.by_clock:
+            self._longest_open = settings.time_window + settings.idle_time
+
+    def timeout_of(self, batch: OpenBatch) -> int:
+        return self.timeout_deadline(batch.frames[0]) if batch.frames.payloads else NEVER
 
     def limits(self, batch: OpenBatch) -> Limits:
         # A frame in a window that was left out would bring that back.
@@ -117,7 +122,7 @@ class StreamWindows(Rule):
             # The items of the frame before it have taken the batch past this one.
             return Closing(carries=False, late_before=frame.position)
         if frame.start >= self._edge(batch):
-            return Closing(late_before=(self._edge(batch),))
+            return Closing(late_before=(self._edge(batch),), deadline=self.timeout_of(batch))
         return None
 
     def _edge(self, batch: OpenBatch) -> int:

@@ -18,7 +18,8 @@ from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.labels.intervals import Interval, Intervals, Timeline
 from beam_dataflow.settings import SEGMENTS, STACK, Settings
-from beam_dataflow.times import NEVER, SLACK, is_int
+from beam_dataflow.streaming.lateness import stamped_start
+from beam_dataflow.times import LEAP, NEVER, SLACK, is_int, to_micros
 
 #: The name of Beam's counter.
 OUTSIDE = "frames_outside_intervals"
@@ -39,7 +40,7 @@ class Selector:
         self._checker = Checker(Settings(SEGMENTS, batch_dim, max_batch_bytes=NEVER), copies=False)
         self.counts = Counts()
 
-    def select(self, key: Any, value: Frame | FrameBlock) -> Iterator[Selected]:
+    def select(self, key: Any, value: Frame | FrameBlock, stamp: int) -> Iterator[Selected]:
         if (timeline := self._intervals.of(key)) is None:
             self.counts[OUTSIDE] += len(value) if isinstance(value, FrameBlock) else 1
             self._advisor.once(
@@ -49,7 +50,7 @@ class Selector:
             )
             return iter(())
         if isinstance(value, FrameBlock):
-            return self._of_block(key, value, timeline)
+            return self._of_block(key, value, timeline, stamp)
         return self._of_frame(key, value, timeline)
 
     def _of_frame(
@@ -69,19 +70,28 @@ class Selector:
                     part = copy.copy(frame) if piece is whole else filled(piece, whole).to_frame()
                     if _reaches_the_end(interval, piece.start, piece.end):
                         part.flags |= FlowFlag.SEG
-                    delay = piece.start - (whole.start if since is None else since)
+                    delay = 0 if since is None else whole.start - since
+                    if whole.end - whole.start <= LEAP:  # Or its start may be wrong.
+                        delay += piece.start - whole.start
                     yield Selected(interval.key, part, delay)
             self.counts[OUTSIDE] += is_outside
 
-    def _of_block(self, key: Any, block: FrameBlock, timeline: Timeline) -> Iterator[Selected]:
+    def _of_block(
+        self, key: Any, block: FrameBlock, timeline: Timeline, stamp: int
+    ) -> Iterator[Selected]:
         columns = columns_of(block) if len(block) and is_int(block.flags) else None
         if columns is None:
-            for frame in block:
-                yield from self._of_frame(key, frame, timeline)
+            frames = list(block)
+            times = (to_micros(frame.start_time) for frame in frames)
+            valid = [time for time in times if time is not None and abs(time) < NEVER]
+            since = stamped_start(np.array(valid), stamp) if valid else None
+            for frame in frames:
+                yield from self._of_frame(key, frame, timeline, since)
             return
         starts, ends, _ = columns
-        is_plain, since = (starts <= ends) & (ends < NEVER), int(starts.min())
-        intervals = timeline.around(since, int(ends.max(where=is_plain, initial=since)))
+        is_plain, earliest = (starts <= ends) & (ends < NEVER), int(starts.min())
+        since = stamped_start(starts[starts < NEVER], stamp) if earliest < NEVER else NEVER
+        intervals = timeline.around(earliest, int(ends.max(where=is_plain, initial=earliest)))
         if self._splits:
             is_plain &= ~_crosses_an_edge(intervals, starts, ends)
         if not is_plain.all():
@@ -92,22 +102,22 @@ class Selector:
         for interval in intervals:
             first, stop = ordered.searchsorted(interval[:2]).tolist()
             is_outside[rows := np.sort(order[first:stop])] = False
-            for part, start in _parts(block, rows, starts[rows], ends[rows], interval):
-                yield Selected(interval.key, part, start - since)
+            for part, own in _parts(block, rows, starts[rows], ends[rows], interval):
+                yield Selected(interval.key, part, stamped_start(own, stamp) - since)
         self.counts[OUTSIDE] += int(is_outside.sum())
 
 
 def _parts(
     block: FrameBlock, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, interval: Interval
-) -> Iterator[tuple[FrameBlock, int]]:
-    """These rows as blocks, each with its start. A row with SEG ends a block, to have flags."""
+) -> Iterator[tuple[FrameBlock, np.ndarray]]:
+    """These rows as blocks, each with its starts. A row with SEG ends a block, to have flags."""
     reaches, first = _reaches_the_end(interval, starts, ends), 0
     while first < len(rows):
         last = first + int(reaches[first:].argmax())
         stop = last + 1 if reaches[last] else len(rows)
         part = part_of(block, rows[first:stop])
         part.flags |= FlowFlag.SEG if reaches[last] else 0
-        yield part, int(starts[first:stop].min())
+        yield part, starts[first:stop]
         first = stop
 
 

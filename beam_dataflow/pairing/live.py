@@ -20,6 +20,7 @@ from beam_dataflow.pairing.matching import (
     Settlement,
     batches_of_cuts,
     batches_of_frames,
+    longest_delay,
     settle,
     shared_clock,
 )
@@ -27,7 +28,7 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.timers import timer_after
-from beam_dataflow.times import BEGINNING_OF_TIME, MS, SLACK
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, SLACK
 
 #: Frames that were seen are forgotten a second's worth at a time.
 _SECOND = 1000 * MS
@@ -52,8 +53,8 @@ class Waiting(Protocol):
 class Pairing:
     """What the caller is to do."""
 
-    #: The Beam time of the timer that released it, if one did.
-    now: int = BEGINNING_OF_TIME
+    #: If a timer released it: the Beam time at which that held the watermark.
+    due: int = BEGINNING_OF_TIME
     #: What each input decided, for its counts and rejections.
     outcomes: list[tuple[Outcome, Settings]] = dataclasses.field(default_factory=list)
     #: The batches and markers that the inputs released.
@@ -63,13 +64,17 @@ class Pairing:
 
 
 class Node:
-    """One stream of all inputs. It is used as a ``Stream`` is."""
+    """One stream of all inputs. It is used as a ``Stream`` is.
 
-    def __init__(self, streams: Sequence[Stream | None], state: Waiting) -> None:
+    Args:
+        lag: How much longer a batch waits for a partner from an earlier step. None is for ever.
+    """
+
+    def __init__(self, streams: Sequence[Stream | None], state: Waiting, lag: int | None) -> None:
         self._inputs = inputs = [stream.settings if stream else None for stream in streams]
         self._by_window, self._state = shared_clock(inputs) is not None, state
         self._streams = {input: stream for input, stream in enumerate(streams) if stream}
-        self._max_delay = max(settings.max_delay if settings else 0 for settings in inputs)
+        self._max_delay, self._lag = longest_delay(inputs), lag
 
     @property
     def timer(self) -> int | None:
@@ -88,7 +93,9 @@ class Node:
         return tail if tail and tail.timer is None else None  # Pairing must see a batch open.
 
     def wake(self, now: int) -> Pairing:
-        state, pairing = self._state, Pairing(now)
+        state = self._state
+        timer = now if state.timer is None else min(now, state.timer)
+        pairing = Pairing(timer - self._max_delay * MS)
         state.passed = now if state.passed is None else max(state.passed, now)
         state.seen = {frame: timer for frame, timer in state.seen.items() if timer > now}
         for input, stream in self._streams.items():
@@ -99,12 +106,14 @@ class Node:
         settings, cuts = self._inputs[input], release.outcome.cuts
         assert settings is not None
         pairing.outcomes.append((release.outcome, settings))
-        pairing.batches += batches_of_cuts(input, cuts, release.times, settings, self._by_window)
+        pairing.batches += batches_of_cuts(input, cuts, release.stamps, settings, self._by_window)
         pairing.watermark_timers += release.watermark_timers
 
     def _add_frames(self, input: int, frames: CheckedFrames, pairing: Pairing) -> None:
         seen, outcome = self._state.seen, Outcome()
-        for frame, batch in zip(frames, batches_of_frames(input, frames), strict=True):
+        for frame, batch in zip(
+            frames, batches_of_frames(input, frames, is_live=True), strict=True
+        ):
             described = f"{input} {frame.position} {fingerprint_of(frame)}".encode()
             digest = hashlib.blake2b(described, digest_size=12).digest()
             if digest not in seen:
@@ -119,9 +128,14 @@ class Node:
 
     def _settle(self, pairing: Pairing) -> Pairing:
         state, inputs = self._state, len(self._inputs)
-        pairing.settlement = settle(inputs, state.batches, pairing.batches, self._is_over)
+        pairing.settlement = settle(
+            inputs, state.batches, pairing.batches, self._is_over, self._gives_up
+        )
         waiting = pairing.settlement.waiting
-        wakes = [self._deadline(batch) for batch in waiting if not self._is_overdue(batch)]
+        deadlines = [self._deadline(batch) for batch in waiting]
+        if self._lag != 0:
+            deadlines += [self._last_chance(batch) for batch in waiting if not batch.is_marker]
+        wakes = [deadline for deadline in deadlines if not self._has_passed(deadline)]
         wakes += [stream.timer for stream in self._streams.values() if stream.timer is not None]
         wakes += state.seen.values()
         state.timer = min(wakes, default=None)
@@ -129,19 +143,28 @@ class Node:
         return pairing
 
     def _is_over(self, batch: InputBatch) -> bool:
-        if not self._is_overdue(batch):
+        if not self._has_passed(self._deadline(batch)):
             return False
         # Segments that start together may end apart. A partner that has begun is waited for.
         others = (stream for input, stream in self._streams.items() if input != batch.input)
         return self._by_window or all(abs(s.next_start - batch.time) > SLACK for s in others)
 
-    def _is_overdue(self, batch: InputBatch) -> bool:
-        return self._state.passed is not None and self._state.passed >= self._deadline(batch)
+    def _gives_up(self, batch: InputBatch) -> bool:
+        return self._is_over(batch) and self._has_passed(self._last_chance(batch))
+
+    def _has_passed(self, timer: int) -> bool:
+        return self._state.passed is not None and self._state.passed >= timer
 
     def _deadline(self, batch: InputBatch) -> int:
+        if batch.input in self._streams:
+            return timer_after(batch.stamp, self._max_delay)
         # An earlier step may hold the watermark at this very stamp, and Prism would fire on it.
-        stamp = batch.stamp if batch.input in self._streams else batch.stamp + MS
-        return timer_after(stamp, self._max_delay)
+        return timer_after(max(batch.stamp, batch.position[1] - 1) + MS, self._max_delay)
+
+    def _last_chance(self, batch: InputBatch) -> int:
+        if self._lag is None:
+            return LAST_ALARM
+        return min(self._deadline(batch) + self._lag * MS, LAST_ALARM)
 
 
 class RuleSet(NamedTuple):

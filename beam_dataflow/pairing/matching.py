@@ -13,7 +13,7 @@ from operator import attrgetter
 
 from beam_dataflow.cutting.checked import CheckedFrames, Position
 from beam_dataflow.cutting.grid import Grid
-from beam_dataflow.cutting.joining import join, output_stamp
+from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
@@ -66,6 +66,10 @@ def shared_clock(inputs: Inputs) -> Settings | None:
     return max(clocks, key=lambda each: each.max_delay + each.allowed_lateness)
 
 
+def longest_delay(inputs: Inputs) -> int:
+    return max(each.max_delay if each else 0 for each in inputs)
+
+
 def shared_shards(inputs: Inputs) -> int | None:
     """The ``num_shards`` of the inputs that have one."""
     numbers = {each.num_shards for each in inputs if each and each.num_shards}
@@ -78,28 +82,26 @@ def shared_shards(inputs: Inputs) -> int | None:
 
 
 def batches_of_cuts(
-    input: int, cuts: list[Cut], times: Iterable[int], settings: Settings, by_window: bool
+    input: int, cuts: list[Cut], stamps: Iterable[int], settings: Settings, by_window: bool
 ) -> Iterator[InputBatch]:
-    """The batches of an input's cuts. ``times`` has the Beam time that released each."""
-    for cut, released in zip(cuts, times, strict=False):
+    """The batches of an input's cuts, given their Beam timestamps."""
+    for cut, stamp in zip(cuts, stamps, strict=True):
         position = cut.frames.position(0) if cut.frames else ()
         if by_window or not position or (settings.fixed_items and not cut.is_marker):
             time = cut.window
         else:
             time = cut.frames.ends[0] if cut.is_marker else cut.frames.starts[0]
-        stamp = output_stamp(cut, settings, released)
-        if not by_window:
-            stamp = max(stamp, released)
         load = functools.partial(join, cut, settings)
         yield InputBatch(input, time, position, stamp, cut.is_marker, True, load)
 
 
-def batches_of_frames(input: int, frames: CheckedFrames) -> Iterator[InputBatch]:
+def batches_of_frames(input: int, frames: CheckedFrames, is_live: bool) -> Iterator[InputBatch]:
     """The batches of an input that has no ``TimeBatch``."""
     for frame in frames:
         if not frame.has_data:
             frame = frame._replace(start=frame.end)
-        stamp = max(frame.start, frame.end - 1, frame.stamp)
+        # A live frame may be of any length, so later steps could not tell how long to wait for it.
+        stamp = max(frame.start, frame.stamp if is_live else frame.end - 1)
         is_next = frame.end > frame.start  # An instant may have a lower seq still to come.
         yield InputBatch(
             input, frame.start, frame.position, stamp, not frame.has_data, is_next, frame.to_frame
@@ -111,8 +113,14 @@ def settle(
     waiting: list[InputBatch],
     new: list[InputBatch],
     is_over: Callable[[InputBatch], bool],
+    gives_up: Callable[[InputBatch], bool],
 ) -> Settlement:
-    """Pairs what can be paired. ``is_over`` tells whether a batch has waited long enough."""
+    """Pairs what can be paired.
+
+    Args:
+        is_over: Whether all that comes before a batch on its own input has come.
+        gives_up: Whether its partners would have come too.
+    """
     settlement = Settlement()
     sent = [batch for batch in waiting if batch.is_marker]
     settlement.markers = _first_of_their_kind([batch for batch in new if batch.is_marker], sent)
@@ -120,7 +128,7 @@ def settle(
     for queues in _queues_by_time(
         inputs, [batch for batch in waiting + new if not batch.is_marker]
     ):
-        _settle_queues(queues, is_over, settlement)
+        _settle_queues(queues, is_over, gives_up, settlement)
     return settlement
 
 
@@ -138,7 +146,10 @@ def _first_of_their_kind(markers: list[InputBatch], sent: list[InputBatch]) -> l
 
 
 def _settle_queues(
-    queues: list[list[InputBatch]], is_over: Callable[[InputBatch], bool], settlement: Settlement
+    queues: list[list[InputBatch]],
+    is_over: Callable[[InputBatch], bool],
+    gives_up: Callable[[InputBatch], bool],
+    settlement: Settlement,
 ) -> None:
     """Each input's first batches pair, then its second ones, and so on."""
 
@@ -151,7 +162,7 @@ def _settle_queues(
     for queue in queues:
         settlement.waiting += queue[len(certain) : len(pairs)]
         for batch in queue[len(pairs) :]:
-            (settlement.unpaired if is_over(batch) else settlement.waiting).append(batch)
+            (settlement.unpaired if gives_up(batch) else settlement.waiting).append(batch)
 
 
 def _queues_by_time(inputs: int, batches: list[InputBatch]) -> Iterator[list[list[InputBatch]]]:

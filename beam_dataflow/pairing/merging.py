@@ -10,6 +10,7 @@ from beam_dataflow.pairing.masks import paired_mask
 def result_of(data: Any, frames: Sequence[Frame]) -> Batch:
     """It has the flags of all inputs, the mask that they share, and the rest from input 0."""
     result = with_data(frames[0], data)
+    result.is_exact = all(getattr(frame, "is_exact", True) for frame in frames)
     result.mask = paired_mask(frames)
     for frame in frames[1:]:
         result.flags |= frame.flags

@@ -39,7 +39,8 @@ class LiveShard:
 
     def receive(self, batches: Iterable[tuple[bytes, Queued]]) -> Iterator[Output]:
         arrived = {}
-        for key, batch in batches:
+        for key, batch in sorted(batches):
+            batch = self._order(key).screened(batch)
             if (name := _name_of(key, batch)) in self._store:
                 self.counts[COPIES] += 1
                 continue
@@ -90,7 +91,7 @@ class LiveShard:
         key, kind, *numbers = name
         if kind == ORDER:
             time, progress = self._store[name]
-            self._order(key).progress = Progress(*progress)
+            self._order(key).progress = Progress.of(progress)
             self.timers.move(key, time)
         elif kind == WAITING:
             self._add(key, Queued._make((*numbers, self._store[name])))

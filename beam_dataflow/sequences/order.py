@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from beam_dataflow.cutting.checked import Position
 from beam_dataflow.sequences.queued import Queued
 from beam_dataflow.sequences.rules import Rules
+from beam_dataflow.streaming.lateness import Furthest
 from beam_dataflow.streaming.timers import timer_after
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, LAST_STAMP, LEAP, MS, NEVER, SLACK
 
 
 class Kind(enum.Enum):
@@ -20,6 +21,8 @@ class Kind(enum.Enum):
     #: A batch that lies before the last one, and one that has its position but other data.
     LATE = enum.auto()
     CLASH = enum.auto()
+    #: A batch far ahead of its stream, which has gone on behind it.
+    STRAY = enum.auto()
     #: These two have no batch: the stream has gone idle, or the input has ended.
     IDLE = enum.auto()
     END = enum.auto()
@@ -44,9 +47,17 @@ class Progress:
     is_seamless: bool = False
     #: The Beam timestamp after which the stream is idle.
     deadline: int = NEVER
+    #: Of all batches that have come, whether or not they have had their turn.
+    furthest: Furthest = dataclasses.field(default_factory=Furthest)
 
     def plain(self) -> tuple[Any, ...]:
-        return self.position, self.checksum, self.end, self.is_seamless, self.deadline
+        last = self.position, self.checksum, self.end, self.is_seamless
+        return *last, self.deadline, self.furthest.plain()
+
+    @staticmethod
+    def of(plain: tuple[Any, ...]) -> "Progress":
+        position, checksum, end, is_seamless, deadline, furthest = plain
+        return Progress(position, checksum, end, is_seamless, deadline, Furthest(*furthest))
 
     def turn_of(self, batch: Queued, stamp: int) -> Turn:
         if batch.position < self.position:
@@ -65,53 +76,103 @@ def turns_of(batches: Iterable[Queued]) -> list[Turn]:
 
 
 class Order:
-    """One live stream. ``slides`` says that its batches are in overlapping windows."""
+    """One live stream. ``slides`` says that its batches may overlap in time.
+
+    The first waiting batch has its turn when it follows on from the last one, or when the watermark
+    has passed the stamp of any that waits: nothing can then come before that one any more.
+    """
 
     def __init__(self, rules: Rules, slides: bool) -> None:
         self._rules, self._slides = rules, slides
         self._waiting: list[Queued] = []
+        #: A heap of their stamps. It still has those in the second heap, whose batches have gone.
+        self._stamps: list[int] = []
+        self._stamps_gone: list[int] = []
+        self._strays: list[Turn] = []
         self.progress = Progress()
 
     @property
     def due(self) -> int | None:
         """The timer for its next turn. None if nothing is left of the stream."""
-        time = min(self._waiting[0].stamp if self._waiting else NEVER, self.progress.deadline)
+        time = min(self._stamps[0] if self._stamps else NEVER, self.progress.deadline)
         return None if time == NEVER else timer_after(time, self._rules.max_delay)
+
+    def screened(self, batch: Queued) -> Queued:
+        """Takes note of a new batch. Gives it as it is to wait: stamped later, if it is doubted."""
+        furthest = self.progress.furthest
+        if furthest.is_refuted_by(batch):
+            self._drop_from(furthest.position, batch.stamp)
+            furthest.position = ()
+        is_doubted = furthest.doubts(batch)
+        if batch.position > furthest.position:
+            furthest.move_to(batch)
+        if is_doubted:
+            return batch._replace(stamp=min(batch.stamp + self._rules.idle_time * MS, LAST_ALARM))
+        return batch
 
     def add(self, batch: Queued) -> None:
         heapq.heappush(self._waiting, batch)
+        heapq.heappush(self._stamps, batch.stamp)
 
     def turns(self, now: int) -> Iterator[Turn]:
         """Those that have come, given the timer that has fired, or else the beginning of time."""
-        # A turn has the moment at which it fell due, whichever timer showed that. Until then the
-        # stream's own timer has held the watermark.
+        yield from self._strays
+        self._strays.clear()
+        # A turn has its batch's stamp, or that of the batch which let it go. The stream's timer
+        # has held the watermark before both.
         moment = BEGINNING_OF_TIME
         while (due := self.due) is not None:
             first = self._waiting[0] if self._waiting else None
             if first and first.position <= self.progress.position:
-                yield self.progress.turn_of(heapq.heappop(self._waiting), max(moment, first.stamp))
-            elif first and self._is_in_time(first) and (due <= now or self._follows_on(first)):
-                moment = max(moment, first.stamp, moment if self._follows_on(first) else due)
+                yield self.progress.turn_of(self._take_first(), max(moment, first.stamp))
+            elif first and self._is_in_time() and (due <= now or self._follows_on(first)):
+                moment = max(moment, first.stamp) if self._follows_on(first) else first.stamp
                 self._go_past(first)
-                yield self.progress.turn_of(heapq.heappop(self._waiting), moment)
+                yield self.progress.turn_of(self._take_first(), moment)
             elif due <= now:
-                moment, self.progress = max(moment, due), Progress()
-                yield Turn(Kind.IDLE, moment)
+                yield Turn(Kind.IDLE, self.progress.deadline)
+                furthest = self.progress.furthest if self._waiting else Furthest()
+                self.progress = Progress(furthest=furthest)
             else:
                 return
 
-    def _is_in_time(self, batch: Queued) -> bool:
+    def _take_first(self) -> Queued:
+        batch, stamps, gone = heapq.heappop(self._waiting), self._stamps, self._stamps_gone
+        heapq.heappush(gone, batch.stamp)
+        while gone and gone[0] == stamps[0]:
+            heapq.heappop(gone)
+            heapq.heappop(stamps)
+        return batch
+
+    def _drop_from(self, position: Position, stamp: int) -> None:
+        """Sets aside the batches from a wrong position on, or forgets one that has had its turn."""
+        waiting, self._waiting, self._stamps, self._stamps_gone = self._waiting, [], [], []
+        for batch in waiting:
+            if batch.position < position:
+                self.add(batch)
+            else:
+                self._strays.append(Turn(Kind.STRAY, stamp, batch))
+        if self.progress.position >= position:
+            self.progress.position, self.progress.is_seamless = (), False
+
+    def _is_in_time(self) -> bool:
         # A batcher that waited for the end of the input stamps its last batch with that.
-        return batch.stamp <= self.progress.deadline or batch.stamp >= LAST_ALARM
+        return not self.progress.deadline < self._stamps[0] < LAST_STAMP
 
     def _follows_on(self, batch: Queued) -> bool:
         return self.progress.is_seamless and abs(batch.start - self.progress.end) <= SLACK
 
     def _go_past(self, batch: Queued) -> None:
-        progress = self.progress
-        if not batch.is_marker or progress.deadline == NEVER:
+        progress, rules = self.progress, self._rules
+        idle = batch.stamp + rules.idle_time * MS
+        if batch.flags & rules.reset_on or (batch.is_marker and progress.deadline == NEVER):
+            progress.deadline = min(idle, LAST_ALARM)  # No sequence is open.
+        elif not batch.is_marker:
+            # Silence begins at the end of a source's frame, which is stamped at its start. An
+            # earlier step stamps a batch at its end, but may hold the next for as long as its lag.
             length = batch.own_end - batch.own_start
-            progress.deadline = min(batch.stamp + length + self._rules.idle_time * MS, LAST_ALARM)
+            wait = max(length if length <= LEAP else 0, (rules.lag or 0) * MS)
+            progress.deadline = LAST_ALARM if rules.lag is None else min(idle + wait, LAST_ALARM)
         if not batch.is_marker:
             # Any number of instants may share a time, and of batches that overlap, the one that
             # starts where another ended is not the next.

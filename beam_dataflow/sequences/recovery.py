@@ -21,10 +21,13 @@ class Sequence:
     def __init__(self, key: bytes, store: Store) -> None:
         self.key, self._store = key, store
         self.state = LOST
-        #: The end_time, seq and meta of its last batch. It has none until it has had a state.
+        #: Its last batch's end_time, seq and meta, and the end of that batch's frames. It has none
+        #: until it has had a state.
         self.last: tuple[Any, ...] = ()
         #: Whether its stored batches reach back to its snapshot, or to its start.
         self.is_whole = True
+        #: Whether its state has never been rebuilt from less than that.
+        self.is_exact = True
         #: The names of those batches, each ending in a number and a size.
         self._batches: deque[Name] = deque()
         self._batch_bytes = self._snapshot_bytes = 0
@@ -32,7 +35,7 @@ class Sequence:
     def load(self, name: Name) -> None:
         """Takes note of something that is in the store already. Give the names in order."""
         if name[1] == SEQUENCE:
-            self.last, self.is_whole, self._snapshot_bytes = self._store[name]
+            self.last, self.is_whole, self._snapshot_bytes, self.is_exact = self._store[name]
         elif name[1] == RUN:
             self._batches.append(name)
             self._batch_bytes += name[-1]
@@ -44,8 +47,11 @@ class Sequence:
         return deque(self._store[name] for name in self._batches)
 
     def go_past(self, batch: Frame) -> None:
-        self.last = batch.end_time, batch.seq, batch.meta
-        self._store[self.key, SEQUENCE] = self.last, self.is_whole, self._snapshot_bytes
+        spans: Any = getattr(batch, "spans", ())
+        frames_end = float(spans[-1][1]) if len(spans) else batch.end_time
+        self.last = batch.end_time, batch.seq, batch.meta, frames_end
+        saved = self.is_whole, self._snapshot_bytes, self.is_exact
+        self._store[self.key, SEQUENCE] = self.last, *saved
 
     def save(self, batch: bytes, dumps: Callable[[Any], bytes], most_bytes: int) -> None:
         """Call it when a batch has changed the state, and ``go_past`` after it."""

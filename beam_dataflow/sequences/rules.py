@@ -25,6 +25,9 @@ class Rules:
     num_shards: int = 4
     max_delay: int = 0
     idle_time: int = 600_000
+    #: Not a parameter. An open sequence waits so much longer for earlier steps, or with None for
+    #: ever: see ``streaming.timing``.
+    lag: int | None = 0
 
     def __post_init__(self) -> None:
         if not is_int(self.reset_on) or not 0 <= self.reset_on <= 3:

@@ -6,16 +6,18 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.cutting.rule import NO_FLAGS
 from beam_dataflow.elements import stream_text
-from beam_dataflow.errors import FrameError, LateFrameError, OverlapError
-from beam_dataflow.frames import Batch, Frame, same_time, with_data
+from beam_dataflow.errors import FrameError, InexactStateError, LateFrameError, OverlapError
+from beam_dataflow.frames import Batch, Frame, as_result, same_time, with_data
 from beam_dataflow.sequences.order import Kind, Turn
 from beam_dataflow.sequences.queued import Queued
 from beam_dataflow.sequences.recovery import LOST, Sequence
 from beam_dataflow.sequences.rules import Codec, Model, Rules, Store
-from beam_dataflow.times import span_text
+from beam_dataflow.times import span_text, to_millis
 
 # The names of Beam's counters.
 COPIES = "model_batches_duplicate"
@@ -60,6 +62,8 @@ class Runner:
         self._keeps_rejected = keeps_rejected
         self.sequences: dict[bytes, Sequence] = {}
         self.counts = Counts()
+        #: Of inexact rebuilds, for the handler. Each has its sequence's last batch.
+        self._notices: list[tuple[bytes, Batch, Exception]] = []
 
     def sequence(self, key: bytes) -> Sequence:
         if key not in self.sequences:
@@ -81,9 +85,24 @@ class Runner:
                         called.append((key, own))
                         break
                     yield from self._go_round(key, turn)
-            if clips:
-                yield from self._call(clips)
+                    yield from self._take_notices(stamp)
+            for call in self._calls_of(clips):
+                yield from self._call(call)
+                yield from self._take_notices(call[0].stamp)
             streams.extendleft(reversed(called))
+
+    def _calls_of(self, clips: list[_Clip]) -> list[list[_Clip]]:
+        """A call that raises costs all its states, so one that cannot be rebuilt goes alone."""
+        if not self._keeps_rejected:
+            return [clips] if clips else []
+        together = [clip for clip in clips if clip.sequence.is_whole]
+        alone = [[clip] for clip in clips if not clip.sequence.is_whole]
+        return [together, *alone] if together else alone
+
+    def _take_notices(self, stamp: int) -> Iterator[Output]:
+        while self._notices:
+            key, batch, error = self._notices.pop(0)
+            yield Output(key, batch, stamp, error)
 
     def _go_round(self, key: bytes, turn: Turn) -> Iterator[Output]:
         """For a turn that does not reach the model."""
@@ -99,7 +118,7 @@ class Runner:
         elif kind is Kind.MARKER:
             yield from self._pass_marker(key, self._codec.frame(batch.encoded), stamp)
         else:
-            self.counts[LATE] += kind is Kind.LATE
+            self.counts[LATE] += kind is not Kind.CLASH
             refusal = _refusal(self._codec.key(key), batch, kind, self._rules)
             yield Output(key, self._codec.frame(batch.encoded), stamp, refusal)
 
@@ -130,7 +149,7 @@ class Runner:
                     clip.batch.encoded, self._codec.pickle, self._rules.max_replay_bytes
                 )
             clip.sequence.go_past(batch)
-            yield from self._conclude(clip, with_data(batch, result), None)
+            yield from self._conclude(clip, _result(clip, batch, result), None)
 
     def _undo(self, clips: list[_Clip], error: Exception) -> Iterator[Output]:
         """Sets aside a batch that has failed alone, or else tries each alone."""
@@ -211,12 +230,16 @@ class Runner:
             with contextlib.suppress(Exception):  # A decoder may refuse all before a key frame.
                 self._step([sequence], [self._codec.frame(encoded)])
         self.counts[INEXACT] += 1
-        _LOGGER.warning(
-            "The state of %s does not pickle, and was rebuilt from its newest batches only, so "
-            "its results may differ. Raise max_replay_bytes (%d), or end sequences sooner.",
-            stream_text(self._codec.key(sequence.key)),
-            self._rules.max_replay_bytes,
+        sequence.is_exact = False
+        error = InexactStateError(
+            f"The state of {stream_text(self._codec.key(sequence.key))} does not pickle, and was "
+            f"rebuilt from its newest batches only, so its results after {sequence.last[0]} ms may "
+            f"differ. Raise max_replay_bytes ({self._rules.max_replay_bytes}), or end sequences "
+            "sooner."
         )
+        _LOGGER.warning("%s", error)
+        if self._keeps_rejected:
+            self._notices.append((sequence.key, _after(sequence, None), error))
 
 
 def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
@@ -227,6 +250,10 @@ def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
             f"{what} has the times and the seq of another with different data, so their order is "
             "unknown. Give each its own times or seq, and a frame that is split an end_time."
         )
+    if kind is Kind.STRAY:
+        return LateFrameError(
+            f"{what} is a stray: its stream has gone on far behind it. Check the producer's clock."
+        )
     return LateFrameError(
         f"{what} is late: the model has been run on one that comes after it. Hold the source's "
         f"watermark back, or raise RunModel's max_delay ({rules.max_delay} ms). A stream that "
@@ -234,6 +261,22 @@ def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
     )
 
 
+def _result(clip: _Clip, batch: Frame, data: Any) -> Batch:
+    result = with_data(batch, data)
+    result.is_exact &= clip.sequence.is_exact
+    if clip.batch.window_end:  # It may be that of Beam's window, which the result does not keep.
+        result.window_end = to_millis(clip.batch.window_end)
+    return result
+
+
 def _after(sequence: Sequence, data: Any) -> Batch:
-    end_time, seq, meta = sequence.last
-    return Batch(data, end_time, flags=NO_FLAGS, seq=seq + 1, meta=meta)
+    """An instant after a sequence's last batch."""
+    end_time, seq, meta, frames_end = sequence.last
+    batch = Batch(
+        data, end_time, flags=NO_FLAGS, seq=seq + 1, meta=meta, is_exact=sequence.is_exact
+    )
+    if not same_time(frames_end, end_time):
+        # After padding, the next sequence may begin in the same window. Later models go by spans.
+        batch.spans = np.full((1, 2), frames_end)
+        batch.lengths, batch.metas = np.zeros(1, np.int64), [meta]
+    return batch if data is None else as_result(batch)

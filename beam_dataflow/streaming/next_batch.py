@@ -38,7 +38,7 @@ class NextBatch:
     start: int = NEVER
     end: int = NEVER
     last_start: int = BEGINNING_OF_TIME
-    #: The Beam time at which a count's ``timeout`` closes it.
+    #: The Beam time at which it has been open for too long.
     timeout: int = NEVER
 
     @staticmethod
@@ -49,7 +49,7 @@ class NextBatch:
             batch.start = cuts[0].frames.starts[0] if cuts[0].frames else cuts[0].window
         if frames:
             batch.limits = rule.limits(decision.closed[0])
-            batch.timeout = rule.timeout_deadline(frames[0])
+            batch.timeout = rule.timeout_of(decision.closed[0])
             batch.last_start, batch.end = frames.starts[-1], frames.ends[-1]
         if closer and batch._is_pause(closer.start, rule):
             batch.bound = closer.position
@@ -103,7 +103,7 @@ class NextBatch:
 
     def _start_earlier(self, frames: CheckedFrames, rule: Rule) -> bool:
         """Moves its start to that of new frames, if they simply become its first."""
-        if rule.settings.by_clock or self.limits == UNKNOWN:
+        if not rule.starts_with_any_frame or self.limits == UNKNOWN:
             return False
         since, until, nbytes, items = self.limits
         earlier = frames.slice(0, bisect_left(frames.starts, since))

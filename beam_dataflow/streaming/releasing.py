@@ -20,6 +20,9 @@ and the rest is stored again. With 10 ms windows, one stream goes like this:
     [2, 3) arrives      It comes before a batch that has left, and so is late.
     The timer fires     The stream is idle, and is forgotten.
     ==================  ====================================================================
+
+The caller lets each timer hold the output watermark ``max_delay`` before its own time. A batch is
+stamped no earlier than that, or than the frame that released it, and so is never late.
 """
 
 import dataclasses
@@ -33,17 +36,23 @@ from beam_dataflow.cutting.checked import (
 )
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.ordering import in_order
-from beam_dataflow.cutting.outcomes import COPIES, Outcome, Rejection
+from beam_dataflow.cutting.outcomes import COPIES, Cut, Outcome, Rejection
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.errors import LateFrameError
-from beam_dataflow.streaming.lateness import ahead_of_stream, behind_batch, furthest_of
+from beam_dataflow.streaming.lateness import (
+    ahead_of_stream,
+    behind_batch,
+    clocks_differ,
+    furthest_of,
+)
 from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
 from beam_dataflow.streaming.pending import Pending, event_times
 from beam_dataflow.streaming.stored import Header, Store
 from beam_dataflow.streaming.tails import Tail, tail_after
 from beam_dataflow.streaming.timers import EMPTY_AT_ONCE, timer_after, watermark_times
+from beam_dataflow.streaming.timing import live_stamp
 from beam_dataflow.streaming.trial import Trial
-from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
 
 
 @dataclasses.dataclass(slots=True)
@@ -51,8 +60,8 @@ class Release:
     """What the caller is to do."""
 
     outcome: Outcome = dataclasses.field(default_factory=Outcome)
-    #: For each cut, the Beam time of the frame or timer that released it.
-    times: list[int] = dataclasses.field(default_factory=list)
+    #: The Beam timestamp of each cut's batch.
+    stamps: list[int] = dataclasses.field(default_factory=list)
     #: More times at which to call ``wake``: see ``watermark_times``.
     watermark_timers: list[int] = dataclasses.field(default_factory=list)
 
@@ -83,8 +92,9 @@ class Stream:
 
     def receive(self, frames: CheckedFrames, input: int = 0) -> Release:
         """Takes new frames, in any order. Only a node has more inputs than one."""
-        self._release = Release()
-        stored = self._drop_strays(furthest_of(frames))
+        self._release, arrival = Release(), furthest_of(frames)
+        frames = self._put_off_a_leap(frames, arrival)
+        stored = self._drop_strays(arrival)
         header, frames = self._header, self._in_order(self._without_late(frames))
         header.last_active = max(header.last_active, max(frames.stamps, default=BEGINNING_OF_TIME))
         self._write(self._admit(frames) if stored is None else self._cut(frames + stored), frames)
@@ -125,31 +135,61 @@ class Stream:
             return True
         return frame.position < header.late_before
 
+    def _put_off_a_leap(self, frames: CheckedFrames, arrival: CheckedFrame) -> CheckedFrames:
+        """Stamps the furthest of the frames ``idle_time`` later, if its time is in doubt.
+
+        It then makes nothing final until that time, or until the stamp of a frame that follows it.
+        On the clock a frame waits for its own time anyway.
+        """
+        furthest = self._header.furthest
+        if self.settings.by_clock or furthest.trusts(arrival):
+            return frames
+        others = CheckedFrames.of([each for each in frames if each.position != arrival.position])
+        if others and (second := furthest_of(others)).position > furthest.position:
+            furthest.move_to(second)
+        if not furthest.doubts(arrival):
+            return frames
+        stamp = min(arrival.stamp + self.settings.idle_time * MS, LAST_ALARM)
+        leaps = [each._replace(stamp=stamp) for each in frames if each.position == arrival.position]
+        return others + CheckedFrames.of(leaps)
+
+    def _is_refuted_by(self, arrival: CheckedFrame) -> bool:
+        return not self.settings.by_clock and self._header.furthest.is_refuted_by(arrival)
+
     def _drop_strays(self, arrival: CheckedFrame) -> CheckedFrames | None:
-        """If the furthest frame has strayed, this empties the state and returns what is to stay."""
+        """If the furthest frame is a stray, this empties the state and returns what is to stay."""
         header, is_late = self._header, arrival.position < self._header.late_before
         patience = (self.settings.idle_time + self.settings.max_delay) * MS
-        if not header.furthest.has_strayed(arrival, is_late, patience) or header.is_idle:
+        furthest, is_refuted = header.furthest, self._is_refuted_by(arrival)
+        if not is_refuted and (
+            not furthest.has_strayed(arrival, is_late, patience) or header.is_idle
+        ):
             return None
         held, stored = self._pending.take_next()
         stored += self._store.take_inbox()
         while later := self._pending.take_later():
             stored += later
-        expired = arrival.stamp - patience
-        kept, strays = header.furthest.pull_back(self._in_order(stored), arrival, expired)
-        if is_late and not kept and header.last_active <= expired:
+        leap, expired = furthest.position, arrival.stamp - patience
+        kept, strays = furthest.pull_back(
+            self._in_order(stored),
+            arrival,
+            lambda frame: frame.position < leap if is_refuted else frame.stamp > expired,
+        )
+        if is_late and not kept and (not strays if is_refuted else header.last_active <= expired):
             # The batch that left was a stray too, so all that the stream knows is wrong.
             strays += held.frames.slice(header.progress.carried)
             self._begin(Header(timer=header.timer))
         else:
             self._pending.hold(held)
-        self._reject(strays, ahead_of_stream(arrival, self.settings))
+        self._reject(strays, ahead_of_stream(arrival))
         return kept
 
     def _reject(self, frames: CheckedFrames, reason: str) -> None:
         for frame in frames:
             if not frame.payload.rejected:
-                self._release.outcome.rejections.append(Rejection(frame, LateFrameError, reason))
+                fatal = clocks_differ(frame, self._header.furthest, self.settings)
+                rejection = Rejection(frame, LateFrameError, reason, fatal)
+                self._release.outcome.rejections.append(rejection)
 
     def _in_order(self, frames: CheckedFrames) -> CheckedFrames:
         frames, copies = in_order(frames)
@@ -216,13 +256,17 @@ class Stream:
     def _cut(self, arrivals: CheckedFrames, now: int | None = None) -> CheckedFrames:
         """Releases what can leave, and stores the rest. ``now`` is the time of a timer."""
         header, trial = self._header, self._start_trial(arrivals)
-        waiting = self._keep_decisions(trial, now)
+        # The output watermark is not past this: the arrivals are on time, or the timer has held it.
+        held_at = min(arrivals.stamps, default=BEGINNING_OF_TIME)
+        if now is not None and header.timer is not None:
+            held_at = header.timer - self.settings.max_delay * MS
+        waiting = self._keep_decisions(trial, now, held_at)
         header.progress, header.is_idle = trial.progress, waiting is None
         header.next_batch = NextBatch()
         if waiting:
             due = self._final_at(waiting, trial)
             header.next_batch = NextBatch.of(waiting, due, header.gapless_from, self._rule)
-        if now is not None and self._release.times:
+        if now is not None and self._release.stamps:
             header.last_active = max(header.last_active, now - self.settings.max_delay * MS)
         self._pending.hold(trial.held)
         if self._store.inbox_can_take(rest := trial.rest):
@@ -239,23 +283,27 @@ class Stream:
         frames = self._in_order(stored + frames)
         return Trial(self._rule, self._header.progress, held, frames, self._take_later)
 
-    def _keep_decisions(self, trial: Trial, now: int | None) -> Decision | None:
-        """Releases each decision that is final or gapless. Returns the first that is neither."""
-        time = BEGINNING_OF_TIME if now is None else now
-        if time == LAST_ALARM:
-            time = END_OF_TIME - 1  # The global window's last instant.
+    def _keep_decisions(self, trial: Trial, now: int | None, due: int) -> Decision | None:
+        """Releases each decision that is final or gapless. Returns the first that is neither.
+
+        ``due`` moves on to the Beam time at which each has fallen due.
+        """
         while decision := trial.next_decision():
-            is_final = now is not None and now >= self._timer_after(self._final_at(decision, trial))
+            final_at = NEVER if now is None else self._final_at(decision, trial)
+            is_final = now is not None and now >= self._timer_after(final_at)
             if not is_final and not self._is_gapless(decision):
                 break
-            if now is None:
-                time = max(time, trial.latest_stamp(decision))
+            if now is None or is_final:
+                due = max(due, final_at if is_final else trial.latest_stamp(decision))
             self._release.outcome.add(decision.outcome)
-            self._release.times += [time] * len(decision.outcome.cuts)
+            self._release.stamps += [self._stamp(cut, due) for cut in decision.outcome.cuts]
             self._note_what_is_late(decision, is_final)
             self._note_the_end(decision, is_final)
             trial.keep()
         return decision
+
+    def _stamp(self, cut: Cut, due: int) -> int:
+        return live_stamp(cut, self.settings, due)
 
     def _final_at(self, decision: Decision, trial: Trial) -> int:
         return min(decision.deadline, trial.final_at(decision), self._pending.earliest())
@@ -341,6 +389,8 @@ class Stream:
             # A window may still open that needs its last item.
             end = last[1] if settings.by_clock else header.last_active + last[1] - last[0]
             until = max(until, end + settings.reach * MS)
+        if header.bags[0].count:  # It carries frames into a batch that earlier steps may yet fill.
+            until = NEVER if settings.lag is None else until + settings.lag * MS
         return self._timer_after(until + longest_batch * MS)
 
     def _timer_after(self, time: int) -> int:

@@ -72,14 +72,16 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
     continuity = Continuity(0, settings.max_gap * MS if settings.max_gap else NEVER)
     tail = Tail(frame.layout, frame.position, continuity, frame.stamp)
     if header.is_idle:
-        # After the frame that ended a batch, frames may open the next if they set no deadline.
+        # After the frame that ended a batch, frames may open the next, unless that is soon due.
         has_ended = header.progress.previous == frame.position and not header.progress.carried
         if not has_ended or just_after(frame.position) < header.late_before:
             return None
         if settings.max_gap or settings.timeout:
             return None
         rule.open_window(opened := OpenBatch(), frame.end)
-        tail.timer = timer_after(rule.closing_at_end(opened).deadline, settings.max_delay)
+        # The frame that opens it has no earlier stamp than this one, and an early timer is safe.
+        due = min(rule.closing_at_end(opened).deadline, rule.timeout_deadline(frame))
+        tail.timer = timer_after(due, settings.max_delay)
         return tail.within(rule.limits(opened))
     if frame.position < header.late_before:
         return None

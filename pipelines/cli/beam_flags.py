@@ -34,7 +34,11 @@ def split_flags(
             own.append(word)
         elif name in known:
             beams.append(word)
-            if known[name].nargs != 0 and word == name and (value := next(checked, None)):
+            if (
+                known[name].nargs not in (0, "?")
+                and word == name
+                and (value := next(checked, None))
+            ):
                 beams.append(value)
         else:
             close = difflib.get_close_matches(name, [*own_flags, *known], 1, 0.75)
@@ -63,14 +67,9 @@ def pipeline_options(
                 f"--live cannot use --runner {runner}, which may ignore the source's watermark. "
                 "Leave --runner out for Prism, or name Flink."
             )
-    if Engine.FLINK in engines:
-        # Without it Flink loses the output of a bundle that a checkpoint closes.
-        needed.append("--finish_bundle_before_checkpointing")
-        if live:
-            needed.append("--max_bundle_time_mills=50")
-        if "--checkpointing_interval" in given and "--shutdown_sources_after_idle_ms" not in given:
-            seconds = playing_seconds() + _SECONDS_TO_OUTLAST_PLAYING if live else 0
-            needed.append(f"--shutdown_sources_after_idle_ms={math.ceil(seconds * 1000)}")
+    if Engine.FLINK in engines and "--checkpointing_interval" in given:
+        seconds = playing_seconds() + _SECONDS_TO_OUTLAST_PLAYING if live else 0
+        needed.append(f"--shutdown_sources_after_idle_ms={math.ceil(seconds * 1000)}")
     return PipelineOptions([f for f in needed if f.partition("=")[0] not in given] + flags)
 
 

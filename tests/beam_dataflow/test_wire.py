@@ -99,7 +99,7 @@ def test_damaged_bytes_give_a_small_frame_or_the_one_error(frame, changes):
     ("encoded", "cause"),
     [
         ("text", "str, not bytes"),
-        (pickle.dumps(df.Frame([1], 0)), "they begin with"),
+        (pickle.dumps(df.Frame([1], 0)), "they do not begin with"),
         (b"BDFR\2", "format version 2"),
         (message(tensor([2**32 - 1] * 3)), "only 0 are left"),
         (message(tensor([0, *[2**32 - 1] * 3])), "has the shape"),

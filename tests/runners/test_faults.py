@@ -39,8 +39,6 @@ COUNT = {"batch_size": 470, "slide_stride": 390, "batch_dim": 0}
 LONG_WAIT = {"batch_size": 100_000, "max_wait": 3_600_000}
 CHECKPOINTS = (
     "--checkpointing_interval=2000",
-    "--finish_bundle_before_checkpointing",
-    "--max_bundle_time_mills=50",
     f"--shutdown_sources_after_idle_ms={SECONDS * 1000}",
 )
 
@@ -276,7 +274,8 @@ import inspect, os, pickle, sys
 import beam_dataflow
 assert inspect.getfile(beam_dataflow.TimeBatch).startswith(os.getcwd())
 job, played = pickle.loads(bytes.fromhex(sys.argv[1]))
-job.start(played).wait_until_finish()
+flags = "--finish_bundle_before_checkpointing", "--max_bundle_time_mills=50"
+job.start(played, *flags).wait_until_finish()
 """
 
 

@@ -17,7 +17,7 @@ def rows(folder, name):
 def test_batches_and_rejected_rows_reach_their_files_while_the_job_runs(portable_engine, tmp_path):
     shutil.copy(ROOT / "beam_dataflow" / "providers.yaml", tmp_path)
     (tmp_path / "live.yaml").write_text(block("yaml.md", "streaming: true", "yaml"))
-    flags = shlex.join([*portable_engine.flags(), "--max_bundle_time_mills=50"])
+    flags = shlex.join(portable_engine.flags())
     command = replaced(block("yaml.md", "live.yaml"), "--runner=PrismRunner", flags)
 
     def has_written_four_windows():

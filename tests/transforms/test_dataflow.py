@@ -96,3 +96,18 @@ def test_no_run_or_batch_falls_back_to_pickle(streaming, tmp_path, no_network):
                 coder_id = proto.components.pcollections[name].coder_id
                 found |= set(leaves(context.coders[coder_id]))
     assert found == {coders.BytesCoder, coders.StrUtf8Coder, coders.VarIntCoder, FrameCoder}
+
+
+def test_the_stateful_steps_of_a_chain_have_the_ids_and_inputs_that_flinks_savepoints_name():
+    p = beam.Pipeline("FlinkRunner", PipelineOptions(["--streaming"]))
+    seconds = p | beam.Impulse() | "Seconds" >> df.TimeBatch(1000)
+    fives = seconds | "Fives" >> df.TimeBatch(5000, max_delay=1000)
+    pairs = (fives, seconds) | "Node" >> node(np.add, {"time_window": 5000}, {"time_window": 5000})
+    pairs | "Model" >> df.RunModel(digest, state=Digest, batch_size=2)
+    components = p.to_runner_api().components
+    found = {
+        id: [components.pcollections[each].unique_name for each in step.inputs.values()]
+        for id, step in components.transforms.items()
+        if step.unique_name.endswith(("Cut/ParDo", "Call/ParDo", "Run/ParDo"))
+    }
+    assert found == json.loads((GOLDEN / "flink-ids.json").read_text())

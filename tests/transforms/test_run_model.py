@@ -548,8 +548,8 @@ def test_each_batch_gets_its_row_of_what_the_model_returns(model, expected, sink
         (lambda clips: (np.zeros((2, 5)), np.zeros(2)), "a tuple of 2 sequences of 2 for 2"),
         (lambda clips: (clips, clips, clips), "3 results for 2 batches"),
         (lambda clips: {"a": [1, 2], "b": [1]}, "outputs of the lengths {'a': 2, 'b': 1}"),
-        (lambda clips: {"label": "no"}, "'no'"),
-        (lambda clips: {1, 2}, "{1, 2}"),
+        (lambda clips: {"label": "no"}, "a str of length 2"),
+        (lambda clips: {1, 2}, "a set of length 2"),
         (lambda clips: None, "None"),
     ],
 )

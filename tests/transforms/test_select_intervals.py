@@ -21,7 +21,7 @@ from tests.streams import EOS, SEG, frame, in_blocks, marker
 
 def selected(elements, intervals, batch_dim):
     selector = Selector(Intervals(intervals), batch_dim, Advisor())
-    return [part for each in elements for part in selector.select("s", each)], selector.counts
+    return [part for each in elements for part in selector.select("s", each, 0)], selector.counts
 
 
 @given(st.integers(0, 2**32))
@@ -148,3 +148,11 @@ def test_a_bad_interval_is_named(interval, message, run):
         df.SelectIntervals([interval])
     with pytest.raises(Exception, match=message):
         run([("s", frame(0))], beam.Create([interval]))
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+@pytest.mark.parametrize("first", [0, -(10**12)], ids=["right", "one row years early"])
+def test_a_blocks_parts_are_stamped_by_their_starts_whatever_its_data_is(kind, first):
+    block = df.FrameBlock(kind([1.0] * 5), [first, 0, 100, 200, 300], seqs=range(5))
+    selector = Selector(Intervals([("s", 100, 200, "a"), ("s", 300, 400, "b")]), -1, Advisor())
+    assert [part.delay for part in selector.select("s", block, 10**15)] == [100_000, 300_000]

@@ -312,25 +312,17 @@ def test_without_a_handler_a_bad_frame_fails_the_pipeline(bad, cause):
         p | beam.Create([*FRAMES, ("s", bad)]) | df.TimeBatch(10)
 
 
-def warnings_of(engine, transform, *flags):
+def warnings_of(engine, transform):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        engine.pipeline(*flags, streaming=True) | ShuffledTestStream(FRAMES) | transform
+        engine.pipeline(streaming=True) | ShuffledTestStream(FRAMES) | transform
     return [str(each.message) for each in caught if each.category is UserWarning]
 
 
-def test_each_way_to_lose_data_is_warned_of_once():
-    def handled():
-        return df.TimeBatch(10).with_exception_handling()
-
+def test_a_live_job_without_a_handler_is_warned_once():
     [text] = warnings_of(BUNDLE_BASED, df.TimeBatch(10))
     assert "with_exception_handling" in text
-    [text] = warnings_of(BUNDLE_BASED, handled(), "--checkpointing_interval=100")
-    assert "--finish_bundle_before_checkpointing" in text
-    [text] = warnings_of(FN_API, handled())
-    assert "FnApiRunner" in text
-    safe = "--checkpointing_interval", "100", "--finish_bundle_before_checkpointing"
-    assert not warnings_of(BUNDLE_BASED, handled(), *safe)
+    assert not warnings_of(BUNDLE_BASED, df.TimeBatch(10).with_exception_handling())
 
 
 def test_an_untyped_input_works():

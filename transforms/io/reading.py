@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
@@ -64,5 +63,4 @@ class ReadBatches(Emit):
         yield beam.pvalue.TaggedOutput(ENDINGS, ending)
 
     def _outputs(self, key: Any, outcome: Outcome) -> Iterator[Any]:
-        times = repeat(BEGINNING_OF_TIME)
-        return self._emit(self._keys.encode(key), outcome, times, self._settings)
+        return self._emit(self._keys.encode(key), outcome, self._settings)

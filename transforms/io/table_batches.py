@@ -92,7 +92,7 @@ class _CutFile(Emit):
 
     def _outputs(self, key: bytes, outcomes: Iterable[Outcome]) -> Iterator[Any]:
         for outcome in outcomes:
-            yield from self._emit(key, outcome, itertools.repeat(BEGINNING_OF_TIME), self._settings)
+            yield from self._emit(key, outcome, self._settings)
 
 
 def _runs(block: FrameBlock) -> Iterator[FrameBlock]:

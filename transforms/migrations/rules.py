@@ -9,13 +9,63 @@ from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.grid import Grid
+from beam_dataflow.cutting.joining import output_stamp
+from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rule import OpenBatch, Rule
-from beam_dataflow.pairing.live import Node, RuleSet
+from beam_dataflow.cutting.splitting import origin_of
+from beam_dataflow.pairing.live import Node, Pairing, RuleSet
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.releasing import Stream
+from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.trial import Trial
-from beam_dataflow.times import LAST_ALARM, SLACK
+from beam_dataflow.times import END_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
+
+# Format 3.
+
+
+class _Rule3(Rule):
+    def __init__(self, settings: Settings) -> None:
+        """Only a count closed a batch for its age, and carried frames could be overlooked."""
+        super().__init__(settings)
+        self.starts_with_any_frame = not settings.by_clock
+        self._longest_open = settings.timeout
+
+    def _deadline(self, frame: CheckedFrame, time: int, wait: int | None) -> int:
+        """A frame of any length was believed."""
+        return frame.stamp + time - origin_of(frame).start + wait * MS if wait else NEVER
+
+
+def _rule_3(settings: Settings) -> Rule:
+    return _mixed(_Rule3, rule_for(settings))
+
+
+class _Stream3(Stream):
+    """No frame was doubted. Its ``stamps`` are the times of release, for ``_Node3``."""
+
+    def wake(self, now: int) -> Release:
+        release = super().wake(now)
+        release.stamps = [END_OF_TIME - 1 if now == LAST_ALARM else now] * len(release.stamps)
+        return release
+
+    def _stamp(self, cut: Cut, due: int) -> int:
+        return due
+
+    def _put_off_a_leap(self, frames: CheckedFrames, arrival: CheckedFrame) -> CheckedFrames:
+        return frames
+
+    def _is_refuted_by(self, arrival: CheckedFrame) -> bool:
+        return False
+
+
+class _Node3(Node):
+    def _add(self, input: int, release: Release, pairing: Pairing) -> None:
+        """A batch's wait for a partner counted from its release, which came after max_delay."""
+        settings = self._streams[input].settings
+        for number, cut in enumerate(release.outcome.cuts):
+            stamp, released = output_stamp(cut, settings), release.stamps[number]
+            release.stamps[number] = stamp if self._by_window else max(stamp, released)
+        super()._add(input, release, pairing)
+
 
 # Format 2.
 
@@ -28,7 +78,7 @@ class _Settings2(Settings):
 
 
 def _rule_2(settings: Settings) -> Rule:
-    return rule_for(_Settings2(**vars(settings)))
+    return _rule_3(_Settings2(**vars(settings)))
 
 
 # Format 1.
@@ -45,7 +95,7 @@ def _rule_1(settings: Settings) -> Rule:
     return rule if settings.batch_size else _mixed(_Pauses1, rule)
 
 
-class _Stream1(Stream):
+class _Stream1(_Stream3):
     def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
         """No tail opened a batch."""
         return None if self._header.is_idle else super().tail_after(frame, input)
@@ -57,8 +107,8 @@ class _Stream1(Stream):
             self._header.is_idle &= now == LAST_ALARM
         return inbox
 
-    def _keep_decisions(self, trial: Trial, now: int | None) -> Decision | None:
-        waiting = super()._keep_decisions(trial, now)
+    def _keep_decisions(self, trial: Trial, now: int | None, due: int) -> Decision | None:
+        waiting = super()._keep_decisions(trial, now, due)
         self._carries = bool(trial.held.frames)
         return waiting
 
@@ -96,4 +146,8 @@ def _mixed(changes: type, rule: Rule) -> Rule:
 
 
 #: By the version of a shard's head.
-PAST_RULES = {1: RuleSet(_rule_1, _Stream1, Node), 2: RuleSet(_rule_2, Stream, Node)}
+PAST_RULES = {
+    1: RuleSet(_rule_1, _Stream1, _Node3),
+    2: RuleSet(_rule_2, _Stream3, _Node3),
+    3: RuleSet(_rule_3, _Stream3, _Node3),
+}

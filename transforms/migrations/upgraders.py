@@ -9,6 +9,13 @@ from apache_beam.coders import coders
 _primitives = coders.FastPrimitivesCoder().get_impl()
 _FRAMES, _HEAD, _DELAYS = struct.Struct("<BII"), struct.Struct(">BHI"), struct.Struct(">qq")
 _NEVER = 2**63 - 1
+_ORDER, _SEQUENCE = 0, 2
+
+
+def frame_to_2(encoded: bytes) -> bytes:
+    """In format 1, a batch lacks its window's end, and whether it is exact and a result."""
+    fields = _primitives.decode(encoded[1:])
+    return b"\2" + _primitives.encode((*fields, None, True, False) if fields[6:] else fields)
 
 
 def checked_frames_to_3(encoded: bytes) -> bytes:
@@ -49,6 +56,15 @@ def head_to_4(entry: bytes) -> bytes:
     return _with_header(entry, 4, fields)
 
 
+def head_to_5(entry: bytes) -> bytes:
+    """Format 4 lacks the furthest frame's own stamp, and the trusted lead: take that frame's."""
+    fields = _header_of(entry)
+    if fields[6] and (position := fields[6][0]):
+        since = fields[6][1]
+        fields[6] = *fields[6], since, (position[0] - since) // 1000
+    return _with_header(entry, 5, fields)
+
+
 def _header_of(entry: bytes) -> list[Any]:
     _, _, size = _HEAD.unpack_from(entry)
     return list(_primitives.decode(entry[_HEAD.size : _HEAD.size + size]))
@@ -65,16 +81,36 @@ def node_index_to_2(encoded: bytes) -> bytes:
     return b"\2" + _primitives.encode((*_primitives.decode(encoded[1:]), {}))
 
 
+def sequences_to_2(entry: bytes) -> bytes:
+    """In format 1, a sequence lacks the end of its last frames and whether it is exact, and a
+    stream's progress lacks its furthest batch.
+    """
+    changes = []
+    for name, encoded in _primitives.decode(entry[9:]):
+        if encoded is not None and name[1] == _SEQUENCE:
+            last, *others = _primitives.decode(encoded)
+            encoded = _primitives.encode(((*last, last[0]), *others, True))
+        elif encoded is not None and name[1] == _ORDER:
+            time, progress = _primitives.decode(encoded)
+            encoded = _primitives.encode((time, (*progress, ())))
+        changes.append((name, encoded))
+    return b"\2" + entry[1:9] + _primitives.encode(changes)
+
+
 def shard_parameters(version: int, stored: bytes, todays: bytes) -> bytes:
-    """Those of a shard's head, as JSON.
+    """Those of a shard's head. Formats 2 and 3 have only the list of inputs.
 
     Format 1 has only i64 ``max_delay`` and i64 ``idle_time`` for each input, so the others are
     taken to be today's.
     """
-    if version > 1:
+    if version > 3:
         return stored
-    inputs = [
-        each and each | {"max_delay": delay, "idle_time": idle}
-        for each, (delay, idle) in zip(json.loads(todays), _DELAYS.iter_unpack(stored), strict=True)
-    ]
-    return json.dumps(inputs).encode()
+    if version > 1:
+        inputs = json.loads(stored)
+    else:
+        pairs = zip(json.loads(todays)["inputs"], _DELAYS.iter_unpack(stored), strict=True)
+        inputs = [
+            each and each | {"max_delay": delay, "idle_time": idle, "lag": 0}
+            for each, (delay, idle) in pairs
+        ]
+    return json.dumps({"inputs": inputs, "lag": 0}).encode()

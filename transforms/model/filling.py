@@ -17,11 +17,12 @@ from apache_beam.transforms.window import IntervalWindow
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_dataflow.times import END_OF_TIME
+from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS
 from beam_dataflow.transforms.model.labelling import Label, Nothing
-from beam_dataflow.transforms.runners import guard_state
+from beam_dataflow.transforms.runners import GuardedTimerSpec, guard_state
 from beam_dataflow.transforms.state.bags import refill
 from beam_dataflow.transforms.state.versions import CALL
+from beam_dataflow.transforms.steps.holds import set_with_hold
 from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
 
 Example = tuple[Label, Any]
@@ -41,7 +42,7 @@ class FillCalls(beam.PTransform):
         examples = in_global_window(examples, "DiscardWindows")
         if not self._max_wait or examples.is_bounded:
             return examples | "InBundle" >> beam.ParDo(_InBundle(self._size))
-        guard_state([examples])
+        guard_state(examples.pipeline)
         entries = examples | "Encode" >> beam.Map(_entry)
         return entries | "Wait" >> beam.ParDo(_Wait(self._size, self._max_wait))
 
@@ -95,7 +96,7 @@ class _Wait(beam.DoFn):
 
     WAITING = beam.DoFn.StateParam(BagStateSpec("waiting", beam.coders.BytesCoder()))
     STATUS = beam.DoFn.StateParam(BagStateSpec("status", beam.coders.BytesCoder()))
-    DUE = TimerSpec("due", beam.TimeDomain.REAL_TIME)
+    DUE = GuardedTimerSpec("due", beam.TimeDomain.REAL_TIME)
     END = TimerSpec("end", beam.TimeDomain.WATERMARK)
 
     def __init__(self, size: int, max_wait: int) -> None:
@@ -121,8 +122,7 @@ class _Wait(beam.DoFn):
             end.clear()
             return self._release(waiting, status)
         if not stored or stamp.micros < earliest:
-            # The timer holds the watermark at the timestamp of the element that set it last.
-            due.set(Timestamp(micros=until))
+            set_with_hold(due, until, hold=max(stamp.micros - MS, BEGINNING_OF_TIME))
             end.set(Timestamp(micros=END_OF_TIME))
         refill(status, [_STATUS.pack(count, until, min(earliest, stamp.micros))])
         return []

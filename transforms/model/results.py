@@ -1,6 +1,6 @@
 """Reads what a model returned as one result for each batch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from operator import length_hint
 from typing import Any
 
@@ -22,7 +22,7 @@ def results_of(returned: Any, model_name: str) -> list[Any]:
     if isinstance(returned, Mapping):
         return _rows(returned, model_name)
     if not np.iterable(returned) or isinstance(returned, str | set | frozenset):
-        raise TypeError(f"{model_name} gave {returned!r:.50}. {REMEDY}")
+        raise TypeError(f"{model_name} gave {kind_of(returned)}. {REMEDY}")
     return list(map(_copied_result, returned))
 
 
@@ -34,6 +34,12 @@ def one_for_each(returned: Any, batches: int, model_name: str) -> list[Any]:
             f"{model_name} gave {len(results)} results for {batches} batches. {REMEDY}"
         )
     return results
+
+
+def kind_of(value: Any) -> str:
+    """For a message. The value itself may tell of a frame's data, which must not reach a log."""
+    length = f" of length {len(value)}" if isinstance(value, Sized) else ""
+    return "None" if value is None else f"a {type(value).__name__}{length}"
 
 
 def name_of(function: Any) -> str:

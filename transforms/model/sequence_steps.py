@@ -5,6 +5,7 @@ for each batch: its key, and the fields of its ``Queued``.
 """
 
 import logging
+import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -26,21 +27,22 @@ from beam_dataflow.sequences.order import turns_of
 from beam_dataflow.sequences.queued import Queued, Queuer
 from beam_dataflow.sequences.rules import Rules, Store
 from beam_dataflow.sequences.running import Output, Runner
-from beam_dataflow.times import BEGINNING_OF_TIME, MS
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, MS, to_micros
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.model.labelling import checked_batch
 from beam_dataflow.transforms.model.with_state import ModelWithState
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.frame_bytes import PART_BYTES, primitives
-from beam_dataflow.transforms.state.keys import Keys, shard_key
+from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys, shard_key
 from beam_dataflow.transforms.state.logged_store import LoggedStore
 from beam_dataflow.transforms.state.shard_log import MOST_SHARD_BYTES
 from beam_dataflow.transforms.state.versions import BATCHES
-from beam_dataflow.transforms.steps.backends import set_changed_timers, set_timer
 from beam_dataflow.transforms.steps.counters import report
-from beam_dataflow.transforms.steps.rejecting import REJECTED_TAG, set_aside
+from beam_dataflow.transforms.steps.keeper import Keeper, Nudger
+from beam_dataflow.transforms.steps.rejecting import set_aside, stamped_letter
 from beam_dataflow.transforms.steps.shard_cache import Lease
 from beam_dataflow.transforms.steps.stateful import bag_param, timer_spec
+from beam_dataflow.transforms.steps.timers import Timers
 from beam_dataflow.transforms.steps.windowing import GLOBAL, stamped
 
 _HEAD, _LOG = bag_param("head"), bag_param("log")
@@ -58,7 +60,7 @@ class PackBatches(beam.DoFn):
         self._is_live, self._keeps_rejected = is_live, keeps_rejected
 
     def setup(self) -> None:
-        self._queuer = Queuer()
+        self._queuer, self._nudger = Queuer(), Nudger()
 
     def start_bundle(self) -> None:
         self._held: dict[bytes, list[tuple[bytes, Queued]]] = defaultdict(list)
@@ -68,6 +70,8 @@ class PackBatches(beam.DoFn):
         key, batch = unkeyed(element)
         key, stamp = plain_key(key), whole.timestamp_micros
         ends = [0 if type(each) is GlobalWindow else each.end.micros for each in whole.windows]
+        if (own_end := to_micros(getattr(batch, "window_end", None))) is not None:
+            ends = [own_end]
         try:
             encoded = _FRAMES.encode(checked_batch(batch))
             queued = [self._queuer.queued(key, batch, encoded, stamp, end) for end in ends]
@@ -79,18 +83,20 @@ class PackBatches(beam.DoFn):
         self._held[shard] += [(key_bytes, each) for each in queued]
         self._sizes[shard] += len(encoded) * len(queued)
         if self._sizes[shard] >= PART_BYTES:
-            yield self._parcel(shard)
+            yield from self._parcel(shard)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         for shard in list(self._held):
-            yield self._parcel(shard)
+            yield from self._parcel(shard)
 
-    def _parcel(self, shard: bytes) -> WindowedValue:
+    def _parcel(self, shard: bytes) -> Iterator[Any]:
         batches, _ = self._held.pop(shard), self._sizes.pop(shard)
         parcel = bytes((BATCHES.version,)) + primitives.encode([(k, *b) for k, b in batches])
         # Prism keeps watermarks on bounded input too, and this holds them back.
         stamp = min(batch.stamp for _, batch in batches) if self._is_live else BEGINNING_OF_TIME
-        return create((shard, parcel), stamp, GLOBAL)
+        if self._is_live:
+            yield from self._nudger.before_parcel(stamp)
+        yield create((shard, parcel), stamp, GLOBAL)
 
 
 def _unpacked(parcel: bytes) -> list[tuple[bytes, Queued]]:
@@ -99,8 +105,7 @@ def _unpacked(parcel: bytes) -> list[tuple[bytes, Queued]]:
 
 
 def _letter(element: Any, error: Exception, stamp: int, keeps_rejected: bool) -> Any:
-    letter = set_aside(element, error, keeps_rejected).value
-    return beam.pvalue.TaggedOutput(REJECTED_TAG, stamped(letter, stamp))
+    return stamped_letter(set_aside(element, error, keeps_rejected), stamp)
 
 
 class _Codec:
@@ -125,7 +130,7 @@ class _Run(beam.DoFn):
     def _emit(self, outputs: Iterable[Output]) -> Iterator[Any]:
         dropped = []
         for key, frame, stamp, error in outputs:
-            element = keyed(self._keys.decode(key), frame)
+            element, stamp = keyed(self._keys.decode(key), frame), min(stamp, LAST_STAMP)
             if error is None:
                 yield stamped(element, stamp)
             elif isinstance(error, LateFrameError) and not self._keeps_rejected:
@@ -161,7 +166,7 @@ class _Cached(NamedTuple):
 
 
 class RunShard(_Run):
-    """For streaming. ``slides`` says that the input is in overlapping windows."""
+    """For streaming. ``slides`` says that the batches of a stream may overlap in time."""
 
     def __init__(self, *arguments: Any, slides: bool) -> None:
         super().__init__(*arguments)
@@ -176,11 +181,14 @@ class RunShard(_Run):
     def process(
         self, element: tuple[bytes, bytes], timer: Any = _TIMER, head: Any = _HEAD, log: Any = _LOG
     ) -> Iterator[Any]:
-        key, parcel = element
+        (key, parcel), timers = element, Timers(timer, self._rules.max_delay)
+        if key == KEEPER_KEY:
+            Keeper(head, timers, self._rules.num_shards).nudge(parcel)
+            return
         shard, store = self._shard(key, head, log)
         size = store.size
         yield from self._emit(shard.receive(_unpacked(parcel)))
-        self._write(key, timer)
+        self._write(key, timers)
         if store.size > max(size, MOST_SHARD_BYTES):
             raise ValueError(
                 f"A shard of RunModel keeps over {MOST_SHARD_BYTES >> 20} MiB, which a runner "
@@ -193,20 +201,26 @@ class RunShard(_Run):
         self,
         key: bytes = beam.DoFn.KeyParam,
         now: Timestamp = beam.DoFn.TimestampParam,
+        tag: str = beam.DoFn.DynamicTimerTagParam,
         timer: Any = _TIMER,
         head: Any = _HEAD,
         log: Any = _LOG,
     ) -> Iterator[Any]:
+        timers = Timers(timer, self._rules.max_delay)
+        if key == KEEPER_KEY:
+            Keeper(head, timers, self._rules.num_shards).wake(tag)
+            return
         shard, time = self._shard(key, head, log).shard, now.micros - now.micros % MS
         if shard.timers.is_due(time):
             yield from self._emit(shard.wake(time))
-            self._write(key, timer)
+            self._write(key, timers)
 
     def finish_bundle(self) -> None:
+        # Losing a state that does not pickle costs more than a replay, so it outlasts a pause.
+        pause = math.inf if self._rules.lag is None else self._rules.idle_time + self._rules.lag
         while self._open:
             _, (lease, cached) = self._open.popitem()
-            # Losing a state that does not pickle costs more than a replay, so it outlasts a pause.
-            lease.give_back(cached, more_seconds=self._rules.idle_time / 1000)
+            lease.give_back(cached, more_seconds=pause / 1000)
         report(self._counts)
 
     def _shard(self, key: bytes, head: Bag, log: Bag) -> _Cached:
@@ -220,13 +234,13 @@ class RunShard(_Run):
             self._open[key] = lease, cached
         return self._open[key][1]
 
-    def _write(self, key: bytes, timer: Any) -> None:
+    def _write(self, key: bytes, timers: Timers) -> None:
         lease, (shard, store) = self._open[key]
         store.write()
-        set_changed_timers(shard.timers, timer)
+        timers.set_changed(shard.timers)
         while shard.watermark_timers:
             time = shard.watermark_timers.pop()
-            set_timer(timer, time, str(time))
+            timers.set(time, str(time))
         if store.size:
             lease.renew()
         else:

@@ -6,7 +6,7 @@ from typing import Any
 from beam_dataflow.copying import copied
 from beam_dataflow.frames import Frame
 from beam_dataflow.transforms.model.collating import collated
-from beam_dataflow.transforms.model.results import name_of, one_for_each
+from beam_dataflow.transforms.model.results import kind_of, name_of, one_for_each
 
 _REMEDY = "Return a tuple (results, states), with one of each for each batch, in their order."
 
@@ -46,18 +46,13 @@ class ModelWithState:
             returned = self._function([batch.data for batch in batches], states)
         name, count = name_of(self._function), len(batches)
         if not isinstance(returned, tuple) or len(returned) != 2:
-            raise TypeError(f"{name} gave {_text(returned)} for {count} batches. {_REMEDY}")
+            raise TypeError(f"{name} gave {kind_of(returned)} for {count} batches. {_REMEDY}")
         results, states = returned
         if not isinstance(states, Sized) or isinstance(states, Mapping | str | bytes | set):
-            raise TypeError(f"{name} gave {_text(states)} as its {count} states. {_REMEDY}")
+            raise TypeError(f"{name} gave {kind_of(states)} as its {count} states. {_REMEDY}")
         if len(states) != count:
             raise ValueError(f"{name} gave {len(states)} states for {count} batches. {_REMEDY}")
         return one_for_each(results, count, name), list(states)
 
     def finish(self, state: Any) -> Any:
         return copied(self._finish(state)) if self._finish else None
-
-
-def _text(value: Any) -> str:
-    kind = type(value).__name__
-    return f"a {kind} of length {len(value)}" if isinstance(value, Sized) else f"{value!r:.50}"

@@ -3,7 +3,6 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
@@ -11,9 +10,10 @@ import apache_beam as beam
 from beam_dataflow.copying import copied
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.closing import rule_for
+from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
-from beam_dataflow.elements import key_and_frame, keyed, stream_text
+from beam_dataflow.elements import key_and_frame, keyed, stream_text, times_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.pairing.matching import (
@@ -27,7 +27,7 @@ from beam_dataflow.pairing.matching import (
     shared_clock,
 )
 from beam_dataflow.pairing.merging import merged, result_of
-from beam_dataflow.times import BEGINNING_OF_TIME
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import cut_group, streams_in
 from beam_dataflow.transforms.steps.emitting import Emit
@@ -70,13 +70,13 @@ class Call(Emit):
         if hasattr(self._wiring.function, "teardown"):
             self._wiring.function.teardown()
 
-    def _deliver(self, key: Any, settlement: Settlement, now: int) -> Iterator[Any]:
+    def _deliver(self, key: Any, settlement: Settlement, due: int) -> Iterator[Any]:
         for batch in settlement.unpaired:
             yield from self._unpaired(key, batch)
         for batches in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
             stamp = max(batch.stamp for batch in batches)
             if not self._by_window:
-                stamp = max(stamp, now)
+                stamp = min(max(stamp, due), LAST_STAMP)
             for output in self._call(key, batches):
                 yield beam.pvalue.TaggedOutput(output.tag, stamped(output.value, stamp))
 
@@ -121,7 +121,7 @@ class Call(Emit):
     def _failed(self, key: Any, batches: Sequence[InputBatch], error: Exception) -> Any:
         self._counts[CALLS_FAILED] += 1
         frames = tuple(each.load() for each in batches)  # The function may have changed its own.
-        error.add_note(f"In a node's function, on {stream_text(key)}: {frames[0]!r}")
+        error.add_note(f"In a node's function, on {stream_text(key)}: {times_text(frames[0])}")
         element = keyed(key, frames if frames[1:] else frames[0])
         return set_aside(element, error, self._keeps_rejected)
 
@@ -131,7 +131,7 @@ class Call(Emit):
         input = repr(names[unpaired.input]) if names else unpaired.input
         where = "in its window" if self._by_window else "with its start time"
         error = UnpairedError(
-            f"{stream_text(key)}: batch [{batch.start_time}, {batch.end_time}) ms of input "
+            f"{stream_text(key)}: {times_text(batch)} of input "
             f"{input} has no partner: another input has no batch {where}, or fewer. Give "
             "the inputs the same keys, times and flags; in streaming, max_delay waits longer."
         )
@@ -162,7 +162,7 @@ class CallEach(Call):
         checked, invalid = self._checker.check(key, frame, 0, frame.meta)
         for rejected, fault in invalid:
             yield set_aside(keyed(key, rejected), fault, self._keeps_rejected)
-        for batch in batches_of_frames(0, checked):
+        for batch in batches_of_frames(0, checked, is_live=False):
             yield from self._call(key, [batch])
 
 
@@ -179,7 +179,7 @@ class PairGroup(Call):
                 yield from self._account(self._keys.decode(key), outcome, settings or UNBATCHED)
                 batches[key] += found
         for key, waiting in batches.items():
-            settlement = settle(len(inputs), [], waiting, is_over=lambda _: True)
+            settlement = settle(len(inputs), [], waiting, lambda _: True, lambda _: True)
             yield from self._deliver(self._keys.decode(key), settlement, BEGINNING_OF_TIME)
 
     def _cut(
@@ -187,13 +187,13 @@ class PairGroup(Call):
     ) -> Iterator[tuple[bytes, Outcome, Iterable[InputBatch]]]:
         if settings := self._wiring.inputs[input]:
             for key, outcome in cut_group(address, parcels, rule_for(settings)):
-                cuts, times = outcome.cuts, repeat(BEGINNING_OF_TIME)
-                yield key, outcome, batches_of_cuts(input, cuts, times, settings, self._by_window)
+                cuts, stamps = outcome.cuts, [output_stamp(cut, settings) for cut in outcome.cuts]
+                yield key, outcome, batches_of_cuts(input, cuts, stamps, settings, self._by_window)
         else:
             for key, unordered in streams_in(parcels).items():
                 frames, copies = in_order(unordered)
                 yield (
                     key,
                     Outcome(counts=Counts({COPIES: copies})),
-                    batches_of_frames(input, frames),
+                    batches_of_frames(input, frames, is_live=False),
                 )

@@ -22,9 +22,11 @@ _TIMER = beam.DoFn.TimerParam(_SPEC)
 class PairStream(Call, Stateful):
     """Cuts the streams of a node's inputs, pairs their batches, and calls its function."""
 
-    def __init__(self, wiring: Wiring, keys: Keys, keeps_rejected: bool) -> None:
+    def __init__(
+        self, wiring: Wiring, keys: Keys, keeps_rejected: bool, lag: int | None = 0
+    ) -> None:
         super().__init__(wiring, keys, keeps_rejected)
-        self._opener = Opener(wiring.inputs, is_node=True)
+        self._opener = Opener(wiring.inputs, is_node=True, lag=lag)
 
     def process(
         self,
@@ -60,4 +62,4 @@ class PairStream(Call, Stateful):
         decoded = self._keys.decode(key)
         for outcome, settings in release.outcomes:
             yield from self._account(decoded, outcome, settings)
-        yield from self._deliver(decoded, release.settlement, release.now)
+        yield from self._deliver(decoded, release.settlement, release.due)

@@ -1,5 +1,7 @@
 """The steps of a ``FlowNode``, and of a ``TimeBatch`` with several inputs."""
 
+import dataclasses
+
 import apache_beam as beam
 
 from beam_dataflow.frames import Batch, Frame
@@ -9,6 +11,7 @@ from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
+from beam_dataflow.transforms.steps.upstream import tell_later_steps
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
 
@@ -18,20 +21,24 @@ def paired(
     """Gives the outputs, and the dead letters of each step."""
     # Step names are part of every savepoint: never change one.
     keys, keeps = Keys(sources[0].element_type), transform._keeps_rejected
-    arguments, clock = (wiring, keys, keeps), shared_clock(wiring.inputs)
-    rejected: list[beam.PCollection] = []
+    clock, shuffled = shared_clock(wiring.inputs), None
     if list(wiring.inputs) == [None]:
-        before, step = sources[0], beam.ParDo(CallEach(*arguments))
+        step = beam.ParDo(CallEach(wiring, keys, keeps))
+    elif (shuffled := shuffle(sources, wiring.inputs, keys, keeps, is_node=True)).is_live:
+        transform._warn_of_late_frames(sources)
+        wiring = dataclasses.replace(wiring, inputs=shuffled.inputs)
+        step = WindowedParDo(PairStream(wiring, keys, keeps, shuffled.lag))
     else:
-        before, rejected, is_live = shuffle(sources, wiring.inputs, keys, keeps, is_node=True)
-        if is_live:
-            transform._warn_of_late_frames(sources)
-        step = WindowedParDo((PairStream if is_live else PairGroup)(*arguments))
+        step = WindowedParDo(PairGroup(wiring, keys, keeps))
 
+    before, rejected = (shuffled.frames, shuffled.rejected) if shuffled else (sources[0], [])
     tags = list(map(output_tag, range(len(wiring.results))))
     output_type = keys.element_type(Batch if wiring.names else Frame)
     *outputs, failed = split_outputs(before, "Call", step, output_type, tags)
     outputs = outputs[: len(tags)]
+    if shuffled:
+        for each in outputs:
+            tell_later_steps(each, shuffled.output)
     if clock:
         outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
     return outputs, [*rejected, failed]

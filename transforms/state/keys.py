@@ -26,9 +26,12 @@ _PLAIN_CODERS = (
 )
 #: A runner finds state by these bytes, so they have no version that could be raised.
 _BARE, _KEYED, _WITH_TIMES = b"\1\0", b"\1\1", b"\1\2"
-SHARD_PREFIX = b"\1\3"
+SHARD_PREFIX, KEEPER_KEY = b"\1\3", b"\1\4"
 #: Beam cannot group dates and times, so each goes as this mark and its pickle.
 _TIME = b"\0time\0"
+#: Bytes in such a key that begin with the mark get this before them, so that they are never
+#: unpickled. No pickle begins with a 0.
+_ESCAPE = _TIME + b"\0"
 
 
 class Keys:
@@ -85,12 +88,17 @@ def _has_a_time(key: Any) -> bool:
 
 
 def _time_to_bytes(value: Any) -> Any:
-    return _TIME + pickle.dumps(value, 4) if isinstance(value, TIMES) else value
+    if isinstance(value, TIMES):
+        return _TIME + pickle.dumps(value, 4)
+    return _ESCAPE + value if isinstance(value, bytes) and value.startswith(_TIME) else value
 
 
 def _bytes_to_time(value: Any) -> Any:
-    is_time = type(value) is bytes and value.startswith(_TIME)
-    return pickle.loads(value.removeprefix(_TIME)) if is_time else value
+    if type(value) is not bytes or not value.startswith(_TIME):
+        return value
+    if value.startswith(_ESCAPE):
+        return value.removeprefix(_ESCAPE)
+    return pickle.loads(value.removeprefix(_TIME))
 
 
 class _ScriptsClasses(pickle.Pickler):

@@ -1,7 +1,7 @@
 """A mapping that lives in one of Beam's bags, as a log of its changes.
 
 Only the names stay in memory. Values are read when one is asked for, and when the log has grown to
-twice their size and is written afresh. Format 1::
+twice their size and is written afresh. Format 2::
 
     log entry  u8 version, u64 serial (big-endian), and in Beam's primitives coding a list of
                (name, value), where a value is bytes in that coding, or None if it was deleted
@@ -99,8 +99,7 @@ class LoggedStore(MutableMapping[Name, Any]):
             values: Encoded = {}
             self._serial, self._log_bytes = len(log), 0
             for entry in log:
-                SEQUENCES.check(entry[0])
-                changes = primitives.decode(entry[_ENTRY.size :])
+                changes = primitives.decode(SEQUENCES.current(entry)[_ENTRY.size :])
                 values.update(changes)
                 self._log_bytes += sum(_size(value) for _, value in changes)
             self._values = {name: value for name, value in values.items() if value is not None}

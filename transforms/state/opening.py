@@ -13,12 +13,15 @@ from beam_dataflow.transforms.state.stream_state import STREAM_BAGS, StreamStore
 
 
 class Opener:
-    """For the streams of one ``TimeBatch`` or ``CountBatch``, or of one node."""
+    """For the streams of one ``TimeBatch`` or ``CountBatch``, or of one node with its ``lag``."""
 
-    def __init__(self, inputs: Inputs, is_node: bool, rule_set: RuleSet = RuleSet()) -> None:
+    def __init__(
+        self, inputs: Inputs, is_node: bool, lag: int | None = 0, rule_set: RuleSet = RuleSet()
+    ) -> None:
+        self._lag = lag
         self.inputs, self._is_node, self._rule_set = inputs, is_node, rule_set
         #: As a shard's head names them.
-        self.parameters = encode_parameters(inputs)
+        self.parameters = encode_parameters(inputs, lag)
         self.bag_names = NODE_BAGS if is_node else STREAM_BAGS
         self._rules = [rule_set.rule_for(settings) if settings else None for settings in inputs]
 
@@ -29,9 +32,10 @@ class Opener:
         stores, waiting = node_stores(bags, len(self._rules))
         inputs = zip(self._rules, stores, strict=True)
         streams = [stream(rule, store) if rule else None for rule, store in inputs]
-        return self._rule_set.node(streams, waiting)
+        return self._rule_set.node(streams, waiting, self._lag)
 
     def writer_of(self, head: Head) -> "Opener":
         """One with the rules and the parameters that wrote a shard's log."""
         rule_set = PAST_RULES.get(head.version, RuleSet())
-        return Opener(head.writers(self.inputs), self._is_node, rule_set)
+        inputs, lag = head.writers(self.inputs)
+        return Opener(inputs, self._is_node, lag, rule_set)

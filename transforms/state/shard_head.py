@@ -1,13 +1,16 @@
 """A shard's head: the token of its state, and the parameters under which its log was written.
 
-Format 3, big-endian::
+Format 4, big-endian::
 
-    u8 version, u64 num_shards, 16 bytes of token, and JSON: for each input, null if it is not
-    batched, or else those of its parameters that bear on the rules and differ from their defaults
+    u8 version, u64 num_shards, 16 bytes of token, and a JSON object:
+      lag     a node's
+      inputs  for each, null if it is not batched, or else those of its parameters that bear on the
+              rules and differ from their defaults
 """
 
 import dataclasses
 import json
+import operator
 import struct
 from typing import Any, NamedTuple
 
@@ -20,7 +23,7 @@ _PREFIX = struct.Struct(">BQ16s")
 #: These change no cut and no release.
 _NO_RULES = ("allowed_lateness", "interpolation", "num_shards", "pad_value", "padding")
 #: The frames that a stream has stored can be cut under other values of these.
-_MAY_CHANGE = ("max_delay", "idle_time")
+_MAY_CHANGE = ("max_delay", "idle_time", "lag")
 _DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in _NO_RULES}
 
 
@@ -39,24 +42,24 @@ class Head(NamedTuple):
         version, num_shards, token = _PREFIX.unpack_from(encoded)
         return Head(version, num_shards, token, encoded[_PREFIX.size :])
 
-    def writers(self, inputs: Inputs) -> Inputs:
-        """The parameters that wrote the log. Raises if these inputs cannot go on from it."""
-        todays = encode_parameters(inputs)
-        stored = json.loads(shard_parameters(self.version, self.parameters, todays))
+    def writers(self, inputs: Inputs) -> tuple[Inputs, int | None]:
+        """The inputs and the lag that wrote the log. Raises if these cannot go on from it."""
+        parameters = shard_parameters(self.version, self.parameters, encode_parameters(inputs, 0))
+        stored, lag = operator.itemgetter("inputs", "lag")(json.loads(parameters))
         if [each is None for each in stored] != [each is None for each in inputs]:
             raise changed("with other inputs, or other input_attrs", "these")
-        return [
-            each and _writer(each, _DEFAULTS | then)
-            for each, then in zip(inputs, stored, strict=True)
-        ]
+        pairs = zip(inputs, stored, strict=True)
+        return [each and _writer(each, _DEFAULTS | then) for each, then in pairs], lag
 
 
-def encode_parameters(inputs: Inputs) -> bytes:
+def encode_parameters(inputs: Inputs, lag: int | None) -> bytes:
     stored = [
         each and {n: v for n, v in each.only(_DEFAULTS).items() if v != _DEFAULTS[n]}
         for each in inputs
     ]
-    return json.dumps(stored, sort_keys=True, separators=(",", ":")).encode()
+    return json.dumps(
+        {"inputs": stored, "lag": lag}, sort_keys=True, separators=(",", ":")
+    ).encode()
 
 
 def changed(then: str, now: str) -> ValueError:

@@ -2,7 +2,7 @@
 
 The same events in the same order give the same state, so a replay with the outputs left out
 rebuilds it. When the log has grown to several times the state's size, a snapshot replaces it.
-Formats 1 to 3, big-endian::
+Formats 1 to 4, big-endian::
 
     log entry  u8 version, u64 serial, u8 kind, u8 input, and by kind:
       0 snapshot  records of u32 size of the key, u8 bag, u32 size of the value, the key, the value:

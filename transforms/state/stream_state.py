@@ -7,7 +7,7 @@ the *head*, which is only appended to: most frames cost one read and one append:
                     the header in Beam's primitives coding, and perhaps frames for the inbox
     pending entry   u8 version, u8 the frames' ``Role``, the frames
 
-The head entry is format 4, and the pending entry format 2. Bags keep no order, so the head entry
+The head entry is format 5, and the pending entry format 2. Bags keep no order, so the head entry
 with the highest serial has the current header.
 """
 
@@ -90,7 +90,7 @@ def _end_of_header(entry: bytes) -> int:
 
 
 def _encode_header(header: Header) -> bytes:
-    batch, furthest = header.next_batch, header.furthest
+    batch = header.next_batch
     late = header.late_before, header.markers_late_before
     return primitives.encode(
         (
@@ -100,7 +100,7 @@ def _encode_header(header: Header) -> bytes:
             (batch.bound, batch.due, tuple(batch.limits), batch.missing),
             (batch.start, batch.end, batch.last_start, batch.timeout),
             [(bag.count, bag.bound, bag.earliest) for bag in header.bags],
-            (furthest.position, furthest.since, furthest.is_ahead),
+            header.furthest.plain(),
             header.last_batch,
         )
     )

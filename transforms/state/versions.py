@@ -30,18 +30,22 @@ class Format(NamedTuple):
         return found
 
 
-FRAME = Format("An encoded frame", 1)
+FRAME = Format("An encoded frame", 2, {1: upgraders.frame_to_2})
 BLOCK = Format("An encoded block", 1)
 CHECKED_FRAMES = Format(
     "A list of checked frames", 3, dict.fromkeys((1, 2), upgraders.checked_frames_to_3)
 )
-HEAD = Format("A stream's header", 4, dict.fromkeys((1, 2, 3), upgraders.head_to_4))
+HEAD = Format(
+    "A stream's header", 5, dict.fromkeys((1, 2, 3), upgraders.head_to_4) | {4: upgraders.head_to_5}
+)
 PENDING = Format("A stream's pending frames", 2)
 PARCEL = Format("A parcel of frames", 1)
-SHARD = Format("A shard's state", 3)
+SHARD = Format("A shard's state", 4)
+NUDGE = Format("A nudge for a step's keeper", 1)
+KEEPER = Format("The record of a step's keeper", 1)
 NODE_INDEX = Format("A node's list of waiting batches", 2, {1: upgraders.node_index_to_2})
 NODE_BATCH = Format("A node's waiting batch", 1)
 CALL = Format("A batch that waits for its model", 1)
 BATCHES = Format("A parcel of batches", 1)
-SEQUENCES = Format("The state of a model's sequences", 1)
+SEQUENCES = Format("The state of a model's sequences", 2, {1: upgraders.sequences_to_2})
 PLAYHEAD = Format("The live source's checkpoint", 1)

@@ -8,12 +8,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from apache_beam.transforms.userstate import BaseTimer
-
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.streaming.shards import Live, Releases
-from beam_dataflow.streaming.timers import SharedTimers
-from beam_dataflow.times import LAST_ALARM, MS
 from beam_dataflow.transforms.state.bags import Bag, CachedBag, MemoryBag, Meter, refill
 from beam_dataflow.transforms.state.frame_bytes import decode_frames
 from beam_dataflow.transforms.state.keys import SHARD_PREFIX
@@ -22,7 +18,7 @@ from beam_dataflow.transforms.state.shard_head import Head, changed
 from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard
 from beam_dataflow.transforms.state.versions import SHARD
 from beam_dataflow.transforms.steps.shard_cache import Lease
-from beam_dataflow.transforms.steps.windowing import timestamp_at
+from beam_dataflow.transforms.steps.timers import Timers
 
 
 class StreamBackend:
@@ -33,23 +29,23 @@ class StreamBackend:
         self._streams: dict[bytes, Live[Any]] = {}
 
     def receive(
-        self, key: bytes, frames: bytes, input: int, timer: BaseTimer, bags: Sequence[Bag]
+        self, key: bytes, frames: bytes, input: int, timers: Timers, bags: Sequence[Bag]
     ) -> Releases[Any]:
         stream = self._stream(key, bags)
         before = stream.timer
         release = stream.receive(decode_frames(frames), input)
-        self._set_timers(timer, before, stream.timer, release.watermark_timers)
+        self._set_timers(timers, before, stream.timer, release.watermark_timers)
         yield key, release
 
     def wake(
-        self, key: bytes, now: int, tag: str, timer: BaseTimer, bags: Sequence[Bag]
+        self, key: bytes, now: int, tag: str, timers: Timers, bags: Sequence[Bag]
     ) -> Releases[Any]:
         if key.startswith(SHARD_PREFIX):
             raise changed("with num_shards", "num_shards=None")
         stream = self._stream(key, bags)
         before = stream.timer if tag else None  # Without a tag, its own timer has just been used.
         release = stream.wake(now)
-        self._set_timers(timer, before, stream.timer, release.watermark_timers)
+        self._set_timers(timers, before, stream.timer, release.watermark_timers)
         yield key, release
 
     def finish(self) -> None:
@@ -61,14 +57,14 @@ class StreamBackend:
         return self._streams[key]
 
     def _set_timers(
-        self, timer: BaseTimer, before: int | None, after: int | None, others: list[int]
+        self, timers: Timers, before: int | None, after: int | None, others: list[int]
     ) -> None:
         if after is None and before is not None:
-            timer.clear()
+            timers.clear("")
         elif after is not None and after != before:
-            set_timer(timer, after, "")
+            timers.set(after, "")
         for time in others:
-            set_timer(timer, time, str(time))
+            timers.set(time, str(time))
 
 
 @dataclasses.dataclass(slots=True)
@@ -90,27 +86,27 @@ class ShardBackend:
         self._shards: dict[bytes, _Open] = {}
 
     def receive(
-        self, key: bytes, parcel: bytes, input: int, timer: BaseTimer, bags: Sequence[Bag]
+        self, key: bytes, parcel: bytes, input: int, timers: Timers, bags: Sequence[Bag]
     ) -> Releases[Any]:
-        shard = self._shards.get(key) or self._open(key, timer, bags)
-        return self._change(shard, shard.logged.receive(parcel, input, shard.log), timer)
+        shard = self._shards.get(key) or self._open(key, timers, bags)
+        return self._change(shard, shard.logged.receive(parcel, input, shard.log), timers)
 
     def wake(
-        self, key: bytes, now: int, tag: str, timer: BaseTimer, bags: Sequence[Bag]
+        self, key: bytes, now: int, tag: str, timers: Timers, bags: Sequence[Bag]
     ) -> Releases[Any]:
         if not key.startswith(SHARD_PREFIX):
             raise changed("without num_shards", f"num_shards={self._num_shards}")
-        shard = self._shards.get(key) or self._open(key, timer, bags)
+        shard = self._shards.get(key) or self._open(key, timers, bags)
         shard.watermark_timers.discard(now)
         if shard.logged.shard.timers.is_due(now):
-            yield from self._change(shard, shard.logged.wake(now, shard.log), timer)
+            yield from self._change(shard, shard.logged.wake(now, shard.log), timers)
 
     def finish(self) -> None:
         while self._shards:
             _, shard = self._shards.popitem()
             shard.lease.give_back(shard.logged)
 
-    def _open(self, key: bytes, timer: BaseTimer, bags: Sequence[Bag]) -> _Open:
+    def _open(self, key: bytes, timers: Timers, bags: Sequence[Bag]) -> _Open:
         named = dict(zip(self._opener.bag_names, bags, strict=False))
         head_bag, log = (named[name] for name in SHARD_BAGS)
         lease = Lease((self._step, key), head_bag, self._num_shards, self._counts)
@@ -121,7 +117,7 @@ class ShardBackend:
         else:
             logged = self._migrated(log, head)
             lease.renew(self._opener.parameters)
-        set_changed_timers(logged.shard.timers, timer)
+        timers.set_changed(logged.shard.timers)
         self._shards[key] = _Open(lease, logged, log)
         return self._shards[key]
 
@@ -132,29 +128,15 @@ class ShardBackend:
         refill(log, snapshot.read())
         return LoggedShard(self._opener, snapshot.read())
 
-    def _change(self, shard: _Open, releases: Releases[Any], timer: BaseTimer) -> Releases[Any]:
+    def _change(self, shard: _Open, releases: Releases[Any], timers: Timers) -> Releases[Any]:
         for key, release in releases:
             for time in release.watermark_timers:
                 if time not in shard.watermark_timers:
                     shard.watermark_timers.add(time)
-                    set_timer(timer, time, str(time))
+                    timers.set(time, str(time))
             yield key, release
-        set_changed_timers(shard.logged.shard.timers, timer)
+        timers.set_changed(shard.logged.shard.timers)
         if shard.logged.is_empty:
             shard.lease.clear()
         else:
             shard.lease.renew(self._opener.parameters)
-
-
-def set_changed_timers(timers: SharedTimers, timer: BaseTimer) -> None:
-    while timers.changed:
-        if (time := timers.changed.pop()) in timers.streams:
-            set_timer(timer, time, f"due {time}")
-        else:
-            timer.clear(dynamic_timer_tag=f"due {time}")
-
-
-def set_timer(timer: BaseTimer, time: int, tag: str) -> None:
-    # BundleBasedDirectRunner fires when the watermark reaches a timer, though a frame may still
-    # come at that very time. It keeps microseconds, which all other engines drop.
-    timer.set(timestamp_at(time if time == LAST_ALARM else time + MS - 1), dynamic_timer_tag=tag)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
@@ -15,7 +14,6 @@ from beam_dataflow.cutting.outcomes import Outcome
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.cutting.sections import cutter_after
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME
 from beam_dataflow.transforms.runners import runs_in_memory
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.state.parcels import Parcel
@@ -69,4 +67,4 @@ class CutGroup(Emit):
 
     def process(self, element: tuple[bytes, Iterable[bytes]]) -> Iterator[Any]:
         for key, outcome in cut_group(*element, self._rule):
-            yield from self._emit(key, outcome, repeat(BEGINNING_OF_TIME), self._rule.settings)
+            yield from self._emit(key, outcome, self._rule.settings)

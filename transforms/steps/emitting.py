@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -13,7 +13,6 @@ from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
 from beam_dataflow.elements import keyed
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.settings import Settings
-from beam_dataflow.streaming.lateness import clocks_differ
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.rejecting import set_aside
@@ -41,16 +40,17 @@ class Emit(beam.DoFn):
         report(self._counts)
 
     def _emit(
-        self, key_bytes: bytes, outcome: Outcome, times: Iterable[int], settings: Settings
+        self, key_bytes: bytes, outcome: Outcome, settings: Settings, stamps: Sequence[int] = ()
     ) -> Iterator[Any]:
-        """``times`` has the earliest timestamp that each cut may be given."""
+        """Live batches come with their Beam timestamps. Any other has its last instant."""
         if not (outcome.cuts or outcome.rejections or any(outcome.counts.values())):
             return
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
-        for cut, time in zip(outcome.cuts, times, strict=False):
+        stamps = stamps or [output_stamp(cut, settings) for cut in outcome.cuts]
+        for cut, stamp in zip(outcome.cuts, stamps, strict=True):
             self._advisor.review_batch(key, batch := join(cut, settings), settings)
-            yield stamped(keyed(key, batch), output_stamp(cut, settings, time))
+            yield stamped(keyed(key, batch), stamp)
 
     def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
         """Counts and logs an outcome. Returns its dead letters."""
@@ -63,7 +63,7 @@ class Emit(beam.DoFn):
             if self._keeps_rejected or not (is_late and self._drops_late_frames):
                 element = keyed(key, rejection.frame.to_frame())
                 letters.append(set_aside(element, rejection.error(key), self._keeps_rejected))
-            elif reason := clocks_differ(rejection, settings):
+            elif reason := rejection.fatal_reason:
                 raise rejection._replace(reason=reason).error(key)
             else:
                 dropped.append(rejection)

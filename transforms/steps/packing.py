@@ -24,6 +24,7 @@ from beam_dataflow.cutting.checked import (
     FRAME_BYTES,
     NO_FRAMES,
     CheckedFrames,
+    column_of,
     failing_neighbours,
 )
 from beam_dataflow.cutting.checking import Checker, Fields
@@ -33,11 +34,13 @@ from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, span_text, to_millis
+from beam_dataflow.streaming.lateness import stamped_start
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, NEVER, span_text, to_millis
 from beam_dataflow.transforms.state.frame_bytes import encode_frames, in_parts, primitives
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.steps.counters import report
+from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 
@@ -217,7 +220,7 @@ class PackLive(_Pack):
 
     def __init__(self, *arguments: Any, num_shards: int | None) -> None:
         super().__init__(*arguments)
-        self._num_shards, self._advisor = num_shards, Advisor()
+        self._num_shards, self._advisor, self._nudger = num_shards, Advisor(), Nudger()
 
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Iterable[Any]:
         # Asking for the timestamp would have Beam build a slow object for each frame.
@@ -227,10 +230,14 @@ class PackLive(_Pack):
         return shard_key(key, self._num_shards) if self._num_shards else key
 
     def _stamp_rows(self, block: CheckedFrames) -> None:
-        if self._settings.max_gap or self._settings.timeout:
-            # These count from a frame's timestamp, and the block's is only its first frame's.
-            lag = block.stamps[0] - min(block.starts)
-            block.stamps = array("q", [min(start + lag, LAST_ALARM) for start in block.starts])
+        settings = self._settings
+        has_own_windows = settings.time_window > 0 and not settings.by_clock
+        if settings.max_gap or settings.timeout or has_own_windows:
+            # Deadlines count from a frame's timestamp, and the block's is only its first frame's.
+            starts, stamp = np.frombuffer(block.starts, np.int64), block.stamps[0]
+            first = stamped_start(starts, stamp)
+            last = max(min(first + LAST_ALARM - stamp, NEVER), first)
+            block.stamps = column_of(starts.clip(first, last) - first + stamp)
 
     def _flush(self) -> Iterator[WindowedValue]:
         streams = 0 if self._num_shards else len(self._open)
@@ -249,7 +256,8 @@ class PackLive(_Pack):
         parts = (
             parcel.encode(size) if self._num_shards else map(encode_frames, in_parts(frames, size))
         )
-        return (create((address, part), stamp, GLOBAL) for part in parts)
+        yield from self._nudger.before_parcel(stamp)
+        yield from (create((address, part), stamp, GLOBAL) for part in parts)
 
     def _warn_of_frames_ahead(self, frames: CheckedFrames) -> None:
         for frame in frames:

@@ -11,7 +11,9 @@ import apache_beam as beam
 from apache_beam import typehints
 from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 
+from beam_dataflow.transforms.runners import guard_checkpoints
 from beam_dataflow.transforms.steps.threshold import Threshold
+from beam_dataflow.transforms.steps.windowing import stamped
 
 REJECTED_TAG = "rejected"
 #: Any element can be rejected, so the hint cannot be narrower.
@@ -26,6 +28,10 @@ def set_aside(element: Any, error: Exception, keeps_rejected: bool) -> beam.pval
     return beam.pvalue.TaggedOutput(REJECTED_TAG, (element, failure))
 
 
+def stamped_letter(letter: beam.pvalue.TaggedOutput, stamp: int) -> beam.pvalue.TaggedOutput:
+    return beam.pvalue.TaggedOutput(REJECTED_TAG, stamped(letter.value, stamp))
+
+
 def split_outputs(
     pcoll: beam.PCollection,
     label: str,
@@ -34,6 +40,7 @@ def split_outputs(
     tags: Sequence[str] = (),
 ) -> list[beam.PCollection]:
     """Applies a step. Returns its results, by tag if it has tags, and then its dead letters."""
+    guard_checkpoints(pcoll)
     step.label = "ParDo"  # By default it holds class names, and savepoints match on it.
     outputs = pcoll | label >> step.with_outputs(
         *[t for t in tags if t != "main"], REJECTED_TAG, main="main"

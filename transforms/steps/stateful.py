@@ -7,19 +7,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
 
-from beam_dataflow.pairing.matching import shared_shards
+from beam_dataflow.pairing.matching import longest_delay, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release
 from beam_dataflow.times import MS
+from beam_dataflow.transforms.runners import GuardedTimerSpec
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS
 from beam_dataflow.transforms.steps.backends import ShardBackend, StreamBackend
 from beam_dataflow.transforms.steps.emitting import Emit
+from beam_dataflow.transforms.steps.keeper import Keeper
+from beam_dataflow.transforms.steps.rejecting import stamped_letter
+from beam_dataflow.transforms.steps.timers import Timers
 
 
 def bag_param(name: str) -> Any:
@@ -28,7 +34,7 @@ def bag_param(name: str) -> Any:
 
 def timer_spec() -> TimerSpec:
     """A spec has one callback, so each step needs its own. The name is part of every savepoint."""
-    return TimerSpec("wake", beam.TimeDomain.WATERMARK)
+    return GuardedTimerSpec("wake", beam.TimeDomain.WATERMARK)
 
 
 HEAD, BAG0, BAG1, BAG2, BAG3 = map(bag_param, STREAM_BAGS)
@@ -44,7 +50,9 @@ class Stateful(Emit):
 
     def start_bundle(self) -> None:
         super().start_bundle()
-        if shards := shared_shards(self._opener.inputs):
+        self._max_delay = longest_delay(self._opener.inputs)
+        self._num_shards = shared_shards(self._opener.inputs)
+        if shards := self._num_shards:
             self._backend = ShardBackend(self._opener, shards, self._name, self._counts)
         else:
             self._backend = StreamBackend(self._opener)
@@ -56,15 +64,26 @@ class Stateful(Emit):
     def _receive(
         self, key: bytes, input: int, frames: bytes, timer: Any, bags: Sequence[Bag]
     ) -> Iterator[Any]:
-        for stream, release in self._backend.receive(key, frames, input, timer, bags):
+        timers = Timers(timer, self._max_delay)
+        if key == KEEPER_KEY:
+            Keeper(bags[0], timers, self._num_shards).nudge(frames)
+            return
+        for stream, release in self._backend.receive(key, frames, input, timers, bags):
             yield from self._outputs(stream, release)
 
     def _wake(
         self, key: bytes, now: Timestamp, tag: str, timer: Any, bags: Sequence[Bag]
     ) -> Iterator[Any]:
-        time = now.micros - now.micros % MS
-        for stream, release in self._backend.wake(key, time, tag, timer, bags):
-            yield from self._outputs(stream, release)
+        time, timers = now.micros - now.micros % MS, Timers(timer, self._max_delay)
+        if key == KEEPER_KEY:
+            Keeper(bags[0], timers, self._num_shards).wake(tag)
+            return
+        for stream, release in self._backend.wake(key, time, tag, timers, bags):
+            for output in self._outputs(stream, release):
+                # A dead letter would have the timer's time, which may be the end of all time.
+                if isinstance(output, TaggedOutput) and not isinstance(output.value, WindowedValue):
+                    output = stamped_letter(output, timers.due_at(time))
+                yield output
 
     def _outputs(self, key: bytes, release: Any) -> Iterable[Any]:
         raise NotImplementedError
@@ -105,7 +124,7 @@ class CutStream(Stateful):
         return self._wake(key, now, tag, timer, (head, bag0, bag1, bag2, bag3))
 
     def _outputs(self, key: bytes, release: Release) -> Iterator[Any]:
-        return self._emit(key, release.outcome, release.times, self._settings)
+        return self._emit(key, release.outcome, self._settings, release.stamps)
 
 
 class CutShard(CutStream):

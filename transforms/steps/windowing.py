@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.transforms import window
 from apache_beam.transforms.core import Windowing
 from apache_beam.utils.timestamp import Duration, Timestamp
@@ -11,7 +12,7 @@ from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import MS
+from beam_dataflow.times import LAST_STAMP, MS
 
 GLOBAL = (window.GlobalWindow(),)
 
@@ -56,9 +57,25 @@ def into_windows(batches: beam.PCollection, settings: Settings, label: str) -> b
     if hop != length:
         windows = window.SlidingWindows(length, hop, offset)
     lateness = Duration(micros=(settings.max_delay + settings.allowed_lateness) * MS)
-    windowing = Windowing(windows, allowed_lateness=lateness)
+    windowing = _NoEmptyGroups(windows, allowed_lateness=lateness)
     step = WindowedParDo(_IntoWindow(grid), windowing).with_output_types(batches.element_type)
     return batches | label >> step
+
+
+class _NoEmptyGroups(Windowing):
+    """On Flink, a window that allows lateness would close with one more, empty group."""
+
+    def __eq__(self, other: object) -> bool:
+        # Flatten compares its inputs' windowings, and Beam's comparison goes by class.
+        return isinstance(other, Windowing) and vars(self) == vars(other)
+
+    __hash__ = Windowing.__hash__
+
+    def to_runner_api(self, context: Any) -> Any:
+        strategy = super().to_runner_api(context)
+        strategy.closing_behavior = beam_runner_api_pb2.ClosingBehavior.EMIT_IF_NONEMPTY
+        strategy.on_time_behavior = beam_runner_api_pb2.OnTimeBehavior.FIRE_IF_NONEMPTY
+        return strategy
 
 
 class _IntoWindow(beam.DoFn):
@@ -67,17 +84,10 @@ class _IntoWindow(beam.DoFn):
 
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Any:
         stamp = whole.timestamp_micros
-        return [create(element, stamp, _window_ending_with(stamp, self._grid))]
+        return [create(element, min(stamp, LAST_STAMP), _window_ending_with(stamp, self._grid))]
 
 
 # Beam's time objects are slow to build, and all streams share the same few windows.
-
-
-@functools.lru_cache(maxsize=1024)
-def timestamp_at(micros: int) -> Timestamp:
-    return Timestamp(micros=micros)
-
-
 @functools.lru_cache(maxsize=1024)
 def _window_ending_with(stamp: int, grid: Grid) -> tuple[window.IntervalWindow]:
     start = grid.window_ending_with(stamp)

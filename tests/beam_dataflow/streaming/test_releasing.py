@@ -4,6 +4,7 @@ import itertools
 import random
 
 import pytest
+from apache_beam.utils.timestamp import Timestamp
 
 import beam_dataflow as df
 from tests.simulation import Simulation
@@ -53,13 +54,23 @@ def test_a_short_clock_batch_leaves_at_its_windows_end():
     assert spans(stream.advance(10)) == [(0, 2, 0)]
 
 
-@pytest.mark.parametrize("time_window", [10, -1])
-def test_any_other_short_batch_waits_for_the_end_of_the_input(time_window):
-    stream = Simulation(time_window, align="stream")
+@pytest.mark.parametrize("settings", [{"time_window": -1}, {"batch_size": 5}], ids=str)
+def test_a_segment_or_a_count_waits_for_the_end_of_the_input(settings):
+    stream = Simulation(**settings)
     stream.send(frame(0, 2))
     assert not stream.advance(10**12)
     assert spans(stream.finish()) == [(0, 2, 0)]
     assert stream.is_forgotten
+    assert Timestamp(micros=stream.stamps[0]).to_utc_datetime().year == 9000
+
+
+def test_a_window_of_a_streams_own_closes_when_that_has_gone_idle():
+    stream = Simulation(10, align="stream", idle_time=100, max_delay=3)
+    stream.send(frame(0, 2), stamp=1000)
+    stream.send(frame(2, 4), stamp=1050)
+    assert not stream.advance(1113)
+    assert spans(stream.advance(1114)) == [(0, 4, 0)]
+    assert stream.stamps == [1_110_000]
 
 
 def test_frames_that_count_from_zero_work_under_a_wall_clock():
@@ -68,7 +79,7 @@ def test_frames_that_count_from_zero_work_under_a_wall_clock():
     stream.send(frame(2, 4, flags=SEG), stamp=now + 2)
     stream.send(frame(0, 2), stamp=now + 1)
     assert spans(stream.advance(now + 3)) == [(0, 4, SEG)]
-    assert stream.times == [(now + 2) * 1000]
+    assert stream.stamps == [(now + 2) * 1000]
 
 
 def test_max_gap_ends_a_segment_when_the_watermark_says_so():

@@ -3,7 +3,6 @@ import pytest
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options
 
 FLINK = "--runner=FlinkRunner"
-FINISH = {"finish_bundle_before_checkpointing": True}
 
 
 @pytest.mark.parametrize(
@@ -11,7 +10,7 @@ FINISH = {"finish_bundle_before_checkpointing": True}
     [
         ([], False, {"runner": "FnApiRunner"}),
         ([], True, {"runner": "PrismRunner", "streaming": True}),
-        ([FLINK], False, {"runner": "FlinkRunner", **FINISH}),
+        ([FLINK], False, {"runner": "FlinkRunner"}),
         (
             [FLINK, "--checkpointing_interval=1000"],
             True,
@@ -19,9 +18,7 @@ FINISH = {"finish_bundle_before_checkpointing": True}
                 "runner": "FlinkRunner",
                 "streaming": True,
                 "checkpointing_interval": "1000",
-                "max_bundle_time_mills": "50",
                 "shutdown_sources_after_idle_ms": "65000",
-                **FINISH,
             },
         ),
         (
@@ -34,9 +31,8 @@ FINISH = {"finish_bundle_before_checkpointing": True}
                 "runner": "PortableRunner",
                 "streaming": True,
                 "checkpointing_interval": "1000",
-                "max_bundle_time_mills": "9",
+                "max_bundle_time_mills": 9,
                 "shutdown_sources_after_idle_ms": "7",
-                **FINISH,
             },
         ),
     ],

@@ -7,13 +7,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from beam_dataflow.transforms.state import versions
 from beam_dataflow.transforms.state.keys import shard_key
 from tests.models import Native, by_key, flat, plain_loop, take_in
 from tests.streams import SEG, frame, marker
 from tests.worker import ModelWorker
 
-GOLDEN = Path(__file__).parent.parent / "golden" / "sequences-1.json"
+#: The last is today's.
+GOLDEN = [Path(__file__).parent.parent / "golden" / f"sequences-{n}.json" for n in (1, 2)]
 SHARD = shard_key(b"", 1)
 #: A small snapshot, a large one with batches since, and batches alone. "ended" has no sequence.
 KEYS = {"small": 1, "large": 2, "native": 3, "ended": 4}
@@ -67,14 +67,12 @@ def opened(stored):
 
 
 def test_this_release_writes_the_golden_bytes():
-    stored = json.loads(GOLDEN.read_text())
-    # The head is a cutter's too, and takes its version from the rules for cutting.
-    stored["bags"][0] = [f"{versions.SHARD.version:02x}{head[2:]}" for head in stored["bags"][0]]
-    assert written() == stored
+    assert written() == json.loads(GOLDEN[-1].read_text())
 
 
-def test_a_job_goes_on_from_the_golden_bytes():
-    stored = json.loads(GOLDEN.read_text())
+@pytest.mark.parametrize("golden", GOLDEN, ids=lambda path: path.stem)
+def test_a_job_goes_on_from_the_golden_bytes(golden):
+    stored = json.loads(golden.read_text())
     worker = opened(stored)
     worker.deliver([(SHARD, bytes.fromhex(stored["parcel"]))])
     everything = sorted([*EARLY, *IN_FLIGHT], key=lambda e: (e[1].start_time, e[1].end_time))
@@ -85,9 +83,9 @@ def test_a_job_goes_on_from_the_golden_bytes():
 
 
 def test_a_later_format_is_refused_by_name():
-    stored = json.loads(GOLDEN.read_text())
+    stored = json.loads(GOLDEN[-1].read_text())
     with pytest.raises(ValueError, match="A parcel of batches has format version 2"):
         opened(stored).deliver([(SHARD, b"\2")])
-    stored["bags"][1] = ["02" + stored["bags"][1][0][2:]]
-    with pytest.raises(ValueError, match="model's sequences has format version 2"):
+    stored["bags"][1] = ["09" + stored["bags"][1][0][2:]]
+    with pytest.raises(ValueError, match="model's sequences has format version 9"):
         opened(stored).finish()

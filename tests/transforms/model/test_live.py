@@ -44,7 +44,7 @@ def test_a_first_batch_waits_for_the_watermark_and_one_that_follows_on_does_not(
     assert seen(worker) == [[100]]
     send(worker, 110)
     assert seen(worker) == [[100], [100, 110], [100, 110, 120]]
-    assert worker.stamps == [105, 110, 120]
+    assert worker.stamps == [100, 110, 120]
 
 
 def test_a_batch_after_a_gap_waits_and_the_sequence_goes_on():
@@ -284,6 +284,43 @@ def test_beyond_max_replay_bytes_a_rebuild_has_the_newest_batches_and_says_so(st
     assert seen(worker)[-1] == [8, 9, 10]
     assert worker.counts["states_rebuilt_inexactly"] == 1
     assert "stream 'a' does not pickle" in caplog.text
+
+
+def test_an_inexact_rebuild_is_one_dead_letter_and_marks_the_rest_of_its_sequence():
+    worker = worker_of(model=append, state=Unsaved, max_replay_bytes=3500, finish=len)
+    run_for(worker, 12)
+    worker.drop_cache()
+    run_for(worker, 2, start=12)
+    send(worker, 140, data=LARGE, flags=SEG)
+    run_for(worker, 1, start=15)
+    assert [result.is_exact for _, result in worker.outputs] == [True] * 12 + [False] * 4 + [True]
+    [(element, (kind, message, _))] = worker.rejected
+    assert (element, kind) == (("a", df.Frame(None, 120, seq=1)), df.InexactStateError)
+    assert "Raise max_replay_bytes (3500)" in message
+
+
+def test_a_bad_batch_costs_no_other_stream_a_state_that_could_not_be_rebuilt():
+    def step(datas, states):
+        results, states = append(datas, states)
+        assert max(data[0] for data in datas) < 255
+        return results, states
+
+    worker = worker_of(model=step, state=Unsaved, max_replay_bytes=3500)
+    for n in range(10):
+        values = {"a": n, "b": 255 if n == 8 else n}
+        worker.send(*[(key, frame(10 * n, 10 * n + 10, LARGE + values[key])) for key in values])
+        worker.advance(10 * n + 1)
+    results = by_key(worker.outputs)
+    assert (results["a"][-1].data, results["a"][-1].is_exact) == (list(range(10)), True)
+    assert (results["b"][-1].data, results["b"][-1].is_exact) == ([5, 6, 7, 9], False)
+
+
+def test_a_first_frame_that_was_years_ahead_makes_no_other_late():
+    worker = worker_of()
+    for stamp, start in enumerate([10**11, 10, 20]):
+        worker.send(("a", frame(start, start + 10)), stamp=1_700_000_000_000 + stamp)
+        worker.advance(1_700_000_000_001 + stamp)
+    assert seen(worker)[-1] == [10**11, 10, 20]
 
 
 def test_a_state_that_stops_pickling_is_not_rebuilt_from_a_snapshot_that_is_too_old():

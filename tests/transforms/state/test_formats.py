@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import pickle
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -35,7 +36,7 @@ from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
 #: Each file has what one release wrote. The last is today's.
-RELEASES = ["format-1", "format-2", "format-3", "format-4"]
+RELEASES = ["format-1", "format-2", "format-3", "format-4", "format-5"]
 each_release = pytest.mark.parametrize("release", RELEASES)
 SPLIT = Settings(10, 0, straddle="split")
 FRAMES = [
@@ -151,6 +152,14 @@ def shard_bags():
     }
 
 
+def keeper_and_nudge():
+    worker = Worker(**SHARDED, max_delay=5)
+    worker.send(("a", frame(7000)))
+    worker.advance(9000)
+    [(head, *_)] = worker.keeper_state.values()
+    return [*head.values, b"".join(worker.nudges[0])]
+
+
 def written():
     with mock.patch("beam_dataflow.streaming.pending.SMALLEST_PORTION", 1):
         stream = stream_with_a_backlog()
@@ -158,6 +167,7 @@ def written():
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
         **shard_bags(),
+        "keeper and nudge": keeper_and_nudge(),
         **{f"silent {n}": bag.values for n, bag in enumerate(silent_stream().bags[:2])},
         "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
         "block": [BlockCoder().encode(BLOCK)],
@@ -275,6 +285,19 @@ def test_the_pieces_of_a_frame_share_its_meta():
     assert len(pieces) == 100
     assert len(encoded) < 2 * len(meta)
     assert fields(decode_frames(encoded)) == fields(pieces)
+
+
+@pytest.mark.parametrize("tail", [b"", b"\0", pickle.dumps("other"), pickle.dumps(TIME_KEYS[1], 4)])
+def test_bytes_in_a_key_are_never_unpickled(tail):
+    key, coder = (b"\0time\0" + tail, TIME_KEYS[1]), Keys(Any)
+    with mock.patch("pickle.loads", side_effect=pickle.loads) as loads:
+        assert coder.decode(coder.encode(key)) == key
+    assert coder.encode(key) != coder.encode((TIME_KEYS[1], TIME_KEYS[1]))
+    assert loads.call_count == 2  # For the real time, and for the copy of the whole key.
+
+
+def test_stored_keys_with_times_are_still_found():
+    assert list(map(Keys(Any).encode, TIME_KEYS)) == golden("format-2", "keys with times")
 
 
 LEAVES = st.one_of(

@@ -9,7 +9,7 @@ import beam_dataflow as df
 from tests.streams import EOS, SEG, frame, twin_of
 from tests.worker import Worker
 
-NOW, YEAR, IDLE = 1_700_000_000_000, 365 * 86_400_000, 1000
+NOW, DAY, YEAR, IDLE = 1_700_000_000_000, 86_400_000, 365 * 86_400_000, 1000
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 NOT_ON_THE_CLOCK = [
     {"time_window": 50, "align": "stream"},
@@ -45,8 +45,8 @@ def assert_recovered(worker, since, until):
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @pytest.mark.parametrize("flags", [0, SEG])
-@pytest.mark.parametrize("lengths", [(YEAR, YEAR + 10), (0, YEAR)], ids=["both times", "its end"])
-def test_a_frame_dated_a_year_ahead_costs_at_most_the_idle_time(start, mode, flags, lengths):
+@pytest.mark.parametrize("lengths", [(DAY, DAY + 10), (0, DAY)], ids=["both times", "its end"])
+def test_a_frame_dated_a_day_ahead_costs_at_most_the_idle_time(start, mode, flags, lengths):
     worker = start(**mode)
     talk(worker, NOW, NOW + 200)
     stray = frame(*(NOW + 200 + each for each in lengths), [NOW + 200, -1], flags)
@@ -75,10 +75,10 @@ def test_the_errors_blame_the_stray(start):
     assert "is a stray" in message
 
     worker = start(time_window=-1)
-    worker.send(("s", frame(YEAR, YEAR + 10, flags=SEG)), stamp=0)
+    worker.send(("s", frame(DAY, DAY + 10, flags=SEG)), stamp=0)
     worker.advance(5)
     talk(worker, 10, 30)
-    assert f"before the batch [{YEAR}, {YEAR + 10}) ms" in worker.rejected[0][1][1]
+    assert f"before the batch [{DAY}, {DAY + 10}) ms" in worker.rejected[0][1][1]
 
 
 def test_a_long_pause_and_a_redelivery_cost_an_open_segment_nothing(start):
@@ -193,3 +193,69 @@ def test_the_watermark_closes_no_batch_between_two_blocks_of_a_steady_sensor(sta
         block = df.FrameBlock(np.zeros(10), second + np.arange(10) * 100)
         worker.send(("s", block), stamp=NOW + second)
     assert [len(batch.data) for _, batch in worker.finish()] == lengths
+
+
+def test_one_old_frame_does_not_pass_for_another_clock_and_fail_the_job(start):
+    worker = start(time_window=50)
+    worker.step._keeps_rejected = False
+    talk(worker, NOW, NOW + 200)
+    worker.send(("s", frame(0, 10)), stamp=NOW + 200)
+    talk(worker, NOW + 210, NOW + 400)
+    assert (worker.counts["frames_late"], worker.counts["frames_batched"]) == (1, 39)
+
+
+def test_frames_behind_what_has_rightly_left_are_late_however_many_and_old(start):
+    worker = start(time_window=-1)
+    talk(worker, NOW, NOW + 200)
+    talk(worker, NOW + 200, NOW + 400, offset=-3 * YEAR)
+    assert [failure[0] for _, failure in worker.rejected] == [df.LateFrameError] * 20
+
+
+@pytest.mark.parametrize("mode", NOT_ON_THE_CLOCK[:1] + NOT_ON_THE_CLOCK[3:], ids=str)
+@pytest.mark.parametrize("flags", [0, SEG])
+def test_a_wrong_first_frame_costs_no_other_though_they_count_from_zero(start, mode, flags):
+    worker = start(**mode)
+    worker.send(("s", frame(YEAR, YEAR + 10, [NOW], flags)), stamp=NOW)
+    worker.advance(NOW + 9)
+    talk(worker, NOW + 10, NOW + 400, offset=-NOW)
+    assert_recovered(worker, NOW + 10, NOW + 400)
+
+
+def test_a_clock_that_really_leaps_delays_nothing_once_a_second_frame_agrees(start):
+    worker = start(time_window=-1)
+    for stamp, time in enumerate([0, 10, YEAR, YEAR + 10]):
+        worker.send(("s", frame(time, time + 10, flags=SEG)), stamp=stamp)
+        worker.advance(stamp + 1)
+    assert (len(worker.outputs), worker.rejected) == (4, [])
+
+
+@pytest.mark.parametrize("error", [-NOW, 3 * YEAR])
+@pytest.mark.parametrize("row", range(4))
+@pytest.mark.parametrize(
+    "mode",
+    [
+        {"time_window": -1, "max_gap": 500},
+        {"time_window": 5000, "align": "stream"},
+        {"batch_size": 11},
+    ],
+    ids=str,
+)
+def test_one_wrong_row_of_a_block_stalls_no_other(start, mode, row, error):
+    worker, times = start(**mode), NOW + 100 * np.arange(16).reshape(4, 4)
+    for number, starts in enumerate(times):
+        wrong = starts + error * (np.arange(4) == row) * (number == 3 * ("batch_size" not in mode))
+        worker.send(("s", df.FrameBlock(starts, wrong)), stamp=int(starts[0]))
+        worker.advance(int(starts[0]) + 1)
+    worker.advance(NOW + 10_000)
+    batched = {int(value) for _, batch in worker.outputs for value in batch.data}
+    assert len(batched) >= mode.get("batch_size", 15)
+
+
+def test_a_window_does_not_go_idle_between_two_long_blocks(start):
+    worker = start(time_window=300, align="stream")
+    for since in (0, 5000):
+        worker.advance(NOW + since)
+        worker.send(
+            ("s", df.FrameBlock(np.zeros(50), since + np.arange(50) * 100)), stamp=NOW + since
+        )
+    assert [len(batch.data) for _, batch in worker.finish()] == [3] * 33 + [1]
