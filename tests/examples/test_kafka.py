@@ -7,20 +7,20 @@ import signal
 import subprocess
 import sys
 import time
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
-import beam_dataflow as df
 from tests.engines import ROOT, beam_jar, free_port, server, wait_for
 from tests.examples import older_connector
+from tests.examples.rows import bounded_rows, rows_in
 
 pytestmark = pytest.mark.kafka
-CALLS, SECONDS, BACKLOG = 50, 80, 2
+CALLS, SECONDS, BACKLOG = 50, 90, 2
 #: The JVMs take so many seconds to warm up.
 WARM = 25
 
@@ -51,8 +51,9 @@ def example(log, *flags):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_worker(
-    broker, expansion_service, flink, tmp_path, capsys
+@pytest.mark.parametrize("beam_sink", [False, True], ids=["checkpoints", "WriteToParquet"])
+def test_after_a_bad_message_and_a_killed_worker_the_rows_are_those_of_a_bounded_run(
+    broker, expansion_service, flink, tmp_path, capsys, beam_sink
 ):
     from confluent_kafka import Producer
 
@@ -61,63 +62,59 @@ def test_live_calls_come_through_an_idle_partition_a_bad_message_and_a_killed_wo
     producer = Producer({"bootstrap.servers": broker.address, "enable.idempotence": True})
     out = tmp_path / "out"
 
-    def send(key, value):
-        producer.produce("calls", value, key, partition=zlib.crc32(key) % 2)
+    def send(key, frame):
+        producer.produce("calls", frame.to_bytes(), key, timestamp=int(frame.start_time))
         producer.poll(0)
 
     def written():
-        return {path: path.stat().st_mtime for path in out.glob("batches/*")}
+        return {path: path.stat().st_mtime for path in out.glob("rows*")}
 
     def checkpoints():
         return flink.rest(f"{job}/checkpoints")["counts"]
 
-    for each in frames_of(CALLS, BACKLOG):
-        send(b"backlog", each.to_bytes())
-    send(b"call-0", b"not a frame")
+    backlog = CALLS, BACKLOG, 1000 * (int(time.time()) - 3600)
+    for each in frames_of(*backlog):
+        send(b"backlog", each)
+    producer.produce("calls", b"not a frame", b"call-0")
     assert not producer.flush(30)
     flags = [f"--brokers={broker.address}", f"--output={out}"]
     flags += [f"--expansion-service={expansion_service}"]
+    if beam_sink:
+        flags += ["--beam-sink", "--number_of_execution_retries=3"]
+    else:
+        flags += ["--checkpointing_interval=15000"]
     flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
-    flags += ["--checkpointing_interval=10000", "--finish_bundle_before_checkpointing"]
-    flags += ["--max_bundle_time_mills=50", "--auto_watermark_interval=100"]
     log = tmp_path / "example.log"
     with example(log, *flags) as process, ThreadPoolExecutor() as pool:
         wait_for(lambda: process.poll() is not None or "RUNNING" in log.read_text(), "the job")
         assert process.poll() is None, log.read_text()
         job = flink.running_job()
-        wait_for(lambda: len(written()) == BACKLOG, "the backlog")
+        wait_for(lambda: len(rows_in(out)) == BACKLOG, "the backlog")
         playing = pool.submit(play, send, CALLS, SECONDS)
-        wait_for(lambda: len(written()) > CALLS * 2 * WARM, "live batches")
-        completed = checkpoints()["completed"]
-        wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
+        wait_for(lambda: len(rows_in(out)) > CALLS * (WARM + 10), "live rows")
+        if not beam_sink:
+            completed = checkpoints()["completed"]
+            wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
         saved = len(written())
-        wait_for(lambda: len(written()) > saved + CALLS, "batches that no checkpoint holds")
-        before = written()
-        first_copies = {path: path.read_bytes() for path in before if path.stat().st_size}
+        wait_for(lambda: len(written()) > saved, "a file that no checkpoint knows of")
+        before = {path: (moment, pq.read_table(path)) for path, moment in written().items()}
         assert not playing.done(), "the calls ended before the fault"
         psutil.Process(process.pid).children()[0].kill()
-        wait_for(lambda: checkpoints()["restored"], "the restore")
+        killed = time.time()
+        wait_for(lambda: written().get(max(before), 0) > killed, "a file that comes again")
+        assert beam_sink or checkpoints()["restored"]
         began = playing.result()
         assert not producer.flush(30)
-        wait_for(lambda: len(written()) >= CALLS * SECONDS + BACKLOG, "the last batches")
-        time.sleep(1)
+        wait_for(lambda: len(rows_in(out)) >= CALLS * SECONDS + BACKLOG, "the last rows")
+        time.sleep(10)
         flink.rest(job, method="PATCH")
 
-    calls = {f"call-{n}": frames_of(n, SECONDS) for n in range(CALLS)}
-    expected = {
-        out / "batches" / f"{call}@{batch.start_time}.npy": batch
-        for call, frames in (calls | {"backlog": frames_of(CALLS, BACKLOG)}).items()
-        for batch in df.time_batch(frames, 1000, 0, align="stream")
-    }
-    after = written()
-    assert after.keys() == expected.keys()
-    assert all(np.array_equal(np.load(path), batch.data) for path, batch in expected.items())
-    assert any(after[path] > before[path] for path in before), "nothing was written twice"
-    assert all(path.read_bytes().startswith(data) for path, data in first_copies.items())
+    calls = {f"call-{n}": (n, SECONDS, began) for n in range(CALLS)}
+    assert rows_in(out) == bounded_rows(calls | {"backlog": backlog}, tmp_path / "bounded")
     [letter] = [json.loads(path.read_text()) for path in out.glob("rejected/*")]
     assert "The bytes are not a frame" in letter["error"]
 
-    ends = {path: expected[path].end_time / 1000 for path in before}
-    delays = [before[path] - began - end for path, end in ends.items() if end > WARM]
+    ends = [(moment, max(table["end_time"].to_pylist())) for moment, table in before.values()]
+    delays = [moment - end / 1000 for moment, end in ends if end > began + 1000 * WARM]
     with capsys.disabled():
-        print("\nDelay: median {:.2f} s, 99% {:.2f} s".format(*np.percentile(delays, [50, 99])))
+        print(f"\nFrom a file's last frame to the file: median {np.median(delays):.1f} s")

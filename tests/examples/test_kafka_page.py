@@ -4,13 +4,13 @@ import json
 import shutil
 import time
 
-import numpy as np
 import pytest
 from apache_beam.utils.subprocess_server import JavaJarServer
 
 import beam_dataflow as df
 from tests.engines import Flink, Sink, beam_jar, wait_for
 from tests.examples import older_connector
+from tests.examples.rows import bounded_rows, rows_in
 from tests.terminals import block, replaced
 
 pytestmark = pytest.mark.kafka
@@ -36,35 +36,25 @@ def start_job(broker, settings):
 
 
 def test_the_commands_cut_five_calls_on_flink_and_a_fresh_start_cuts_them_again(broker, tmp_path):
-    from examples.kafka_producer import frames_of
-
     out = broker.folder / "out"
-    expected = {
-        f"call-{call}@{1000 * second}.npy": samples
-        for call in range(5)
-        for second, samples in enumerate(
-            np.concatenate([frame.data for frame in frames_of(call, 10)]).reshape(10, -1)
-        )
-    }
 
-    def check_batches(job):
-        def whole_files():
-            paths = out.glob("calls/batches/*")
-            return [path for path in paths if path.stat().st_size > 16_000 * 4]
-
-        job.wait_for(lambda: len(whole_files()) >= 50, "the batches")
-        np.testing.assert_equal({path.name: np.load(path) for path in whole_files()}, expected)
+    def check_rows(job):
+        job.wait_for(lambda: len(rows_in(out / "calls")) >= 50, "the rows")
+        rows = rows_in(out / "calls")
+        calls = {f"call-{n}": (n, 10, int(rows[0]["start_time"])) for n in range(5)}
+        assert rows == bounded_rows(calls, tmp_path / "bounded")
+        assert [row["data"][0] for row in rows] == [*range(1, 11)] * 5
         assert not (out / "calls" / "rejected").exists()
 
     job = start_job(broker, tmp_path)
     broker.run(block(PAGE, "kafka_producer.py")).finish()
-    check_batches(job)
+    check_rows(job)
     saved = set(out.glob("checkpoints/*/*/_metadata"))
     job.wait_for(lambda: set(out.glob("checkpoints/*/*/_metadata")) - saved, "a checkpoint")
     job.close()
 
     shutil.rmtree(out / "calls")
-    check_batches(start_job(broker, tmp_path))
+    check_rows(start_job(broker, tmp_path))
 
 
 def test_old_json_readings_are_late_on_flink_unless_max_delay_covers_their_age(
@@ -88,8 +78,7 @@ def test_old_json_readings_are_late_on_flink_unless_max_delay_covers_their_age(
     send("{", '{"device": "a"}', at=start)
 
     monkeypatch.setattr("apache_beam.io.kafka.ReadFromKafkaSchema", older_connector.older_schema)
-    flags = "--parallelism=1", "--max_bundle_time_mills=50"
-    names = {"pipeline": flink.pipeline(*flags, streaming=True)}
+    names = {"pipeline": flink.pipeline("--parallelism=1", streaming=True)}
     with JavaJarServer.beam_services(beam_services()):
         exec(broker.on_this_port(block(PAGE, "create_time_policy", "python")), names)
     exec(block(PAGE, "ToFrames", "python"), names)

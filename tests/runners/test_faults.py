@@ -6,12 +6,14 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
 import psutil
 import pytest
+from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
@@ -301,3 +303,13 @@ def test_a_savepoint_of_a_past_release_resumes(flink, release, kind, tmp_path):
             save_and_resume(job, lambda: first.wait(120))
         finally:
             first.kill()
+
+
+def test_flink_cannot_checkpoint_the_side_inputs_of_beams_own_sink(flink, tmp_path):
+    """Once this fails, the Kafka example needs no sink of its own."""
+    flags = "--checkpointing_interval=1000", "--number_of_execution_retries=0"
+    p = flink.pipeline(*flags, "--shutdown_sources_after_idle_ms=60000", streaming=True)
+    ticks = p | PeriodicImpulse(stop_timestamp=time.time() + 60, fire_interval=1)
+    ticks | beam.io.WriteToText(str(tmp_path / "ticks"), triggering_frequency=1)
+    with pytest.raises(RuntimeError, match=r"ClassCastException.*WindowedValue"):
+        p.run().wait_until_finish()
