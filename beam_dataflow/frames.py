@@ -9,7 +9,7 @@ import numpy as np
 
 from beam_dataflow import wire
 from beam_dataflow.times import to_micros
-from beam_dataflow.values import same_value
+from beam_dataflow.values import as_array, same_value
 
 
 class FlowFlag(enum.IntFlag):
@@ -32,7 +32,8 @@ class Frame:
 
     Args:
         data: An array, anything that ``np.asarray`` makes a non-object array of, or a dict of
-            those. ``None`` or an array of size 0 makes a marker, which carries only flags.
+            those. Bytes are uint8. ``None`` or an array of size 0 makes a marker, which carries
+            only flags.
         start_time: Milliseconds, int or float. A date and time counts from 1970, in UTC if it
             has no zone.
         end_time: Likewise. Without it the frame is an instant.
@@ -215,9 +216,9 @@ def same_data(left: Any, right: Any) -> bool:
 
 
 def _as_array(data: Any) -> np.ndarray:
-    """Like ``np.asarray``, but ragged data gives an object array: invalid frames compare too."""
+    """Like ``as_array``, but ragged data gives an object array: invalid frames compare too."""
     try:
-        return np.asarray(data)
+        return as_array(data)
     except (TypeError, ValueError, RuntimeError):
         holder = np.empty((), object)
         holder[()] = data

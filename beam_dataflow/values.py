@@ -68,10 +68,20 @@ def fingerprint(value: Any, depth: int = 0) -> str:
 
 
 def as_tensor(value: Any) -> np.ndarray:
-    """``np.asarray``, but it raises ``ValueError`` where that would show hidden values."""
+    """``as_array``, but it raises ``ValueError`` where that would show hidden values."""
     if _hides_a_value(value):
         raise ValueError("a masked array hides some of its values: call .filled() on it first")
-    return np.asarray(value)
+    return as_array(value)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """``np.asarray``, but bytes are uint8. As numpy's text they would lose their last zeros."""
+    array = np.asarray(value)
+    if array.dtype.kind != "S" or isinstance(value, np.ndarray | np.generic):
+        return array
+    if isinstance(value, list | tuple):
+        return np.asarray([as_array(each) for each in value])
+    return np.frombuffer(value, np.uint8) if isinstance(value, bytes) else array
 
 
 def _hides_a_value(value: Any) -> bool:

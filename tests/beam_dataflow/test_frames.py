@@ -45,3 +45,27 @@ def test_the_flags_have_canns_values_and_names():
     assert (df.FlowFlag.EOS, df.FlowFlag.SEG) == (1, 2)
     assert df.FlowFlag.DATA_FLOW_FLAG_EOS is df.DATA_FLOW_FLAG_EOS is df.FlowFlag.EOS
     assert df.FlowFlag.DATA_FLOW_FLAG_SEG is df.DATA_FLOW_FLAG_SEG is df.FlowFlag.SEG
+
+
+PAYLOADS = [b"\1\0\2\0", b"\0\0\0\0"]
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("as_block", [False, True])
+def test_bytes_are_uint8_and_keep_their_last_zeros(as_block, named):
+    block = df.FrameBlock({"pcm": PAYLOADS} if named else PAYLOADS, [0, 20], [20, 40])
+    [batch] = df.time_batch([block] if as_block else list(block), 100, 0)
+    data = batch.data["pcm"] if named else batch.data
+    assert (data.dtype, data.tobytes()) == (np.uint8, b"".join(PAYLOADS))
+
+
+def test_bytes_in_a_list_or_on_the_wire_stay_whole_and_empty_bytes_are_no_data():
+    [batch] = df.time_batch([df.Frame(PAYLOADS, 0), df.Frame(b"", 5, flags=1)], 100, 0)
+    assert (list(map(bytes, batch.data)), batch.flags) == (PAYLOADS, 1)
+    sent = df.Frame(PAYLOADS[0], 0)
+    assert df.Frame.from_bytes(sent.to_bytes()) == sent != df.Frame(b"\1\0\2", 0)
+
+
+def test_numpys_own_bytes_stay_text():
+    frames = [df.Frame(np.bytes_(word), time) for time, word in enumerate([b"run", b"walk"])]
+    assert df.time_batch(frames, 100)[0].data.tolist() == [b"run", b"walk"]
