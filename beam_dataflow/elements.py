@@ -92,6 +92,13 @@ def identity(key: Any) -> tuple[Any, ...]:
     return type(key), key if by_value else repr(key)
 
 
+def type_text(key: Any) -> str:
+    """Names a key's type. Keys of different types are different, however alike they look."""
+    if key is BARE:
+        return "no key"
+    return f"({', '.join(map(type_text, key))})" if type(key) is tuple else type(key).__name__
+
+
 def stream_text(key: object) -> str:
     """Names a stream for a message."""
     return "the stream" if key is BARE else f"stream {key!r}"

@@ -192,7 +192,10 @@ class Settings:
                 "a frame that is kept whole may not fit."
             )
         if self.max_overlap and self.straddle != "keep":
-            raise ValueError('max_overlap needs straddle="keep", not "split".')
+            raise ValueError(
+                'max_overlap needs straddle="keep", not "split". If the times of frames only '
+                "wobble, use CountBatch, which splits them by order alone."
+            )
 
 
 _SHARED = (

@@ -14,7 +14,7 @@ import beam_dataflow as df
 from beam_dataflow.testing.shuffling import deliveries
 from tests.models import Digest, flat, flush, plain_loop, take_in
 from tests.nodes import node
-from tests.streams import EOS, SEG, transform_of, twin_of
+from tests.streams import EOS, SEG, live_twin_of, transform_of
 
 NOW, YEAR = 1_700_000_000_000, 365 * 86_400_000
 
@@ -55,7 +55,7 @@ class Step(NamedTuple):
 
     def by_hand(self, elements):
         if self.kind in ("cut", "node"):
-            return twin_of(elements, lambda *_: None, **self.parameters)
+            return live_twin_of(elements, lambda *_: None, **self.parameters)
         if self.kind == "model":
             finish = self.parameters.get("finish", lambda _: None)
             return flat(plain_loop(elements, signed, finish)[0])
@@ -69,7 +69,7 @@ class Chain(NamedTuple):
     script: list
 
     def by_hand(self):
-        """What each step gives on bounded input."""
+        """What each step gives on bounded input, with the last windows of ``hop``."""
         results = [self.frames]
         for step in self.steps:
             results.append(step.by_hand(results[-1]))

@@ -136,20 +136,6 @@ def is_ordinary(frame):
     return type(frame) is df.Frame and has_plain_data and frame.flags < 4
 
 
-def without_known_faults(frames, settings):
-    """Leaves out the frames for which the product is known to break the manual."""
-    if settings.get("hop") and "straddle" in settings:
-        # Of two frames over the same time in one batch, only the second's items are carried.
-        seqs = {(frame.start_time, frame.end_time): frame.seq for frame in frames}
-        frames = [
-            frame
-            for frame in frames
-            if frame.start_time == frame.end_time
-            or seqs[frame.start_time, frame.end_time] == frame.seq
-        ]
-    return frames
-
-
 def changed(frame, **changes):
     names = ("data", "start_time", "end_time", "flags", "seq", "meta")
     return df.Frame(**{name: getattr(frame, name) for name in names} | changes)

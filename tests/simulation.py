@@ -91,7 +91,7 @@ class Simulation:
         )
 
     def _call(self, method, argument):
-        stream = Stream(rule_for(self.settings), StreamStore(self.bags))
+        stream = Stream(rule_for(self.settings, is_live=True), StreamStore(self.bags))
         release = method(stream, argument)
         self.timer = stream.timer
         self.watermark_timers.update(release.watermark_timers)

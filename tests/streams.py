@@ -1,12 +1,17 @@
 """Streams to test with: the recorded cases, and random ones in every mode."""
 
+import functools
 import json
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import beam_dataflow as df
+from beam_dataflow import twins
+from beam_dataflow.cutting.closing import rule_for
+from beam_dataflow.elements import keyed, unkeyed
 
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 
@@ -36,6 +41,12 @@ class Case(NamedTuple):
     frames: list
     batches: list
     masks: list
+
+    def live_batches(self):
+        """The recorded ones and, with ``hop``, those that only a live stream has at its end."""
+        more = live_twin_of(self.frames, **self.settings)[len(self.batches) :]
+        assert not more or "hop" in self.settings
+        return self.batches + more
 
 
 def _frames(records):
@@ -84,6 +95,17 @@ def spans(batches):
 def twin_of(frames, on_error=None, **settings):
     twin = df.count_batch if "batch_size" in settings else df.time_batch
     return twin(frames, **settings, on_error=on_error)
+
+
+def live_twin_of(elements, on_error=None, **settings):
+    """With ``hop`` on the clock, a live stream also gives the windows that hold its last frames."""
+    if not settings.get("hop") or settings.get("align") == "stream" or settings.get("fill_gaps"):
+        return twin_of(elements, on_error, **settings)
+    far_ahead = marker(10**15, EOS)
+    ends = {repr(key): keyed(key, far_ahead) for key, _ in map(unkeyed, elements)}
+    with mock.patch.object(twins, "rule_for", functools.partial(rule_for, is_live=True)):
+        batches = twin_of([*elements, *ends.values()], on_error, **settings)
+    return [each for each in batches if unkeyed(each)[1] != far_ahead]
 
 
 def transform_of(**settings):

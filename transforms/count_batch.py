@@ -23,7 +23,8 @@ class CountBatch(Batching):
         drop_remainder: Drop a short batch.
         pad_value: What to pad with, or a dict with a value for each tensor.
         max_gap: A longer pause closes the batch.
-        max_delay, max_batch_bytes, num_shards, idle_time: As for ``TimeBatch``.
+        max_batch_bytes: Frames that would make a batch larger are invalid.
+        max_delay, num_shards, idle_time: As for ``TimeBatch``.
     """
 
     _parameters = OF_COUNT_BATCH

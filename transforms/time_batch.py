@@ -37,7 +37,8 @@ class TimeBatch(Batching):
         straddle: ``"keep"`` a frame that runs past its window's end whole, or ``"split"`` it.
         max_delay: In streaming, how long to wait behind the source's watermark for a missing frame.
             Batches from an earlier step of this package need none.
-        max_batch_bytes: A batch closes before its data would grow larger.
+        max_batch_bytes: A batch closes before its data would grow larger. With ``pad_to`` or
+            ``resample_to`` it cannot, and the frames that do not fit are invalid.
         hop: Start a window this often, so that windows overlap.
         pad_to: Pad every batch to this many items.
         pad_value: What to pad with, or a dict with a value for each tensor.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, LEFT_OUT, Counts
+from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, Counts
 from beam_dataflow.elements import stream_text
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
@@ -37,12 +37,6 @@ class Advisor:
                 "%s: dropped an exact copy of a frame, and will drop others without a word. If "
                 "they are different samples that look alike, as from a still sensor with a coarse "
                 "clock, number them with seq.",
-                stream_text(key),
-            )
-        if counts[LEFT_OUT]:
-            self.once(
-                "%s: hop has left out a window between two frames, and will only count others. "
-                "With fill_gaps=0, every window that holds a frame gives a batch.",
                 stream_text(key),
             )
         if counts[CLOSED_BY_SIZE]:

@@ -1,10 +1,11 @@
 """Batches that close by segment or by count, and the choice among all the ways to close one."""
 
-from beam_dataflow.cutting.checked import CheckedFrame, Position
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position
+from beam_dataflow.cutting.clock import ClockWindows, FilledWindows, SlidingWindows
 from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.cutting.rule import NO_FLAGS, NO_LIMIT, Closing, Limits, OpenBatch, Rule
-from beam_dataflow.cutting.splitting import Pieces, after_rest, split_after
-from beam_dataflow.cutting.windows import ClockWindows, FilledWindows, StreamWindows
+from beam_dataflow.cutting.splitting import Pieces, filled, split_after
+from beam_dataflow.cutting.windows import StreamWindows
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS, NEVER, SLACK
@@ -21,7 +22,7 @@ class Segments(Rule):
         max_gap, max_duration = self.settings.max_gap, self.settings.max_duration
         since = batch.window if max_gap or max_duration else BEGINNING_OF_TIME
         until = batch.window + max_duration * MS if max_duration else NEVER
-        return Limits(since, until, self._most_bytes - batch.nbytes, NO_LIMIT)
+        return Limits(since, until, self._closing_bytes - batch.nbytes, NO_LIMIT)
 
     def _closing_by_time(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
         max_duration = self.settings.max_duration
@@ -42,7 +43,7 @@ class Count(Rule):
         has_deadline = self.settings.max_gap or self.settings.timeout
         since = batch.window if has_deadline else BEGINNING_OF_TIME
         items = self._size - batch.items - 1  # The last item closes it.
-        return Limits(since, self._timeout(batch), self._most_bytes - batch.nbytes, items)
+        return Limits(since, self._timeout(batch), self._closing_bytes - batch.nbytes, items)
 
     def open_window(self, batch: OpenBatch, start: int) -> None:
         if not batch.has_new_frames:
@@ -67,9 +68,8 @@ class Count(Rule):
             if passed < count:
                 break
         carried = frames.slice(first)
-        if stride:  # It ends inside a frame.
-            pieces = split_after(whole := frames[first], stride)
-            carried = after_rest(pieces, whole, frames.slice(first + 1))
+        if stride and (rest := split_after(frames[first], stride)[1]):  # It ends inside a frame.
+            carried = CheckedFrames.of([filled(rest, frames[first])]) + frames.slice(first + 1)
         return OpenBatch.of(carried, 0, len(carried))
 
     def may_overlap(self, previous: Position, frame: CheckedFrame) -> bool:
@@ -85,11 +85,13 @@ class Count(Rule):
         return batch.window + timeout * MS - SLACK if timeout else NEVER
 
 
-def rule_for(settings: Settings) -> Rule:
+def rule_for(settings: Settings, is_live: bool = False) -> Rule:
     if settings.batch_size:
         return Count(settings)
     if settings.by_segment:
         return Segments(settings)
     if settings.fill_gaps is not None:
         return FilledWindows(settings)
-    return ClockWindows(settings) if settings.by_clock else StreamWindows(settings)
+    if not settings.by_clock:
+        return StreamWindows(settings)
+    return SlidingWindows(settings, is_live) if settings.hop else ClockWindows(settings)

@@ -46,12 +46,12 @@ from beam_dataflow.cutting.checked import (
     Position,
     just_after,
 )
-from beam_dataflow.cutting.conflicts import find_conflict
+from beam_dataflow.cutting.conflicts import find_conflict, overflow
 from beam_dataflow.cutting.layouts import NO_DATA
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection
 from beam_dataflow.cutting.rule import Closing, OpenBatch, Rule
-from beam_dataflow.cutting.splitting import filled, rejoined
+from beam_dataflow.cutting.splitting import filled, hollow, rejoined
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.times import NEVER
 
@@ -66,7 +66,7 @@ class Progress(NamedTuple):
     previous: Position | None = None
     window: int = 0
     carried: int = 0
-    given: tuple[int, int] | None = None
+    given: int | None = None
 
 
 class Held(NamedTuple):
@@ -138,7 +138,7 @@ class Cutter:
         while True:
             if self._take_plain_frames():
                 self._take_next_frame()
-            elif is_all and self._owes_frames(self.batch):
+            elif is_all and self._rule.owes(self.batch):
                 self._close(self._rule.closing_at_end(self.batch))
             else:
                 break
@@ -184,7 +184,8 @@ class Cutter:
         if stop > first:
             self._rule.open_window(batch, frames.starts[first])
             layout, limits = frames.payloads[first].layout, self._rule.limits(batch)
-            most = min(limits.nbytes // layout.nbytes, limits.items // layout.items)
+            room = max(self._rule.settings.max_batch_bytes - batch.nbytes, 0)
+            most = min(room // layout.nbytes, limits.items // layout.items)
             stop = bisect_left(frames.ends, limits.until, first, min(stop, first + most))
         if stop > first:
             batch.frames.extend(frames, first, stop)
@@ -225,12 +226,16 @@ class Cutter:
             batch = self.batch
             self._rule.open_window(batch, rest.start)
             piece, rest = self._rule.fitting_part(batch, rest)
-            batch.frames.append(filled(piece, frame))
+            piece = filled(piece, frame)
+            if rejection := overflow(self._rule.settings, batch, piece):
+                self._decision.outcome.rejections.append(rejection)
+                piece, batch.has_hollow_frames = hollow(piece), True
+            batch.frames.append(piece)
             batch.nbytes += piece.layout.nbytes
             batch.items += piece.layout.items
             if piece.rank:
                 self._close_at_flags(piece)
-            while self._owes_frames(self.batch) and self._rule.is_complete(self.batch):
+            while self._rule.owes(self.batch) and self._rule.is_complete(self.batch):
                 self._close(Closing())
             if rest:
                 self._decision.outcome.counts[outcomes.EXTRA_PIECES] += 1
@@ -241,17 +246,13 @@ class Cutter:
         if not marker.payload.rejected:
             self._decision.outcome.counts[outcomes.MARKERS] += 1
         if not self._rule.lies_ahead_of(self.batch, marker):
-            if self._owes_frames(self.batch):
+            if self._rule.owes(self.batch):
                 self._close_at_flags(marker)
                 return
             self.batch = OpenBatch()  # Nothing is carried across a flag.
         self._pass_marker(marker, marker.flags, self._rule.window_of(marker.start))
 
     # Closing.
-
-    def _owes_frames(self, batch: OpenBatch) -> bool:
-        """Whether it will be a batch that is not empty."""
-        return bool(batch.frames.payloads) and self._rule.gives(batch)
 
     def _close_before(self, frame: CheckedFrame) -> bool:
         """Closes the open batch if the frame cannot join it, and returns whether it did."""
@@ -264,8 +265,11 @@ class Cutter:
     def _close_at_flags(self, frame: CheckedFrame) -> None:
         """The flags go on the last batch that the open batch's frames give."""
         closing = Closing(frame.flags, carries=False)
-        while self._owes_frames(following := self._rule.next_batch(self.batch, Closing())):
-            if self._is_dropped(following, closing):
+        while self._rule.owes(following := self._rule.next_batch(self.batch, Closing())):
+            may_be_last = self._rule.may_be_last(self.batch) or self._is_dropped(
+                self.batch, closing
+            )
+            if may_be_last and self._is_dropped(following, closing):
                 break
             self._close(Closing())
         batch = self.batch
@@ -295,11 +299,12 @@ class Cutter:
         return self._rule.settings.drop_remainder and self._rule.is_remainder(batch, closing)
 
     def _count(self, closing: Closing, is_dropped: bool) -> None:
-        counts, new = self._decision.outcome.counts, len(self.batch.frames) - self.batch.carried
+        counts, batch = self._decision.outcome.counts, self.batch
+        new = len(batch.frames) - batch.carried
+        if batch.has_hollow_frames:
+            new = len(batch.with_data(batch.carried))
         if closing.by_size:
             counts[outcomes.CLOSED_BY_SIZE] += 1
-        if left_out := self._rule.left_out_before(self.batch):
-            counts[outcomes.LEFT_OUT] += left_out
         if is_dropped:
             counts[outcomes.DROPPED] += new
         else:

@@ -34,10 +34,6 @@ class Grid:
         """The first window that starts at this time or later."""
         return time - SLACK + (self.offset - time + SLACK) % self.hop
 
-    def count_between(self, earlier: int, later: int) -> int:
-        """The number of windows between two."""
-        return max((later - earlier) // self.hop - 1, 0)
-
     def end_of_window_at(self, time: Times) -> Times:
         return self.window_of(time) + self.length
 

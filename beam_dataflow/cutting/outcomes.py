@@ -24,7 +24,6 @@ FATES = (BATCHED, DROPPED, COPIES, EMPTY, MARKERS, REJECTED, LATE)
 BATCHES_OUT = "batches_out"
 MARKERS_OUT = "markers_out"
 CLOSED_BY_SIZE = "batches_closed_by_size"
-LEFT_OUT = "windows_left_out"
 
 SHARD_REPLAYS = "shard_replays"
 

@@ -25,12 +25,15 @@ class OpenBatch:
     carried: int = 0
     nbytes: int = 0
     items: int = 0
+    #: Whether some frames are *hollow*: too much for ``max_batch_bytes``, they were rejected. They
+    #: keep their places without their data, so that every batch closes where it would have.
+    has_hollow_frames: bool = False
     #: The end of a window just before it that was left out, since it had only carried frames.
     skipped_until: int = BEGINNING_OF_TIME
     #: The latest end of the frames that were rejected for lying inside one of its own.
     rejected_until: int = BEGINNING_OF_TIME
-    #: Of the last window that was given since a flag: its start, and that of its last frame.
-    given: tuple[int, int] | None = None
+    #: The start of the last window that was given since a flag.
+    given: int | None = None
     #: The frames since a flag that came before its own, as far as it needs them: see ``past``.
     before: CheckedFrames = NO_FRAMES
 
@@ -40,7 +43,15 @@ class OpenBatch:
         for payload, count in zip(*frames.groups(), strict=True):
             batch.nbytes += count * payload.layout.nbytes
             batch.items += count * payload.layout.items
+            batch.has_hollow_frames |= not payload.layout.nbytes
         return batch
+
+    def with_data(self, first: int = 0) -> CheckedFrames:
+        """Its frames from this one on, less those that are hollow."""
+        frames = self.frames.slice(first) if first else self.frames
+        if self.has_hollow_frames:
+            return CheckedFrames.of([frame for frame in frames if frame.layout.nbytes])
+        return frames
 
     @property
     def has_new_frames(self) -> bool:
@@ -82,7 +93,10 @@ class Rule(abc.ABC):
         self.overlap = (settings.max_overlap or 0) * MS
         self.longest_gap = settings.max_gap * MS + SLACK if settings.max_gap else NEVER
         self.continuity = Continuity(-self.overlap - SLACK, self.longest_gap)
-        self._most_bytes = min(settings.max_batch_bytes, NO_LIMIT)
+        #: A batch closes before it would grow larger. One that has a fixed size does not.
+        self._closing_bytes = min(settings.max_batch_bytes, NO_LIMIT)
+        if settings.counts_items:
+            self._closing_bytes = NO_LIMIT
         #: Whether a frame that comes before a batch's first simply takes its place. It may instead
         #: belong in another window, or bring back frames that were carried over.
         self.starts_with_any_frame = not (
@@ -98,13 +112,17 @@ class Rule(abc.ABC):
         """Whether the batch is cut when it closes, and not left out."""
         return batch.has_new_frames
 
+    def owes(self, batch: OpenBatch) -> bool:
+        """Whether it gives a batch with frames, even if a flag or the end of the input is next."""
+        return bool(batch.frames.payloads) and self.gives(batch)
+
+    def may_be_last(self, batch: OpenBatch) -> bool:
+        """Whether it may take the flags of a later batch that is dropped."""
+        return True
+
     def contents(self, batch: OpenBatch) -> CheckedFrames:
         """The frames of its cut."""
-        return batch.frames
-
-    def left_out_before(self, batch: OpenBatch) -> int:
-        """How many windows that hold a frame lie between it and the last that was given."""
-        return 0
+        return batch.with_data()
 
     def window_of(self, start: int) -> int:
         """The last window that has begun at this time."""
@@ -191,7 +209,7 @@ class Rule(abc.ABC):
     def _is_full(self, batch: OpenBatch, frame: CheckedFrame) -> bool:
         if self.settings.pad_to:  # The check has made sure that so many items fit.
             return batch.items == self.settings.pad_to
-        free = self._most_bytes - batch.nbytes
+        free = self._closing_bytes - batch.nbytes
         if frame.layout.nbytes <= free:
             return False
         return self.fitting_part(batch, frame)[0].layout.nbytes > free

@@ -12,6 +12,7 @@ from operator import add, sub
 import numpy as np
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Origin, Payload, Position
+from beam_dataflow.cutting.layouts import layout_of
 from beam_dataflow.cutting.masks import joined_masks
 from beam_dataflow.times import SLACK
 
@@ -52,10 +53,14 @@ def items_between(frames: CheckedFrames, since: int, until: int) -> CheckedFrame
     return CheckedFrames.of(pieces)
 
 
-def after_rest(pieces: Pieces, whole: CheckedFrame, frames: CheckedFrames) -> CheckedFrames:
-    """Puts the rest of a split frame, if there is one, before other frames."""
-    _, rest = pieces
-    return CheckedFrames.of([filled(rest, whole)]) + frames if rest else frames
+def items_from(frames: CheckedFrames, time: int) -> CheckedFrames:
+    """The frames and pieces, with their data, of the items that start at this time or later."""
+    first = bisect_left(frames.ends, time - 2 * SLACK)
+    # Several frames may lie across that time, and the pieces of those need not be in order.
+    early = np.flatnonzero(np.asarray(frames.starts)[first:] < time - SLACK)
+    stop = first + int(early[-1]) + 1 if len(early) else first
+    rests = [filled(rest, f) for f in frames.slice(first, stop) if (rest := rest_from(f, time))]
+    return CheckedFrames.of(rests) + frames.slice(stop)
 
 
 def filled(piece: CheckedFrame, whole: CheckedFrame) -> CheckedFrame:
@@ -101,6 +106,14 @@ def rejoined(frames: CheckedFrames, at: int) -> CheckedFrames:
     return result
 
 
+def hollow(frame: CheckedFrame) -> CheckedFrame:
+    """The frame without its bytes. It keeps its times, its flags and its numbers of items."""
+    counts, origin = frame.layout.counts, frame.payload.origin
+    shapes = tuple((count, 0) for count in counts)
+    layout = layout_of(None, (np.dtype(np.uint8),) * len(counts), shapes, 0)
+    return frame._replace(number=0, payload=Payload(layout, b"", None, origin))
+
+
 def origin_of(frame: CheckedFrame) -> Origin:
     """A whole frame is its own origin."""
     counts = frame.layout.counts
@@ -117,6 +130,8 @@ def _continues(head: CheckedFrame, rest: CheckedFrame) -> bool:
     """Whether the second piece has the items that follow those of the first."""
     if not (origin := head.payload.origin) or head.seq != rest.seq:
         return False
+    if head.layout.kind != rest.layout.kind:
+        return False  # One is hollow.
     following = tuple(map(add, origin.before, head.layout.counts))
     return origin._replace(before=following) == rest.payload.origin
 

@@ -1,4 +1,4 @@
-"""Batches that close by time: at the end of a stream's own window, or of one on the clock.
+"""Batches that close by time, at the end of a stream's own window. ``clock`` builds on them.
 
 Where frames *overhang* (see ``Settings.overhangs``), the open batch has them whole, for as long as
 they have items in its window or after it. Only its cut has just the window's items.
@@ -6,14 +6,13 @@ they have items in its window or after it. Only its cut has just the window's it
 
 from bisect import bisect_left
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position
-from beam_dataflow.cutting.grid import Grid
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.past import still_needed
 from beam_dataflow.cutting.rule import NO_LIMIT, Closing, Limits, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import (
     Pieces,
-    after_rest,
     items_between,
+    items_from,
     rest_from,
     split_after,
     split_at,
@@ -41,17 +40,17 @@ class StreamWindows(Rule):
         # A frame in a window that was left out would bring that back.
         since, pad_to = max(batch.window, batch.skipped_until), self.settings.pad_to
         items = pad_to - batch.items if pad_to else NO_LIMIT
-        return Limits(since, self._edge(batch), self._most_bytes - batch.nbytes, items)
+        return Limits(since, self._edge(batch), self._closing_bytes - batch.nbytes, items)
 
     def gives(self, batch: OpenBatch) -> bool:
         if batch.has_new_frames:
             return True
-        return batch.given is not None and self._hangs_over(batch.frames, batch.given[0])
+        return batch.given is not None and self._hangs_over(batch.frames, batch.given)
 
     def contents(self, batch: OpenBatch) -> CheckedFrames:
         if self._overhangs:
-            return items_between(batch.frames, batch.window, batch.window + self._length)
-        return batch.frames
+            return items_between(batch.with_data(), batch.window, batch.window + self._length)
+        return batch.with_data()
 
     def fitting_part(self, batch: OpenBatch, frame: CheckedFrame) -> Pieces:
         if not self._splits:
@@ -80,7 +79,7 @@ class StreamWindows(Rule):
         if not self.gives(batch):
             following.given, following.skipped_until = batch.given, self._edge(batch)
         elif frames.payloads:
-            following.given = batch.window, frames.starts[-1]
+            following.given = batch.window
         if self._remembers:
             passed = self._items_before(batch, time if carries else NEVER)
             following.before = still_needed(batch.before, passed, self.settings)
@@ -89,11 +88,11 @@ class StreamWindows(Rule):
     def _carried_from(self, frames: CheckedFrames, time: int) -> OpenBatch:
         if self._overhangs:
             return self._overhanging_from(frames, time)
-        first = bisect_left(frames.starts, time - SLACK)
-        carried = frames.slice(first)
-        if self._splits and first:
-            carried = after_rest(split_at(whole := frames[first - 1], time), whole, carried)
-        window = self._window_from(time, carried.starts[0]) if carried.payloads else 0
+        if self._splits:
+            carried = items_from(frames, time)
+        else:
+            carried = frames.slice(bisect_left(frames.starts, time - SLACK))
+        window = self._window_from(time, min(carried.starts)) if carried.payloads else 0
         return OpenBatch.of(carried, window, len(carried.payloads))
 
     def _overhanging_from(self, frames: CheckedFrames, time: int) -> OpenBatch:
@@ -110,9 +109,10 @@ class StreamWindows(Rule):
         return self.window_of(start)
 
     def _items_before(self, batch: OpenBatch, time: int) -> CheckedFrames:
+        frames = batch.with_data()
         if self._splits or self._overhangs:
-            return items_between(batch.frames, batch.window, time)
-        return batch.frames.slice(0, bisect_left(batch.frames.starts, time - SLACK))
+            return items_between(frames, batch.window, time)
+        return frames.slice(0, bisect_left(frames.starts, time - SLACK))
 
     def _hangs_over(self, frames: CheckedFrames, window: int) -> bool:
         return self._overhangs and any(rest_from(frame, window + self._length) for frame in frames)
@@ -128,75 +128,3 @@ class StreamWindows(Rule):
     def _edge(self, batch: OpenBatch) -> int:
         """The earliest time that counts as being on or past the window's end."""
         return batch.window + self._length - SLACK
-
-
-class ClockWindows(StreamWindows):
-    """Windows lie on the grid, and close when their time is over, whatever comes then."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.grid = Grid(settings)
-
-    def window_of(self, start: int) -> int:
-        return self.grid.window_of(start)
-
-    def left_out_before(self, batch: OpenBatch) -> int:
-        if not batch.given or batch.window <= batch.given[0] + self._hop:
-            return 0
-        (window, last), grid = batch.given, self.grid
-        # Those after the last that holds the one frame, and before the first that holds the other.
-        without_frames = grid.count_between(
-            max(window, grid.window_of(last)),
-            min(batch.window, grid.first_window_of(batch.frames.starts[0])),
-        )
-        return grid.count_between(window, batch.window) - without_frames
-
-    def closing_before(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
-        if frame.start >= self._edge(batch):
-            return self.closing_at_end(batch)
-        return super().closing_before(batch, frame) if batch.frames.payloads else None
-
-    def closing_at_end(self, batch: OpenBatch) -> Closing:
-        last_millisecond = batch.window + self._length - MS
-        return Closing(late_before=(self._edge(batch),), deadline=last_millisecond)
-
-    def may_overlap(self, previous: Position, frame: CheckedFrame) -> bool:
-        # Windows are judged apart, so that bounded input can cut them on different workers.
-        start, end = previous[:2]
-        if self._splits and self.settings.hop:
-            start = max(start, end - 2 * SLACK)  # Its pieces lie in every window up to its end.
-        return frame.start >= self.grid.end_of_window_at(start) - SLACK
-
-    def lies_ahead_of(self, batch: OpenBatch, marker: CheckedFrame) -> bool:
-        # The items of a frame can open a window beyond a marker inside that frame.
-        return bool(batch.frames) and marker.start < batch.window - SLACK
-
-
-class FilledWindows(ClockWindows):
-    """For ``fill_gaps``. An open batch without frames has the window that is next to fill."""
-
-    def limits(self, batch: OpenBatch) -> Limits:
-        # An earlier frame would lie in the window before too.
-        return super().limits(batch)._replace(since=batch.window + self._length - self._hop)
-
-    def gives(self, batch: OpenBatch) -> bool:
-        if batch.frames.payloads or not batch.before:
-            return bool(batch.frames)
-        return batch.window < batch.before.ends[-1] + (self.settings.fill_gaps or 0) * MS - SLACK
-
-    def left_out_before(self, batch: OpenBatch) -> int:
-        return 0
-
-    def open_window(self, batch: OpenBatch, start: int) -> None:
-        if not (batch.frames.payloads or (start >= self._edge(batch) and self.gives(batch))):
-            batch.window = self.grid.first_window_of(start)
-
-    def next_batch(self, batch: OpenBatch, closing: Closing) -> OpenBatch:
-        following = super().next_batch(batch, closing)
-        if following.before and not following.frames:
-            since = max(batch.window + self._hop, following.before.ends[-1])
-            following.window = self.grid.first_window_from(since)
-        return following
-
-    def _window_from(self, time: int, start: int) -> int:
-        return max(time, self.grid.first_window_of(start))

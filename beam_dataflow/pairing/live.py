@@ -5,12 +5,13 @@ step could not tell a missing partner from one that an earlier timer is about to
 """
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
+from beam_dataflow.cutting import closing
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
-from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.ordering import fingerprint_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
 from beam_dataflow.cutting.rule import Rule
@@ -41,6 +42,8 @@ class Waiting(Protocol):
     batches: list[InputBatch]
     #: A hash of each frame of an unbatched input whose copy may still come, and until when.
     seen: dict[bytes, int]
+    #: The latest time that has had a pair, and each earlier one of which a batch still waits.
+    paired: list[int]
     #: How far the watermark is known to have got.
     passed: int | None
     timer: int | None
@@ -131,7 +134,9 @@ class Node:
         pairing.settlement = settle(
             inputs, state.batches, pairing.batches, self._is_over, self._gives_up
         )
-        waiting = pairing.settlement.waiting
+        waiting, paired = pairing.settlement.waiting, pairing.settlement.paired
+        paired.update(state.paired)
+        state.paired = sorted(paired & {max(paired, default=0), *(each.time for each in waiting)})
         deadlines = [self._deadline(batch) for batch in waiting]
         if self._lag != 0:
             deadlines += [self._last_chance(batch) for batch in waiting if not batch.is_marker]
@@ -170,6 +175,6 @@ class Node:
 class RuleSet(NamedTuple):
     """All the rules that release batches. The defaults are today's."""
 
-    rule_for: Callable[[Settings], Rule] = rule_for
+    rule_for: Callable[[Settings], Rule] = functools.partial(closing.rule_for, is_live=True)
     stream: type[Stream] = Stream
     node: type[Node] = Node

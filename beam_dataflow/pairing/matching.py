@@ -50,6 +50,8 @@ class Settlement:
     unpaired: list[InputBatch] = dataclasses.field(default_factory=list)
     #: Batches that may yet get a partner, and markers that have left and may come again.
     waiting: list[InputBatch] = dataclasses.field(default_factory=list)
+    #: Times that have had a pair. An unpaired batch of one is a part that its pair lacks.
+    paired: set[int] = dataclasses.field(default_factory=set)
 
 
 def shared_clock(inputs: Inputs) -> Settings | None:
@@ -159,6 +161,7 @@ def _settle_queues(
     pairs = list(zip(*queues, strict=False))
     certain = list(itertools.takewhile(is_certain, pairs))
     settlement.pairs += certain
+    settlement.paired.update(pair[0].time for pair in certain)
     for queue in queues:
         settlement.waiting += queue[len(certain) : len(pairs)]
         for batch in queue[len(pairs) :]:

@@ -36,7 +36,7 @@ from beam_dataflow.cutting.checked import (
 )
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.ordering import in_order
-from beam_dataflow.cutting.outcomes import COPIES, Cut, Outcome, Rejection
+from beam_dataflow.cutting.outcomes import BATCHED, BATCHES_OUT, COPIES, Cut, Outcome, Rejection
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.streaming.lateness import (
@@ -186,7 +186,8 @@ class Stream:
 
     def _reject(self, frames: CheckedFrames, reason: str) -> None:
         for frame in frames:
-            if not frame.payload.rejected:
+            is_hollow = frame.has_data and not frame.layout.nbytes
+            if not (frame.payload.rejected or is_hollow):  # Or it has been rejected already.
                 fatal = clocks_differ(frame, self._header.furthest, self.settings)
                 rejection = Rejection(frame, LateFrameError, reason, fatal)
                 self._release.outcome.rejections.append(rejection)
@@ -367,7 +368,8 @@ class Stream:
         if arrivals and header.next_batch.bound is not None:
             queued = event_times(header.next_batch.part(arrivals)[1], self.settings)
             self._look_at_watermark(watermark_times(queued, self.settings))
-        if (cuts := self._release.outcome.cuts) and not cuts[-1].frames and not header.is_idle:
+        counts = self._release.outcome.counts
+        if counts[BATCHES_OUT] and not counts[BATCHED] and not header.is_idle:  # It is silent.
             due = [header.next_batch.due + MS]
             self._look_at_watermark(watermark_times(due, self.settings, hops=EMPTY_AT_ONCE))
         header.timer = self._next_timer()

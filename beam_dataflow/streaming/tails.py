@@ -78,7 +78,7 @@ def tail_after(frame: CheckedFrame, header: Header, rule: Rule) -> Tail | None:
             return None
         if settings.max_gap or settings.timeout:
             return None
-        rule.open_window(opened := OpenBatch(), frame.end)
+        rule.open_window(opened := OpenBatch(given=header.progress.given), frame.end)
         # The frame that opens it has no earlier stamp than this one, and an early timer is safe.
         due = min(rule.closing_at_end(opened).deadline, rule.timeout_deadline(frame))
         tail.timer = timer_after(due, settings.max_delay)

@@ -27,6 +27,8 @@ class Timing(NamedTuple):
     remedy: str = ""
     #: Whether the outputs of a stream may overlap in time.
     overlaps: bool = False
+    #: Whether several outputs that overlap may each have the flag that only the last should have.
+    may_repeat_flags: bool = False
 
     def plus(self, lag: int) -> "Timing":
         return self if self.lag is None else self._replace(lag=min(self.lag + lag, LONGEST))
@@ -40,11 +42,20 @@ def slowest(timings: Iterable[Timing]) -> Timing:
     """The timing of several collections together."""
     timings = list(timings)
     slow = max(timings, key=lambda each: (each.lag is None, each.lag), default=Timing())
-    return slow._replace(overlaps=any(each.overlaps for each in timings))
+    return slow._replace(
+        overlaps=any(each.overlaps for each in timings),
+        may_repeat_flags=any(each.may_repeat_flags for each in timings),
+    )
 
 
 def waiting_for(before: Timing, settings: Settings, is_bounded: bool) -> Settings:
     """The parameters of a cutter whose input has this timing."""
+    if before.may_repeat_flags and settings.max_overlap:
+        raise ValueError(
+            "Live frames that overlap would end their interval several times. Give the earlier "
+            f"SelectIntervals max_overlap={settings.max_overlap} too, or 0 if they do not overlap "
+            "there."
+        )
     lag = before.given(settings.max_delay).lag
     if not settings.by_clock:
         # Each of its timers waits for max_delay anyway.
@@ -67,7 +78,7 @@ def timing_of_cutter(before: Timing, settings: Settings) -> Timing:
     )
     if settings.by_clock:
         return Timing(settings.time_window, overlaps=overlaps)
-    before = before.given(settings.max_delay)._replace(overlaps=overlaps)
+    before = before.given(settings.max_delay)._replace(overlaps=overlaps, may_repeat_flags=False)
     if before.lag is None:
         return before
     if (own := _longest_hold(settings, before.lag + (settings.lag or 0))) is None:
@@ -106,7 +117,7 @@ def live_stamp(cut: Cut, settings: Settings, due: int) -> int:
     # A frame of any length may end the batch, and its end may be wrong. Later steps would wait for
     # it. A batch that *starts* far ahead keeps its stamp there, where it is in nobody's way.
     start = cut.window if settings.fixed_items and not cut.is_marker else cut.frames.starts[0]
-    last = origin_of(cut.frames[-1])
+    last = origin_of((cut.frames or cut.before)[-1])
     if last.end - last.start > LEAP:
         stamp = start
     elif (hold := _longest_hold(settings, 0)) is not None:

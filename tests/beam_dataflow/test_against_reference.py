@@ -44,11 +44,7 @@ def short_stream(rng, parameters):
         frames = edge_streams.with_second_tensor(rng, frames, parameters)
     if rng.random() < 0.5:
         frames = edge_streams.with_oddities(rng, frames)
-    return edge_streams.without_known_faults(frames, parameters)
-
-
-def long_stream(rng, parameters):
-    return edge_streams.without_known_faults(edge_streams.long_frames(rng, parameters), parameters)
+    return frames
 
 
 def shuffled(rng, elements):
@@ -83,8 +79,8 @@ def as_rejection(frame, error_class):
     return repr([error_class.__name__, times, int(frame.flags), frame.seq, frame.meta, plain(data)])
 
 
-def assert_as_modelled(frames, parameters, batches, rejected, in_order=True):
-    expected = outcome_of(frames, parameters)
+def assert_as_modelled(frames, parameters, batches, rejected, in_order=True, is_live=False):
+    expected = outcome_of(frames, parameters, is_live)
     outputs = [as_output(batch, parameters) for batch in batches]
     if in_order:
         assert outputs == expected.outputs
@@ -94,12 +90,12 @@ def assert_as_modelled(frames, parameters, batches, rejected, in_order=True):
     assert rejections == Counter(as_rejection(*each) for each in expected.rejected)
 
 
-def assert_streams_as_modelled(streams, parameters, outputs, dead_letters):
+def assert_streams_as_modelled(streams, parameters, outputs, dead_letters, is_live=True):
     assert {key for key, _ in outputs} <= set(streams)
     for key, frames in streams.items():
         batches = [batch for owner, batch in outputs if owner == key]
         rejected = [(frame, error[0]) for (owner, frame), error in dead_letters if owner == key]
-        assert_as_modelled(frames, parameters, batches, rejected, in_order=False)
+        assert_as_modelled(frames, parameters, batches, rejected, False, is_live)
 
 
 def assert_function_as_modelled(frames, elements, parameters):
@@ -123,7 +119,7 @@ def test_the_plain_functions_follow_the_model_on_frames_and_on_blocks(rng):
 @given(randoms)
 def test_the_plain_functions_follow_the_model_on_long_blocks_with_one_oddity(rng):
     parameters = any_parameters(rng)
-    frames = long_stream(rng, parameters)
+    frames = edge_streams.long_frames(rng, parameters)
     blocks = edge_streams.in_long_blocks(rng, frames)
     assert_function_as_modelled(frames, shuffled(rng, blocks), parameters)
 
@@ -155,7 +151,7 @@ def test_the_test_worker_follows_the_model_on_streams_with_faults(rng, shards):
 @given(rng=randoms)
 def test_the_test_worker_follows_the_model_on_long_blocks_with_one_oddity(rng, shards):
     parameters = any_parameters(rng)
-    frames = long_stream(rng, parameters)
+    frames = edge_streams.long_frames(rng, parameters)
     elements = [("a", block) for block in edge_streams.in_long_blocks(rng, frames)]
     worker = Worker(**parameters, **shards)
     send_ahead_of_the_watermark(rng, worker, shuffled(rng, elements))
@@ -169,7 +165,7 @@ def good_stream(rng, parameters):
         if frame.start_time >= earliest:
             frames.append(frame)
             earliest = frame.end_time
-    return edge_streams.without_known_faults(frames, parameters)
+    return frames
 
 
 def disordered(rng, elements):
@@ -204,7 +200,7 @@ def test_a_node_on_the_test_worker_pairs_the_models_batches(rng, shards):
         dtype, values = data
         return dtype, np.append(values, values).tolist()
 
-    expected = node_outputs(outcome_of(frames, parameters).outputs, appended_to_itself)
+    expected = node_outputs(outcome_of(frames, parameters, True).outputs, appended_to_itself)
     assert sorted(results, key=repr) == sorted(expected, key=repr)
 
 
@@ -237,7 +233,7 @@ def test_bounded_pipelines_on_fn_api_runner_follow_the_model(seed, tmp_path):
         for name in "ABCD":
             parameters = any_parameters(rng)
             streams = {key: short_stream(rng, parameters) for key in range(25)}
-            streams["long"] = long_stream(rng, parameters)
+            streams["long"] = edge_streams.long_frames(rng, parameters)
             source = bounded_input(rng, pipeline, name, streams)
             batching = transform_of(**parameters).with_exception_handling()
             batches, rejected = source | f"Batch{name}" >> batching
@@ -246,7 +242,7 @@ def test_bounded_pipelines_on_fn_api_runner_follow_the_model(seed, tmp_path):
             rejected | f"Bad{name}" >> bad.write()
             branches.append((streams, parameters, good, bad))
     for streams, parameters, good, bad in branches:
-        assert_streams_as_modelled(streams, parameters, good.elements(), bad.elements())
+        assert_streams_as_modelled(streams, parameters, good.elements(), bad.elements(), False)
 
 
 @pytest.mark.parametrize("seed", range(4, 6))
@@ -298,7 +294,9 @@ def test_a_batch_leaves_the_test_worker_in_the_millisecond_that_the_manual_gives
         worker.advance(now - lag)
         assert len(worker.outputs) == model.count_left_at(now - lag)
     worker.finish()
-    assert_as_modelled(frames, parameters, [batch for _, batch in worker.outputs], worker.rejected)
+    assert_as_modelled(
+        frames, parameters, [batch for _, batch in worker.outputs], worker.rejected, is_live=True
+    )
 
 
 @with_and_without_shards
@@ -327,7 +325,7 @@ def test_on_the_test_worker_frames_of_a_batch_that_has_left_are_late(rng, shards
     worker = Worker(**parameters, **shards)
     worker.send(*[("a", frame) for frame in frames])
     worker.advance(watermark)
-    expected = outcome_of(frames, parameters).outputs
+    expected = outcome_of(frames, parameters, is_live=True).outputs
     left = expected[: LiveStream(frames, parameters).count_left_at(watermark)]
     spans = [span for output in left for span in output.spans or []]
     copies = [each for each in frames if [micros(each.start_time), micros(each.end_time)] in spans]

@@ -69,28 +69,6 @@ def test_the_windows_are_beams_and_those_that_start_early_in_a_silence(rng):
     assert found == sorted(expected.items())
 
 
-@given(randoms)
-def test_without_it_the_test_worker_counts_the_windows_of_beam_that_hop_leaves_out(rng):
-    length = rng.randint(2, 12)
-    hop, times = rng.randint(1, length), sorted(rng.sample(range(-60, 60), rng.randint(1, 12)))
-    worker = Worker(time_window=length, hop=hop, pad_to=12)
-    worker.play(disordered(rng, [("a", df.Frame(time, time)) for time in times]))
-    given = [batch.start_time for _, batch in worker.finish()]
-    every = {start for time in times for start in beam_windows(time, length, hop, 0)}
-    between = {start for start in every if given[0] <= start <= given[-1]}
-    assert worker.counts["windows_left_out"] == len(between) - len(given)
-
-
-def test_the_first_window_that_hop_leaves_out_between_two_frames_is_warned_of(caplog):
-    df.time_batch([frame(time) for time in range(7, 40)], 10, hop=2)
-    df.time_batch([frame(7, flags=SEG), frame(57)], 10, hop=2)
-    df.time_batch([frame(7), frame(57)], 10, hop=2, fill_gaps=0)
-    assert not caplog.records
-    df.time_batch([frame(7), frame(57), frame(107)], 10, hop=2)
-    [record] = caplog.records
-    assert "fill_gaps=0" in record.message
-
-
 @examples(4)
 @given(randoms)
 def test_the_plain_function_follows_the_model(rng):

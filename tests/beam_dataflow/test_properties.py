@@ -22,14 +22,14 @@ from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import stream_state
 from tests.simulation import Simulation
-from tests.streams import in_blocks, random_frames, random_settings, twin_of
+from tests.streams import in_blocks, live_twin_of, random_frames, random_settings, twin_of
 
 randoms = st.randoms(use_true_random=True)
 
 
-def twin(frames, settings):
+def twin(frames, settings, function=twin_of):
     errors = []
-    batches = twin_of(frames, **settings, on_error=lambda _, e: errors.append(str(e)))
+    batches = function(frames, **settings, on_error=lambda _, e: errors.append(str(e)))
     return batches, Counter(error.split(": ", 1)[1] for error in errors)
 
 
@@ -98,7 +98,7 @@ def test_streaming_gives_what_bounded_input_gives(rng):
     first, second = small_state(rng)
     with first, second:
         simulation.play(script)
-    batches, errors = twin(frames, settings)
+    batches, errors = twin(frames, settings, live_twin_of)
     assert_same(simulation.batches, batches)
     assert Counter(str(error).split(": ", 1)[1] for _, error in simulation.errors) == errors
     assert simulation.is_forgotten

@@ -21,11 +21,11 @@ class Outcome(NamedTuple):
     rejected: list
 
 
-def outcome_of(frames, settings):
+def outcome_of(frames, settings, is_live=False):
     """What one stream gives. Of two frames that the manual does not order, the first is kept."""
     rules = Rules.of(settings)
     pieces, unreadable = read(frames, rules)
-    cuts, misfits = cut(pieces, rules)
+    cuts, misfits = cut(pieces, rules, is_live)
     outputs = [join(each, rules) for each in cuts if not each.dropped]
     return Outcome(outputs, unreadable + misfits)
 
@@ -36,7 +36,7 @@ class LiveStream:
     def __init__(self, frames, settings):
         self.rules = Rules.of(settings)
         self.pieces, _ = read(frames, self.rules)
-        self.cuts, _ = cut(self.pieces, self.rules)
+        self.cuts, _ = cut(self.pieces, self.rules, is_live=True)
 
     def count_left_at(self, watermark):
         """How many batches and markers have left at a watermark in milliseconds."""

@@ -1,5 +1,6 @@
 """The rules that hold for every way to batch: flags, markers, pauses and bad frames."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import beam_dataflow as df
@@ -63,6 +64,19 @@ class Batcher:
         """Whether the open batch has frames, and is not left out."""
         return bool(self.new_pieces())
 
+    def gives(self):
+        return self.is_owed()
+
+    def put(self, piece):
+        """One that is too much is set aside, and still takes its place."""
+        if self.is_too_large_with(piece):
+            self.rejected.append((piece.as_frame(), df.InvalidFrameError))
+            piece = replace(piece, is_set_aside=True)
+        self.open.append(piece)
+
+    def kept(self):
+        return [each for each in self.open if not each.is_set_aside]
+
     def item_total(self):
         return sum(item_count(each, self.rules) for each in self.open)
 
@@ -95,7 +109,7 @@ class Batcher:
         return self.last_inside.end if self.last_inside else self.previous.start
 
     def matches(self, piece):
-        return not self.open or self.form(piece) == self.form(self.open[0])
+        return not self.kept() or self.form(piece) == self.form(self.kept()[0])
 
     def form(self, piece):
         def fixed_sizes(tensor):
@@ -104,7 +118,7 @@ class Batcher:
         return {name: (tensor.dtype, fixed_sizes(tensor)) for name, tensor in piece.tensors.items()}
 
     def is_too_large_with(self, piece):
-        return sum(each.size for each in [*self.open, piece]) > self.rules.max_batch_bytes
+        return sum(each.size for each in [*self.kept(), piece]) > self.rules.max_batch_bytes
 
     def reject(self, piece, error):
         self.rejected.append((piece.as_frame(), error))
@@ -131,7 +145,7 @@ class Batcher:
             self.pass_marker(piece, EOS)
 
     def close(self, flags=0, dropped=False):
-        if self.is_owed():
+        if self.gives():
             pieces = rejoined(self.open, self.rules)
             start = (self.new_pieces() or pieces)[0].start
             self.cuts.append(Cut(pieces, flags, self.window_start, self.current, start, dropped))

@@ -4,11 +4,11 @@ from copy import copy
 from dataclasses import replace
 
 from tests.reference.batcher import Batcher, Cut
-from tests.reference.items import item_count, split_after, split_at, split_items_at
+from tests.reference.items import item_count, item_start, split_after, split_at, split_items_at
 from tests.reference.terms import SEG, SLACK, before
 
 
-def cut(pieces, rules):
+def cut(pieces, rules, is_live=False):
     """The cuts of a whole stream, and the frames that did not fit their neighbours."""
     if rules.batch_size:
         batcher = Counts(rules)
@@ -16,6 +16,8 @@ def cut(pieces, rules):
         batcher = Segments(rules)
     elif rules.fill_gaps is not None:
         batcher = FilledWindows(rules)
+    elif rules.on_clock and rules.hop:
+        batcher = SlidingWindows(rules, is_live)
     elif rules.on_clock:
         batcher = ClockWindows(rules)
     else:
@@ -69,10 +71,7 @@ class Counts(Batcher):
             return False
         while piece:
             head, tail = split_after(piece, self.rules.batch_size - self.item_total(), self.rules)
-            if self.is_too_large_with(head):
-                self.close_short()
-                continue
-            self.open.append(head)
+            self.put(head)
             if head.flags:
                 self.close_by_flag(head)
             elif not self.is_short():
@@ -120,10 +119,10 @@ class Windows(Batcher):
             if not self.open:
                 self.open_window(piece.start)
             head, tail = self.what_fits(piece)
-            if not head or self.is_too_large_with(head):
+            if not head or (self.is_too_large_with(head) and not self.rules.resample_to):
                 self.next_window()
                 continue
-            self.open.append(head)
+            self.put(head)
             if head.flags:
                 self.close_by_flag(head)
             while self.is_owed() and self.reaches_the_end():
@@ -167,10 +166,14 @@ class Windows(Batcher):
             trial = copy(self)
             trial.cuts = []
             trial.next_window()
-            if not trial.is_owed() or (self.rules.drop_remainder and trial.is_short()):
+            is_dropped = trial.is_owed() and self.rules.drop_remainder and trial.is_short()
+            if not trial.is_owed() or (is_dropped and (self.is_short() or self.can_take_flags())):
                 break
             self.next_window()
         super().close_by_flag(piece)
+
+    def can_take_flags(self):
+        return True
 
     def what_fits(self, piece):
         head, tail = split_at(piece, self.window_end, self.rules)
@@ -226,6 +229,72 @@ class ClockWindows(Windows):
             self.pass_marker(piece, piece.flags)
         else:
             super().apply_flags(piece)
+
+
+class SlidingWindows(ClockWindows):
+    """It cuts every window that holds a frame. ``is_owed`` tells which are needed at an end."""
+
+    def __init__(self, rules, is_live):
+        super().__init__(rules)
+        self.is_live = is_live
+        #: Since the last flag, the last window that had an item in its first hop.
+        self.anchor = None
+
+    def gives(self):
+        return bool(self.open)
+
+    def is_owed(self):
+        if self.new_pieces() or self.anchor is None:
+            return bool(self.new_pieces())
+        end = self.anchor + self.rules.time_window
+        return any(not before(start, end) for start in self.item_starts())
+
+    def item_starts(self):
+        if not (self.rules.splits or self.rules.overhangs):
+            return [each.start for each in self.open]
+        return [
+            item_start(each, index, self.rules)
+            for each in self.open
+            for index in range(item_count(each, self.rules))
+        ]
+
+    def arrive(self, piece):
+        while self.open and not before(piece.start, self.window_end):
+            if piece.is_sent_as_marker and not self.is_live and not self.is_owed():
+                self.open = []
+            else:
+                self.next_window()
+
+    def open_window(self, time, earliest=None):
+        super().open_window(time)
+        if earliest is None and self.anchor is not None:
+            earliest = self.anchor + self.rules.hop
+        while earliest is not None and self.window_start > earliest:
+            if not before(time, self.window_end - self.rules.hop):
+                break
+            self.window_start -= self.rules.hop
+
+    def can_take_flags(self):
+        window, hop = self.window_start, self.rules.hop
+        return any(not before(t, window) and before(t, window + hop) for t in self.item_starts())
+
+    def close(self, flags=0, dropped=False):
+        if self.can_take_flags():
+            self.anchor = self.window_start
+        super().close(flags, dropped)
+
+    def close_by_flag(self, piece):
+        super().close_by_flag(piece)
+        self.anchor = None
+
+    def apply_flags(self, piece):
+        if not (self.open and before(piece.start, self.window_start)) and not self.is_owed():
+            self.open, self.anchor = [], None
+        super().apply_flags(piece)
+
+    def finish(self):
+        while self.open if self.is_live else self.is_owed():
+            self.next_window()
 
 
 class FilledWindows(ClockWindows):

@@ -61,7 +61,12 @@ def rejoined(pieces, rules):
     """Parts of one frame that meet again in a batch count as one."""
     joined = []
     for piece in pieces:
-        if joined and piece.whole and piece.whole is joined[-1].whole:
+        if (
+            joined
+            and piece.whole
+            and piece.whole is joined[-1].whole
+            and (piece.is_set_aside == joined[-1].is_set_aside)
+        ):
             count = item_count(joined[-1], rules) + item_count(piece, rules)
             joined[-1] = part(joined[-1], 0, count, rules)
         else:

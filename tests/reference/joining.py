@@ -36,12 +36,13 @@ def join(cut, rules):
     pieces, first, last = cut.pieces, cut.pieces[0], cut.pieces[-1]
     if first.is_marker:
         return Output(first.start, first.end, cut.flags, first.seq, repr(first.meta))
+    pieces = [each for each in pieces if not each.is_set_aside]
     if rules.overhangs and not cut.is_empty:
         pieces = in_window(pieces, cut.window_start, rules)
     if cut.is_empty or not pieces:
-        return empty_batch(cut.window_start, last, rules)
+        return empty_batch(cut.window_start, last, rules)._replace(flags=cut.flags)
     first = pieces[0]
-    start, end = first.start, last.end
+    start, end = first.start, pieces[-1].end
     if rules.pad_to or rules.resample_to:
         start, end = cut.window_start, cut.window_start + rules.time_window
     batch = Output(
@@ -56,7 +57,7 @@ def join(cut, rules):
     )
     if rules.resample_to:
         return batch
-    places = places_of(cut, rules)
+    places = places_of(cut._replace(pieces=pieces), rules)
     tensors = {}
     for name in first.tensors:
         items = [item for each in pieces for item in items_of(each.tensors[name], rules.batch_dim)]

@@ -48,7 +48,7 @@ def piece_of(frame):
         tensors_of(frame.data),
         getattr(frame, "mask", None),
     )
-    return piece.as_marker() if piece.is_marker else piece
+    return replace(piece.as_marker(), is_sent_as_marker=True) if piece.is_marker else piece
 
 
 def just_flags(piece):

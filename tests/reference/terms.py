@@ -104,6 +104,10 @@ class Piece:
     first_item: int = 0
     #: Whether it has been in a batch already.
     carried: bool = False
+    #: Whether it did not fit its batch.
+    is_set_aside: bool = False
+    #: False for the flags of an invalid frame that had data.
+    is_sent_as_marker: bool = False
 
     @property
     def is_marker(self):

@@ -12,6 +12,7 @@ from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.testing.matching import differences
 from tests import engines
 from tests.nodes import node
+from tests.streams import live_twin_of, twin_of
 
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 #: The parameters of input 0, which has audio, and of input 1, which has video.
@@ -59,14 +60,14 @@ def without_meta(element):
     return key, df.Frame(f.data, f.start_time, f.end_time, flags=f.flags)
 
 
-def expectation(elements):
+def expectation(elements, twin):
     """Each output, and the batches without a partner, worked out from the twin's batches."""
     outputs, alone = ([], []), []
     for mode, inputs in enumerate(MODES):
         slots, markers = defaultdict(lambda: ([], [])), []
         for input, settings in enumerate(inputs):
             mine = [without_meta(e) for e in elements if part_of(e, 0) == 2 * mode + input]
-            for key, batch in df.time_batch(mine, **settings) if settings else mine:
+            for key, batch in twin(mine, **settings) if settings else mine:
                 step = settings.get("hop", 40) if mode < 2 else 1
                 if not batch.is_marker:
                     slots[key, batch.start_time // step][input].append(batch)
@@ -106,7 +107,7 @@ def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
     result = pipeline.run()
     result.wait_until_finish()
 
-    outputs, alone = expectation(elements)
+    outputs, alone = expectation(elements, live_twin_of if streaming else twin_of)
     assert len(outputs[0]) > 300
     assert len(alone) > 20
     assert not differences(outputs[0], sums.elements())

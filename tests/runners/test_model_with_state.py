@@ -10,7 +10,7 @@ import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from tests.engines import Sink, assert_counts
 from tests.models import Digest, Native, digest, flat, flush, frail, plain_loop
-from tests.streams import EOS, SEG, frame, transform_of, twin_of
+from tests.streams import EOS, SEG, frame, live_twin_of, transform_of, twin_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
 #: Streams without an EOS end with the input. A mode of None has no batching.
@@ -45,7 +45,8 @@ def run_and_check(engine, source, folder, streaming):
             sinks[name] = Sink(folder / name), Sink(folder / f"bad {name}")
             results | f"Write {name}" >> sinks[name][0].write()
             letters | f"Reject {name}" >> sinks[name][1].write()
-            expected[name] = plain_loop(twin_of(frames, **mode) if mode else frames, frail)
+            twin = live_twin_of if streaming else twin_of
+            expected[name] = plain_loop(twin(frames, **mode) if mode else frames, frail)
     for name, (results, failed) in expected.items():
         good, bad = (sink.elements() for sink in sinks[name])
         equal_to_batches(flat(failed))([element for element, _ in bad])

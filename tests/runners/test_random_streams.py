@@ -15,7 +15,7 @@ from beam_dataflow.cutting import outcomes
 from beam_dataflow.testing import ShuffledTestStream
 from beam_dataflow.testing.matching import differences
 from tests import engines
-from tests.streams import in_blocks, random_frames, transform_of, twin_of
+from tests.streams import in_blocks, live_twin_of, random_frames, transform_of, twin_of
 
 SPLIT = {"batch_dim": 0, "straddle": "split"}
 MODES = [
@@ -97,7 +97,8 @@ def run_and_check(engine, source, elements, folder, streaming, num_shards=None):
     expected, errors = [], []
     for mode, settings in enumerate(MODES):
         mine = [element for element in elements if element[0][0] == mode]
-        expected += twin_of(mine, **settings, on_error=lambda *error: errors.append(error))
+        twin = live_twin_of if streaming else twin_of
+        expected += twin(mine, **settings, on_error=lambda *error: errors.append(error))
     assert len(expected) > 500
     assert len(errors) > 20
     assert not differences(expected, direct.elements())

@@ -14,15 +14,17 @@ import beam_dataflow as df
 from tests.engines import FN_API, Sink, counters
 from tests.nodes import node
 from tests.streams import EOS, SEG, frame, marker
+from tests.worker import Worker
 
 
 @pytest.fixture(params=[False, True], ids=["bounded", "streaming"])
 def run(request, tmp_path):
-    def run(inputs, transform):
+    def run(inputs, transform, keys=None):
         good, bad = Sink(tmp_path / "good"), Sink(tmp_path / "bad")
         with FN_API.pipeline(streaming=request.param) as p:
             sources = {
-                name: p | name >> beam.Create([("s", each) for each in frames[::-1]])
+                name: p
+                | name >> beam.Create([(keys[name] if keys else "s", f) for f in frames[::-1]])
                 for name, frames in inputs.items()
             }
             outputs = sources | transform
@@ -70,6 +72,48 @@ def test_a_handler_gets_such_a_window(run):
     assert letters == [(0, df.UnpairedError), (20, df.UnpairedError)]
 
 
+def test_the_second_batch_of_a_window_is_not_lost_unseen(run):
+    inputs = {"fast": [frame(time) for time in (0, 4, 8, 10)], "slow": [frame(0), frame(10)]}
+    with pytest.raises(Exception, match=r"of input 'fast' has no partner.* raise pad_to"):
+        run(inputs, df.TimeBatch(10, pad_to=2))
+    first, _ = run(inputs, df.TimeBatch(10, pad_to=3))
+    assert first.data["fast"].ravel().tolist() == [0, 4, 8]
+
+
+@pytest.mark.parametrize("shards", [None, 1])
+def test_the_test_worker_knows_a_second_batch_that_comes_after_its_window_has_paired(shards):
+    worker = Worker({"time_window": 10, "num_shards": shards}, {"time_window": 10})
+    for time in range(0, 50, 5):
+        worker.advance(min(time, 10))
+        worker.send(("s", frame(time, time + 5, flags=SEG * (time == 10))), input=0)
+        if time % 10 == 0 and time < 40:
+            worker.send(("s", frame(time, time + 10)), input=1)
+    assert len(worker.finish()) == 4
+    causes = {batch.start_time: failure[1] for (_, batch), failure in worker.rejected}
+    assert {time: "fewer" in cause for time, cause in causes.items()} == {15: True, 40: False}
+
+
+@pytest.mark.parametrize("other", [7, b"7", ("7", 0)], ids=repr)
+def test_keys_of_different_types_are_refused(run, other):
+    with pytest.raises(Exception, match=r"keys.* one type"):
+        run(RAGGED, df.TimeBatch(10), {"acc": "7", "gyro": other})
+    assert len(run(RAGGED, df.TimeBatch(10), {"acc": other, "gyro": other})) == 1
+
+
+def test_with_a_handler_inputs_may_have_nothing_in_common(run):
+    assert not run(RAGGED, df.TimeBatch(10).with_exception_handling(), {"acc": "7", "gyro": 7})
+    assert len(run.letters) == 4
+
+
+@pytest.mark.parametrize("run", [False], indirect=True, ids=["bounded"])
+def test_bounded_inputs_that_share_no_window_are_refused(run):
+    with pytest.raises(Exception, match=r"No window has a batch of every input.*\.csv' \(str\)"):
+        run(RAGGED, df.TimeBatch(10), {"acc": "acc.csv", "gyro": "gyro.csv"})
+    with pytest.raises(Exception, match="times on one clock"):
+        run({"acc": [frame(0)], "gyro": [frame(10**12)]}, df.TimeBatch(10))
+    assert run({"acc": [], "gyro": []}, df.TimeBatch(10)) == []
+
+
 def test_what_cannot_be_merged_is_refused(run):
     with pytest.raises(ValueError, match="need windows on the clock"):
         run(RAGGED, df.TimeBatch(-1))
@@ -93,7 +137,6 @@ def test_with_an_offset_frames_lie_in_beams_own_windows(seed):
     batches = df.time_batch(frames, length, hop=hop, offset=offset, pad_to=length)
     found = {batch.start_time: batch.data[batch.mask, 0].tolist() for batch in batches}
     assert found.items() <= expected.items()
-    # Windows that open before the first frame, or that have no new frame, are left out.
     assert {time for each in found.values() for time in each} == set(times)
 
 

@@ -62,7 +62,11 @@ def test_the_recorded_cases_on_fn_api(streaming, sink):
             p | str(number) >> (
                 beam.Create(frames, False) | df.TimeBatch(**dict(settings)) | sink.write()
             )
-    expected = [(case.name, batch) for case in recorded_cases() for batch in case.batches]
+    expected = [
+        (case.name, batch)
+        for case in recorded_cases()
+        for batch in (case.live_batches() if streaming else case.batches)
+    ]
     equal_to_batches(expected)(sink.elements())
 
 

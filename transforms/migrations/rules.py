@@ -5,14 +5,18 @@ here undoes the later changes in which batches leave, and when. Nothing else has
 replayed under these once, and a snapshot then takes its place.
 """
 
+from bisect import bisect_left
+
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.clock import ClockWindows, SlidingWindows
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.outcomes import Cut
-from beam_dataflow.cutting.rule import OpenBatch, Rule
+from beam_dataflow.cutting.rule import NO_LIMIT, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import origin_of
+from beam_dataflow.cutting.windows import StreamWindows
 from beam_dataflow.pairing.live import Node, Pairing, RuleSet
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Stream
@@ -25,18 +29,33 @@ from beam_dataflow.times import END_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
 
 class _Rule3(Rule):
     def __init__(self, settings: Settings) -> None:
-        """Only a count closed a batch for its age, and carried frames could be overlooked."""
+        """Only a count closed a batch for its age, and carried frames could be overlooked.
+
+        Every batch closed at ``max_batch_bytes``.
+        """
         super().__init__(settings)
         self.starts_with_any_frame = not settings.by_clock
         self._longest_open = settings.timeout
+        self._closing_bytes = min(settings.max_batch_bytes, NO_LIMIT)
 
     def _deadline(self, frame: CheckedFrame, time: int, wait: int | None) -> int:
         """A frame of any length was believed."""
         return frame.stamp + time - origin_of(frame).start + wait * MS if wait else NEVER
 
 
+class _Windows3(StreamWindows):
+    def _carried_from(self, frames: CheckedFrames, time: int) -> OpenBatch:
+        """Of several frames that lay across this time, only the last was split and carried."""
+        if self._splits:
+            frames = frames.slice(max(bisect_left(frames.starts, time - SLACK) - 1, 0))
+        return super()._carried_from(frames, time)
+
+
 def _rule_3(settings: Settings) -> Rule:
-    return _mixed(_Rule3, rule_for(settings))
+    rule = rule_for(settings)
+    if isinstance(rule, SlidingWindows):  # A window without a new frame gave no batch.
+        rule = ClockWindows(settings)
+    return _mixed(_Rule3, _mixed(_Windows3, rule) if isinstance(rule, StreamWindows) else rule)
 
 
 class _Stream3(Stream):

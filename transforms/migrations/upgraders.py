@@ -57,8 +57,13 @@ def head_to_4(entry: bytes) -> bytes:
 
 
 def head_to_5(entry: bytes) -> bytes:
-    """Format 4 lacks the furthest frame's own stamp, and the trusted lead: take that frame's."""
+    """Format 4 lacks the furthest frame's own stamp, and the trusted lead: take that frame's.
+
+    Its last window that was given is a pair, of which only the start is needed.
+    """
     fields = _header_of(entry)
+    if fields[0][3:] and (given := fields[0][3]):
+        fields[0] = *fields[0][:3], given[0]
     if fields[6] and (position := fields[6][0]):
         since = fields[6][1]
         fields[6] = *fields[6], since, (position[0] - since) // 1000
@@ -79,6 +84,11 @@ def _with_header(entry: bytes, version: int, fields: list[Any]) -> bytes:
 def node_index_to_2(encoded: bytes) -> bytes:
     """Format 1 lacks the frames that were seen."""
     return b"\2" + _primitives.encode((*_primitives.decode(encoded[1:]), {}))
+
+
+def node_index_to_3(encoded: bytes) -> bytes:
+    """Format 2 lacks the times that have had a pair."""
+    return b"\3" + _primitives.encode((*_primitives.decode(encoded[1:]), []))
 
 
 def sequences_to_2(entry: bytes) -> bytes:

@@ -13,7 +13,7 @@ from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import CALLS, CALLS_FAILED, COPIES, UNPAIRED, Counts, Outcome
-from beam_dataflow.elements import key_and_frame, keyed, stream_text, times_text
+from beam_dataflow.elements import key_and_frame, keyed, stream_text, times_text, type_text
 from beam_dataflow.errors import InvalidFrameError, UnpairedError
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.pairing.matching import (
@@ -27,10 +27,11 @@ from beam_dataflow.pairing.matching import (
     shared_clock,
 )
 from beam_dataflow.pairing.merging import merged, result_of
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, to_millis
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import cut_group, streams_in
 from beam_dataflow.transforms.steps.emitting import Emit
+from beam_dataflow.transforms.steps.mismatch import Verdicts
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
 
@@ -61,6 +62,8 @@ class Call(Emit):
         super().__init__(keys, keeps_rejected)
         self._wiring = wiring
         self._by_window = shared_clock(wiring.inputs) is not None
+        #: Sensors seldom start and stop together.
+        self._drops_unpaired = bool(wiring.names) and not keeps_rejected
 
     def setup(self) -> None:
         if hasattr(self._wiring.function, "setup"):
@@ -72,7 +75,7 @@ class Call(Emit):
 
     def _deliver(self, key: Any, settlement: Settlement, due: int) -> Iterator[Any]:
         for batch in settlement.unpaired:
-            yield from self._unpaired(key, batch)
+            yield from self._unpaired(key, batch, batch.time in settlement.paired)
         for batches in [*settlement.pairs, *[(marker,) for marker in settlement.markers]]:
             stamp = max(batch.stamp for batch in batches)
             if not self._by_window:
@@ -125,17 +128,24 @@ class Call(Emit):
         element = keyed(key, frames if frames[1:] else frames[0])
         return set_aside(element, error, self._keeps_rejected)
 
-    def _unpaired(self, key: Any, unpaired: InputBatch) -> Iterator[Any]:
+    def _unpaired(self, key: Any, unpaired: InputBatch, is_surplus: bool) -> Iterator[Any]:
         self._counts[UNPAIRED] += 1
         batch, names = unpaired.load(), self._wiring.names
         input = repr(names[unpaired.input]) if names else unpaired.input
         where = "in its window" if self._by_window else "with its start time"
-        error = UnpairedError(
-            f"{stream_text(key)}: {times_text(batch)} of input "
-            f"{input} has no partner: another input has no batch {where}, or fewer. Give "
-            "the inputs the same keys, times and flags; in streaming, max_delay waits longer."
+        cause = (
+            f"another input has no batch {where}. Give the inputs the same keys, times and flags; "
+            "in streaming, max_delay waits longer."
         )
-        if names and not self._keeps_rejected:  # Sensors seldom start and stop together.
+        if is_surplus:
+            cause = (
+                f"another input has fewer batches {where}. Give the inputs the same flags, and "
+                "room for a whole window: raise pad_to or max_batch_bytes, or use resample_to."
+            )
+        error = UnpairedError(
+            f"{stream_text(key)}: {times_text(batch)} of input {input} has no partner: {cause}"
+        )
+        if self._drops_unpaired and not is_surplus:
             self._advisor.once("Left out a window, and will only count others: %s", error)
         else:
             yield set_aside(keyed(key, batch), error, self._keeps_rejected)
@@ -169,6 +179,10 @@ class CallEach(Call):
 class PairGroup(Call):
     """Cuts and pairs all that the inputs have of the streams in a group."""
 
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._verdicts = Verdicts()
+
     def process(self, element: tuple[bytes, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
         (address, group), inputs = element, self._wiring.inputs
         parcels = list(group)
@@ -180,7 +194,21 @@ class PairGroup(Call):
                 batches[key] += found
         for key, waiting in batches.items():
             settlement = settle(len(inputs), [], waiting, lambda _: True, lambda _: True)
-            yield from self._deliver(self._keys.decode(key), settlement, BEGINNING_OF_TIME)
+            yield from self._deliver(
+                decoded := self._keys.decode(key), settlement, BEGINNING_OF_TIME
+            )
+            if self._drops_unpaired and (settlement.pairs or settlement.unpaired):
+                yield from self._verdicts.say(
+                    "" if settlement.pairs else self._alone(decoded, settlement.unpaired[0])
+                )
+
+    def _alone(self, key: Any, batch: InputBatch) -> str:
+        return (
+            "No window has a batch of every input, so there is no output. For one, the input "
+            f"{self._wiring.names[batch.input]!r} has {stream_text(key)} ({type_text(key)}) at "
+            f"{to_millis(batch.time)} ms. Give the inputs the same keys, of one type, and times "
+            "on one clock."
+        )
 
     def _cut(
         self, address: bytes, parcels: list[bytes], input: int

@@ -9,9 +9,11 @@ from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.pairing.live import Pairing
 from beam_dataflow.transforms.node.calls import Call, Wiring
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.state.node_state import NODE_BAGS
 from beam_dataflow.transforms.state.opening import Opener
+from beam_dataflow.transforms.steps.keeper import key_in
+from beam_dataflow.transforms.steps.mismatch import check_key_type
 from beam_dataflow.transforms.steps.stateful import Stateful, bag_param, timer_spec
 
 _WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3 = map(bag_param, NODE_BAGS)
@@ -40,6 +42,8 @@ class PairStream(Call, Stateful):
         bag3: Any = _BAG3,
     ) -> Iterator[Any]:
         key, (input, frames) = element
+        if key == KEEPER_KEY and self._drops_unpaired and (stream := key_in(frames)):
+            check_key_type(head, self._wiring.names, input, self._keys.decode(stream))
         return self._receive(key, input, frames, timer, (waiting, head, bag0, bag1, bag2, bag3))
 
     @on_timer(_SPEC)

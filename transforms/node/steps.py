@@ -9,6 +9,7 @@ from beam_dataflow.pairing.matching import shared_clock
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.steps.mismatch import VERDICTS_TAG, refuse_unless_any_matched
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
 from beam_dataflow.transforms.steps.upstream import tell_later_steps
@@ -34,7 +35,12 @@ def paired(
     before, rejected = (shuffled.frames, shuffled.rejected) if shuffled else (sources[0], [])
     tags = list(map(output_tag, range(len(wiring.results))))
     output_type = keys.element_type(Batch if wiring.names else Frame)
-    *outputs, failed = split_outputs(before, "Call", step, output_type, tags)
+    is_judged = bool(wiring.names and not keeps and shuffled and not shuffled.is_live)
+    all_tags = [*tags, VERDICTS_TAG] if is_judged else tags
+    *outputs, failed = split_outputs(before, "Call", step, output_type, all_tags)
+    if is_judged:
+        outputs[-1].element_type = str
+        refuse_unless_any_matched(outputs[-1])
     outputs = outputs[: len(tags)]
     if shuffled:
         for each in outputs:

@@ -3,9 +3,9 @@
 A DoFn's bags are fixed, so the inputs share those that ``TimeBatch`` has. Each entry begins with
 a byte that names its owner: an input, or the index of the waiting batches::
 
-    index, format 2            u8 version, and in Beam's primitives coding: how far the watermark is
+    index, format 3            u8 version, and in Beam's primitives coding: how far the watermark is
                                known to have got, the timer, each waiting batch with its number,
-                               and the frames seen
+                               the frames seen, and the times that have had a pair
     waiting entry, format 1    u8 version, u64 number (big-endian), the frame coder's bytes
 """
 
@@ -53,13 +53,14 @@ class WaitingStore:
     def __init__(self, index: Bag, batches: Bag) -> None:
         self.batches: list[InputBatch] = []
         self.seen: dict[bytes, int] = {}
+        self.paired: list[int] = []
         self.passed: int | None = None
         self.timer: int | None = None
         self._index, self._batches = index, batches
         self._encoded = b"".join(self._index.read())
         if self._encoded:
             fields = primitives.decode(NODE_INDEX.current(self._encoded)[1:])
-            self.passed, self.timer, listed, self.seen = fields
+            self.passed, self.timer, listed, self.seen, self.paired = fields
             for number, (input, time, position, stamp, is_marker, is_next) in listed:
                 fields = input, time, position, stamp, is_marker, is_next
                 self.batches.append(InputBatch(*fields, _Stored(batches, number)))
@@ -82,7 +83,7 @@ class WaitingStore:
         encoded = b""
         if self.timer is not None:
             encoded = bytes((NODE_INDEX.version,)) + primitives.encode(
-                (self.passed, self.timer, listed, self.seen)
+                (self.passed, self.timer, listed, self.seen, self.paired)
             )
         if encoded != self._encoded:
             refill(self._index, [encoded] if encoded else [])

@@ -43,7 +43,12 @@ PARCEL = Format("A parcel of frames", 1)
 SHARD = Format("A shard's state", 4)
 NUDGE = Format("A nudge for a step's keeper", 1)
 KEEPER = Format("The record of a step's keeper", 1)
-NODE_INDEX = Format("A node's list of waiting batches", 2, {1: upgraders.node_index_to_2})
+KEY_TYPE = Format("The type of an input's keys", 1)
+NODE_INDEX = Format(
+    "A node's list of waiting batches",
+    3,
+    {1: upgraders.node_index_to_2, 2: upgraders.node_index_to_3},
+)
 NODE_BATCH = Format("A node's waiting batch", 1)
 CALL = Format("A batch that waits for its model", 1)
 BATCHES = Format("A parcel of batches", 1)

@@ -33,7 +33,7 @@ from beam_dataflow.transforms.steps.windowing import GLOBAL
 NUDGES_TAG = "nudges"
 TICK = 1000 * MS
 _FIRST, _LAST = -(-BEGINNING_OF_TIME // TICK), LAST_STAMP // TICK
-#: Version, and a Beam timestamp that is near the watermark.
+#: Version, and a Beam timestamp that is near the watermark. One stream's key may follow.
 _NUDGE = struct.Struct(">Bq")
 #: Version, num_shards or 0, the max_delay that it holds by, and at which tick.
 _RECORD = struct.Struct(">BQqq")
@@ -45,13 +45,18 @@ class Nudger:
     def __init__(self) -> None:
         self._parcels = 0
 
-    def before_parcel(self, stamp: int) -> Iterator[Any]:
+    def before_parcel(self, stamp: int, key: bytes = b"") -> Iterator[Any]:
         """Nudges before the first parcel, the second, the fourth and so on."""
         self._parcels += 1
         if self._parcels.bit_count() == 1:
-            nudge = create((KEEPER_KEY, _NUDGE.pack(NUDGE.version, stamp)), stamp, GLOBAL)
-            yield nudge
-            yield beam.pvalue.TaggedOutput(NUDGES_TAG, nudge)
+            nudge = _NUDGE.pack(NUDGE.version, stamp)
+            yield create((KEEPER_KEY, nudge + key), stamp, GLOBAL)
+            yield beam.pvalue.TaggedOutput(NUDGES_TAG, create((KEEPER_KEY, nudge), stamp, GLOBAL))
+
+
+def key_in(nudge: bytes) -> bytes:
+    """That of one stream of the step's own input. A nudge from an earlier step has none."""
+    return NUDGE.current(nudge)[_NUDGE.size :]
 
 
 class Keeper:
@@ -67,7 +72,7 @@ class Keeper:
     def nudge(self, nudge: bytes) -> None:
         if self._timers.max_delay and not self._max_delay:
             # The watermark may be anywhere, but is most likely just behind the nudge.
-            _, stamp = _NUDGE.unpack(NUDGE.current(nudge))
+            _, stamp = _NUDGE.unpack_from(NUDGE.current(nudge))
             ticks = {min(max(stamp // TICK - 16**n, _FIRST + 1), _LAST) for n in range(9)}
             self._hold(_FIRST, until=min(ticks))
             self._look_at(ticks)

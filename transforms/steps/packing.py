@@ -256,7 +256,7 @@ class PackLive(_Pack):
         parts = (
             parcel.encode(size) if self._num_shards else map(encode_frames, in_parts(frames, size))
         )
-        yield from self._nudger.before_parcel(stamp)
+        yield from self._nudger.before_parcel(stamp, parcel.keys[0])
         yield from (create((address, part), stamp, GLOBAL) for part in parts)
 
     def _warn_of_frames_ahead(self, frames: CheckedFrames) -> None:

@@ -71,6 +71,29 @@ def test_an_overlap_names_the_remedy():
     assert not cut([frame(965, 985), frame(980, 1000)], 1000, max_overlap=5)[1]
 
 
+@pytest.mark.parametrize("parameters", [{}, {"batch_dim": 0, "straddle": "split"}], ids=str)
+def test_stamps_that_wobble_are_sent_to_count_batch(parameters):
+    packets = [frame(t, t + 20, [2 * n, 2 * n + 1]) for n, t in enumerate([0, 22, 40, 58, 81])]
+    with pytest.raises(df.OverlapError, match="wobble, use CountBatch") as raised:
+        df.time_batch(packets, 100, **parameters)
+    assert ("max_overlap" in str(raised.value)) == (not parameters)
+    assert df.count_batch(packets, 10, batch_dim=0) == [frame(0, 101, np.arange(10))]
+
+
+def test_max_overlap_with_split_is_sent_to_count_batch():
+    with pytest.raises(ValueError, match="wobble, use CountBatch"):
+        df.time_batch([], 100, 0, straddle="split", max_overlap=2)
+
+
+@pytest.mark.parametrize(("shapes", "axis"), [([(160,), (80,)], 0), ([(2, 160), (2, 80)], 1)])
+def test_packets_of_two_lengths_are_told_the_axis_to_join_along(shapes, axis):
+    packets = [frame(20 * n, 20 * n + 20, np.full(shape, n)) for n, shape in enumerate(shapes)]
+    with pytest.raises(df.MismatchError, match=f"give batch_dim={axis}"):
+        df.time_batch(packets, 100)
+    joined = np.concatenate([each.data for each in packets], axis)
+    assert df.time_batch(packets, 100, axis) == [frame(0, 40, joined)]
+
+
 def test_clock_windows_are_judged_apart():
     frames = [frame(8, 13), frame(11, 15)]
     assert not cut(frames, 10)[1]

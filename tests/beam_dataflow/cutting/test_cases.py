@@ -29,4 +29,4 @@ def test_shuffled_frames_give_the_recorded_batches(case):
 def test_a_live_stream_gives_the_recorded_batches(case):
     script = deliveries(case.frames, seed=1, disorder=100, bundle_size=2)
     delay = {"max_delay": 100} if "max_gap" in case.settings else {}
-    assert Simulation(**case.settings, **delay).play(script) == case.batches
+    assert Simulation(**case.settings, **delay).play(script) == case.live_batches()

@@ -29,9 +29,20 @@ from beam_dataflow.transforms.state.frame_bytes import decode_frames, encode_fra
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.steps.keeper import Nudger
+from beam_dataflow.transforms.steps.mismatch import check_key_type
 from beam_dataflow.values import same_value
 from tests.simulation import Bag, Simulation
-from tests.streams import EOS, SEG, frame, marker, random_frames, random_settings, twin_of
+from tests.streams import (
+    EOS,
+    SEG,
+    frame,
+    live_twin_of,
+    marker,
+    random_frames,
+    random_settings,
+    twin_of,
+)
 from tests.worker import Worker
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -160,6 +171,11 @@ def keeper_and_nudge():
     return [*head.values, b"".join(worker.nudges[0])]
 
 
+def key_type_and_nudge():
+    check_key_type(bag := Bag(), ["acc", "gyro"], 1, ("call", 7))
+    return [*bag.values, next(Nudger().before_parcel(7000, b"key")).value[1]]
+
+
 def written():
     with mock.patch("beam_dataflow.streaming.pending.SMALLEST_PORTION", 1):
         stream = stream_with_a_backlog()
@@ -168,6 +184,7 @@ def written():
         "keys": [Keys(Any).encode(key) for key in KEYS],
         **shard_bags(),
         "keeper and nudge": keeper_and_nudge(),
+        "key type and nudge": key_type_and_nudge(),
         **{f"silent {n}": bag.values for n, bag in enumerate(silent_stream().bags[:2])},
         "shard keys": [shard_key(Keys(Any).encode(key), 1000) for key in KEYS],
         "block": [BlockCoder().encode(BLOCK)],
@@ -202,7 +219,7 @@ def test_a_stream_goes_on_from_its_state(release):
     for number, bag in enumerate(stream.bags):
         bag.values = golden(release, f"stream cell {number}")
     stream.send(*STREAM[151:])
-    assert stream.finish() == df.time_batch(STREAM, **HOP)[1:]
+    assert stream.finish() == live_twin_of(STREAM, **HOP)[1:]
 
 
 @pytest.mark.parametrize("release", RELEASES[3:])
@@ -331,7 +348,7 @@ def restored(worker, release, name):
 def test_a_shard_goes_on_from_its_log(release):
     worker = restored(Worker(**SHARDED), release, "shard")
     worker.send(*[(key, each) for key in "ab" for each in STREAM[9:]])
-    expected = [(key, batch) for key in "ab" for batch in df.time_batch(STREAM, **HOP)[1:]]
+    expected = [(key, batch) for key in "ab" for batch in live_twin_of(STREAM, **HOP)[1:]]
     assert not differences(expected, worker.finish())
 
     worker = restored(Worker(*SHARDED_NODE), release, "node shard")

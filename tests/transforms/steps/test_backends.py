@@ -19,7 +19,7 @@ from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.state import frame_bytes, shard_log, stream_state
 from beam_dataflow.transforms.steps import shard_cache
-from tests.streams import EOS, SEG, frame, random_frames, random_settings, twin_of
+from tests.streams import EOS, SEG, frame, live_twin_of, random_frames, random_settings
 from tests.worker import Worker
 
 randoms = st.randoms(use_true_random=True)
@@ -57,7 +57,7 @@ def causes(worker):
 def test_lost_memory_failed_bundles_and_repeated_timers_change_no_batch(rng):
     parameters, errors = random_settings(rng), []
     frames = random_streams(rng, parameters, faults=rng.random() < 0.3)
-    expected = twin_of(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
+    expected = live_twin_of(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
     with troubled(rng) as trouble:
         worker = Worker(**parameters, num_shards=rng.choice([1, 3]), trouble=trouble)
         worker.play(deliveries(frames, rng.random(), rng.choice([0, 50]), rng.choice([1, 4, 30])))
@@ -230,7 +230,7 @@ def test_no_entry_of_a_snapshot_is_much_larger_than_a_part():
 
 @pytest.mark.parametrize(
     "change",
-    [{"time_window": 20}, {"max_batch_bytes": 4000}, {"align": "stream"}, {"hop": 50}],
+    [{"time_window": 20}, {"drop_remainder": True}, {"align": "stream"}, {"hop": 50}],
     ids=str,
 )
 @pytest.mark.parametrize("as_node", [False, True])

@@ -171,9 +171,9 @@ def test_a_stream_that_stops_after_a_full_batch_is_forgotten_with_what_it_carrie
             worker.send(("s", frame(time, time + 10, [day])), stamp=day * 86_400_000 + time)
         worker.advance(day * 86_400_000 + 2 * IDLE)
         assert (worker.stored_bytes, worker.timers) == (0, {})
-    assert [batch.data.ravel().tolist() for _, batch in worker.outputs] == [[0] * 5] * 4 + [
-        [1] * 5
-    ] * 4
+    sizes = [5, 5, 5, 5, 4, 3, 2, 1] if mode == {"time_window": 50, "hop": 10} else [5, 5, 5, 5]
+    expected = [[day] * size for day in range(2) for size in sizes]
+    assert [batch.data.ravel().tolist() for _, batch in worker.outputs] == expected
 
 
 @pytest.mark.parametrize(
