@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.elements import identity, plain_key, unkeyed
+from beam_dataflow.elements import identity, plain_key, type_text, unkeyed
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import SLACK, to_micros, to_millis
 
@@ -53,11 +53,13 @@ class Intervals:
         streams: dict[Hashable, dict[Hashable, Interval]] = defaultdict(dict)
         #: Of some of the streams, for messages.
         self.some_keys: list[Any] = []
+        self.key_types: set[str] = set()
         for element in elements:
             for interval in map(_checked, _fields(element)):
                 own = streams[identity(interval.key[0])]
-                if not own and len(self.some_keys) < 3:
-                    self.some_keys.append(interval.key[0])
+                if not own:
+                    self.some_keys = [*self.some_keys, interval.key[0]][:3]
+                    self.key_types.add(type_text(interval.key[0]))
                 own[identity(interval.key)] = interval
         self._timelines = {key: Timeline(own.values()) for key, own in streams.items()}
 

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.block_columns import columns_of, part_of
 from beam_dataflow.cutting.checked import CheckedFrame
 from beam_dataflow.cutting.checking import Checker
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.cutting.splitting import filled, split_at
-from beam_dataflow.elements import stream_text
+from beam_dataflow.elements import stream_text, type_text
 from beam_dataflow.errors import InvalidFrameError
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Frame
 from beam_dataflow.labels.intervals import Interval, Intervals, Timeline
 from beam_dataflow.settings import SEGMENTS, STACK, Settings
 from beam_dataflow.streaming.lateness import stamped_start
-from beam_dataflow.times import LEAP, NEVER, SLACK, is_int, to_micros
+from beam_dataflow.times import LEAP, MS, NEVER, SLACK, is_int, to_micros
 
 #: The name of Beam's counter.
 OUTSIDE = "frames_outside_intervals"
@@ -32,26 +31,36 @@ class Selected(NamedTuple):
     delay: int = 0
     #: Why it is set aside, under its own stream's key.
     error: InvalidFrameError | None = None
+    #: If its last frame may be the interval's last: that frame's start, end and seq.
+    last: tuple[int, ...] = ()
 
 
 class Selector:
-    def __init__(self, intervals: Intervals, batch_dim: int, advisor: Advisor) -> None:
-        self._intervals, self._splits, self._advisor = intervals, batch_dim != STACK, advisor
+    def __init__(self, intervals: Intervals, batch_dim: int, max_overlap: int) -> None:
+        self._intervals, self._splits = intervals, batch_dim != STACK
+        self._overlap = max_overlap * MS
         self._checker = Checker(Settings(SEGMENTS, batch_dim, max_batch_bytes=NEVER), copies=False)
         self.counts = Counts()
 
+    def mismatch(self, key: Any) -> str:
+        """Says that a stream has no interval, if others have."""
+        if self._intervals.of(key) or not self._intervals.some_keys:
+            return ""
+        return (
+            f"{stream_text(key)} ({type_text(key)}) has no interval. The intervals have keys such "
+            f"as {self._intervals.some_keys!r}."
+        )
+
     def select(self, key: Any, value: Frame | FrameBlock, stamp: int) -> Iterator[Selected]:
-        if (timeline := self._intervals.of(key)) is None:
-            self.counts[OUTSIDE] += len(value) if isinstance(value, FrameBlock) else 1
-            self._advisor.once(
-                "%s has no interval, so all its frames are left out. Its key is of type %s, and "
-                "the intervals have keys such as %r. Other such streams are only counted.",
-                *(stream_text(key), type(key).__name__, self._intervals.some_keys),
-            )
-            return iter(())
-        if isinstance(value, FrameBlock):
-            return self._of_block(key, value, timeline, stamp)
-        return self._of_frame(key, value, timeline)
+        if timeline := self._intervals.of(key):
+            if isinstance(value, FrameBlock):
+                return self._of_block(key, value, timeline, stamp)
+            return self._of_frame(key, value, timeline)
+        if (types := self._intervals.key_types) and type_text(key) not in types:
+            error = InvalidFrameError(f"{self.mismatch(key)} Convert the keys to one type.")
+            return iter([Selected(key, value, error=error)])
+        self.counts[OUTSIDE] += len(value) if isinstance(value, FrameBlock) else 1
+        return iter(())
 
     def _of_frame(
         self, key: Any, frame: Frame, timeline: Timeline, since: int | None = None
@@ -68,12 +77,11 @@ class Selector:
                 if piece := _part_in(interval, whole):
                     is_outside = False
                     part = copy.copy(frame) if piece is whole else filled(piece, whole).to_frame()
-                    if _reaches_the_end(interval, piece.start, piece.end):
-                        part.flags |= FlowFlag.SEG
+                    reaches = self._reaches_the_end(interval, piece.start, whole.end)
                     delay = 0 if since is None else whole.start - since
                     if whole.end - whole.start <= LEAP:  # Or its start may be wrong.
                         delay += piece.start - whole.start
-                    yield Selected(interval.key, part, delay)
+                    yield Selected(interval.key, part, delay, last=piece[:3] if reaches else ())
             self.counts[OUTSIDE] += is_outside
 
     def _of_block(
@@ -102,28 +110,19 @@ class Selector:
         for interval in intervals:
             first, stop = ordered.searchsorted(interval[:2]).tolist()
             is_outside[rows := np.sort(order[first:stop])] = False
-            for part, own in _parts(block, rows, starts[rows], ends[rows], interval):
-                yield Selected(interval.key, part, stamped_start(own, stamp) - since)
+            reaches = self._reaches_the_end(interval, starts[rows], ends[rows])
+            # Only a block's last row has flags, so each row that may get one ends a block.
+            stops = np.flatnonzero(reaches) + 1
+            for number, own in enumerate(filter(len, np.split(rows, stops))):
+                is_last = number < len(stops)
+                last = tuple(int(each[own[-1]]) for each in columns) if is_last else ()
+                delay = stamped_start(starts[own], stamp) - since
+                yield Selected(interval.key, part_of(block, own), delay, last=last)
         self.counts[OUTSIDE] += int(is_outside.sum())
 
-
-def _parts(
-    block: FrameBlock, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray, interval: Interval
-) -> Iterator[tuple[FrameBlock, np.ndarray]]:
-    """These rows as blocks, each with its starts. A row with SEG ends a block, to have flags."""
-    reaches, first = _reaches_the_end(interval, starts, ends), 0
-    while first < len(rows):
-        last = first + int(reaches[first:].argmax())
-        stop = last + 1 if reaches[last] else len(rows)
-        part = part_of(block, rows[first:stop])
-        part.flags |= FlowFlag.SEG if reaches[last] else 0
-        yield part, starts[first:stop]
-        first = stop
-
-
-def _reaches_the_end(interval: Interval, start: Any, end: Any) -> Any:
-    """Takes the times of one frame, or of many."""
-    return (start < end) & (end >= interval.end - SLACK)
+    def _reaches_the_end(self, interval: Interval, start: Any, end: Any) -> Any:
+        """Takes the times of one frame, or of many."""
+        return (start < end) & (end - self._overlap >= interval.end - SLACK)
 
 
 def _crosses_an_edge(intervals: list[Interval], starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

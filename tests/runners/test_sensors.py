@@ -8,6 +8,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from tests.streams import live_twin_of, twin_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
 LABELS = [(who, start, start + 170, f"{who} {start}") for who in "ab" for start in (15, 150, 400)]
@@ -24,14 +25,11 @@ def of_sensor(element, sensor):
     return element[1].meta == sensor
 
 
-def expected():
+def expected(twin):
     for key in LABELS:
         inside = [row for who, row in ROWS if who == key[0] and key[1] <= row.start_time < key[2]]
         acc, gyro = (
-            {
-                b.start_time: b
-                for b in df.time_batch([r for r in inside if r.meta == s], **PARAMETERS)
-            }
+            {b.start_time: b for b in twin([r for r in inside if r.meta == s], **PARAMETERS)}
             for s in ("acc", "gyro")
         )
         for start in acc.keys() & gyro.keys():
@@ -45,7 +43,7 @@ def run_and_check(engine, source, sink, streaming, num_shards=None):
         rows = p | source | df.SelectIntervals(labels)
         sensors = {name: rows | name >> beam.Filter(of_sensor, name) for name in ("acc", "gyro")}
         sensors | df.TimeBatch(**PARAMETERS, num_shards=num_shards) | sink.write()
-    equal_to_batches(expected())(sink.elements())
+    equal_to_batches(expected(live_twin_of if streaming else twin_of))(sink.elements())
     assert len(sink.elements()) > 30
 
 
@@ -82,3 +80,22 @@ def test_silences_in_shuffled_live_input_are_filled_at_the_end_too(live_engine, 
     ends = [(who, df.Frame(None, 10**6, flags=df.FlowFlag.EOS)) for who in "ab"]
     expected = [each for each in df.time_batch(SPARSE + ends, **HOLDING) if not each[1].is_marker]
     equal_to_batches(expected)(sink.elements())
+
+
+def test_an_interval_of_frames_that_overlap_is_one_segment(engine, sink):
+    frames = [("a", df.Frame(n, 10 * n, 10 * n + 25)) for n in range(30)]
+    with engine.pipeline() as p:
+        mels = p | beam.Create(random.Random(0).sample(frames, len(frames)))
+        words = mels | df.SelectIntervals([("a", 0, 100, "word")])
+        words | df.TimeBatch(-1, max_overlap=15) | sink.write()
+    word = df.Frame(np.arange(10), 0, 115, flags=df.FlowFlag.SEG)
+    assert sink.elements() == [(("a", 0, 100, "word"), word)]
+
+
+def test_live_inputs_whose_keys_differ_in_type_are_refused(live_engine, num_shards):
+    p = live_engine.pipeline(streaming=True)
+    texts = p | ShuffledTestStream([("7", df.Frame(1.0, time)) for time in range(20)])
+    numbers = texts | beam.MapTuple(lambda key, frame: (int(key), frame))
+    _ = {"acc": texts, "gyro": numbers} | df.TimeBatch(10, num_shards=num_shards)
+    with pytest.raises(Exception, match="keys differ in type"):
+        p.run().wait_until_finish()

@@ -12,16 +12,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
-from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.labels.intervals import Intervals
 from beam_dataflow.labels.selecting import Selector
-from tests.engines import FN_API, ROOT, Sink, counters
-from tests.streams import EOS, SEG, frame, in_blocks, marker
+from beam_dataflow.testing import ShuffledTestStream
+from tests.engines import BUNDLE_BASED, FN_API, ROOT, Sink, counters
+from tests.streams import EOS, SEG, frame, in_blocks, marker, transform_of
 
 
 def selected(elements, intervals, batch_dim):
-    selector = Selector(Intervals(intervals), batch_dim, Advisor())
-    return [part for each in elements for part in selector.select("s", each, 0)], selector.counts
+    selector = Selector(Intervals(intervals), batch_dim, 0)
+    parts = [part for each in elements for part in selector.select("s", each, 0)]
+    for part in parts:
+        part.value.flags |= SEG if part.last else 0
+    return parts, selector.counts
 
 
 @given(st.integers(0, 2**32))
@@ -121,10 +124,61 @@ def test_dates_give_keys_in_milliseconds_and_a_row_of_several_values_a_tuple(run
 
 def test_a_stream_without_intervals_is_counted_and_warned_of_with_both_keys(run, caplog):
     start = datetime.datetime(1970, 1, 1)
-    assert run([(1, frame(0)), (1, frame(5))], [("1", start, 10, "a")]) == []
+    assert run([("2", frame(0)), ("2", frame(5))], [("1", start, 10, "a")]) == []
     assert run.counts == {"frames_outside_intervals": 2}
-    assert caplog.text.count("stream 1 has no interval") == 1
-    assert "of type int, and the intervals have keys such as ['1']" in caplog.text
+    assert caplog.text.count("stream '2' (str) has no interval") == 1
+    assert "keys such as ['1']" in caplog.text
+
+
+def test_a_key_of_another_type_than_the_intervals_is_refused(run):
+    assert run([("7", frame(0))], [(7, 0, 10, "a")]) == []
+    [(_, (kind, message, _))] = run.letters
+    assert kind is df.InvalidFrameError
+    assert message.endswith("keys such as [7]. Convert the keys to one type.")
+    assert run([("7", frame(0))], [("7", 0, 10, "a")]) == [(("7", 0, 10, "a"), frame(0))]
+
+
+def test_bounded_input_is_refused_if_no_stream_has_an_interval(sink):
+    def select(*keys):
+        with FN_API.pipeline() as p:
+            frames = p | beam.Create([(key, frame(0)) for key in keys])
+            frames | df.SelectIntervals([("a.wav", 0, 10, "a")]) | sink.write()
+
+    with pytest.raises(Exception, match=r"No stream has an interval: stream './a.wav' .*'a.wav'"):
+        select("./a.wav", "b.wav")
+    select("a.wav", "b.wav")
+    assert sink.elements() == [(("a.wav", 0, 10, "a"), frame(0))]
+
+
+MELS = [df.Frame(np.array(n), 10 * n, 10 * n + 25) for n in range(30)]
+WORDS = [("s", 0, 100, "one"), ("s", 95, 205, "two")]
+CLIPS = {
+    WORDS[0]: df.Frame(np.arange(10), 0, 115, flags=SEG),
+    WORDS[1]: df.Frame(np.arange(10, 21), 100, 225, flags=SEG),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("later", [{"time_window": -1, "max_overlap": 15}, {"batch_size": 50}])
+def test_of_frames_that_overlap_only_the_last_ends_its_interval(run, later, seed):
+    rng = random.Random(seed)
+    elements = [("s", each) for each in [*(in_blocks(rng, MELS) if seed else MELS), *MELS[8:10]]]
+    clips = run(rng.sample(elements, len(elements)), WORDS, transform_of(**later))
+    assert (len(clips), dict(clips)) == (2, CLIPS)
+
+
+@pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
+def test_live_frames_that_overlap_need_max_overlap_on_the_bundle_based_runner(sink):
+    def cut(**options):
+        with BUNDLE_BASED.pipeline(streaming=True) as p:
+            mels = p | ShuffledTestStream([("s", each) for each in MELS])
+            words = mels | df.SelectIntervals(WORDS, **options) | beam.Map(lambda each: each)
+            words | df.TimeBatch(-1, max_overlap=15) | sink.write()
+
+    with pytest.raises(ValueError, match="SelectIntervals max_overlap=15"):
+        cut()
+    cut(max_overlap=15)
+    assert (len(sink.elements()), dict(sink.elements())) == (2, CLIPS)
 
 
 def test_bad_frames_are_set_aside_alone(run):
@@ -154,5 +208,5 @@ def test_a_bad_interval_is_named(interval, message, run):
 @pytest.mark.parametrize("first", [0, -(10**12)], ids=["right", "one row years early"])
 def test_a_blocks_parts_are_stamped_by_their_starts_whatever_its_data_is(kind, first):
     block = df.FrameBlock(kind([1.0] * 5), [first, 0, 100, 200, 300], seqs=range(5))
-    selector = Selector(Intervals([("s", 100, 200, "a"), ("s", 300, 400, "b")]), -1, Advisor())
+    selector = Selector(Intervals([("s", 100, 200, "a"), ("s", 300, 400, "b")]), -1, 0)
     assert [part.delay for part in selector.select("s", block, 10**15)] == [100_000, 300_000]
