@@ -20,7 +20,7 @@ from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
-from tests.streams import EOS, SEG, frame, recorded_cases, transform_of, twin_of
+from tests.streams import EOS, SEG, frame, live_twin_of, recorded_cases, transform_of, twin_of
 
 FRAMES = [("s", frame(time, time + 5)) for time in (15, 0, 10, 5)]
 BATCHES = [("s", df.Frame([[0], [5]], 0, 10)), ("s", df.Frame([[10], [15]], 10, 20))]
@@ -260,7 +260,8 @@ def test_blocks_and_frames_mix(mode, settings, sink):
     (p | beam.Create(elements) | transform.with_exception_handling()).good | sink.write()
     counts = counters(run(p))
     frames = [("s", each) for block in blocks for each in block]
-    equal_to_batches(twin_of(frames, lambda *_: None, **settings))(sink.elements())
+    twin = twin_of if mode == "bounded" else live_twin_of
+    equal_to_batches(twin(frames, lambda *_: None, **settings))(sink.elements())
     assert (counts["frames_in"], counts["frames_batched"], counts["frames_rejected"]) == (
         501,
         499,
