@@ -56,12 +56,14 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
         except TableError as error:
             raise CommandError(in_flags(str(error))) from error
     elif args.video:
-        batches = job.batches(video_tracks(args.fps, args.size), batching(settings))
+        tracks = video_tracks(args.fps, args.size, allow_partial=args.allow_partial)
+        batches = job.batches(tracks, batching(settings))
     else:
         given = {name: getattr(args, name) for name in AUDIO_OPTIONS if getattr(args, name)}
         # A file's last frame is filled up, so that it can be stacked on the others.
         fill = settings.pad_value if settings.batch_dim == STACK else None
-        batches = job.batches(audio_tracks(**given, fill=fill), batching(settings))
+        tracks = audio_tracks(**given, fill=fill, allow_partial=args.allow_partial)
+        batches = job.batches(tracks, batching(settings))
     as_npy, fills = args.format == "npy", settings.fill_gaps is not None
     write = write_in_window if fills else write_batch
     job.record(batches | "Write" >> beam.FlatMap(write, job.folder, as_npy))

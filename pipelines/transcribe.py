@@ -74,7 +74,12 @@ def run(args: argparse.Namespace, beam_flags: list[str]) -> int:
     job = Job(args, beam_flags)
     model = _checked_model(args.model, args.language, may_be_silent=not by_utterance)
 
-    tracks = audio_tracks(sample_rate=RATE, channels=args.channels, detect_voice=by_utterance)
+    tracks = audio_tracks(
+        sample_rate=RATE,
+        channels=args.channels,
+        detect_voice=by_utterance,
+        allow_partial=args.allow_partial,
+    )
     job.record(
         job.batches(tracks, cut)
         | "SkipSilence" >> beam.Filter(may_have_speech)

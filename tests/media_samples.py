@@ -46,11 +46,18 @@ def write_with_gaps(path, parts, codec="pcm_s16le", format=None, flash_at=None):
 
 
 def write_video(
-    path, pictures, times=None, sound_at=None, codec="libx264rgb", matrix=None, format=None
+    path,
+    pictures,
+    times=None,
+    sound_at=None,
+    codec="libx264rgb",
+    matrix=None,
+    format=None,
+    **options,
 ):
     """``times`` and ``sound_at``, where a second of noise starts, are milliseconds."""
     with av.open(str(path), "w", format) as file:
-        track = file.add_stream(codec, 25, options={"crf": "0"})
+        track = file.add_stream(codec, 25, options={"crf": "0"} | options)
         encoder = track.codec_context
         encoder.height, encoder.width = pictures[0].shape[:2]
         encoder.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
@@ -68,6 +75,12 @@ def write_video(
         if sound_at is not None:
             write_sound()
     return str(path)
+
+
+def overwritten(data, start, stop, filler=bytes):
+    """With other bytes from one share of its length to another. ``filler`` takes their count."""
+    first, last = int(len(data) * start), int(len(data) * stop)
+    return data[:first] + filler(last - first) + data[last:]
 
 
 def pictures(count, height=16, width=32):

@@ -34,7 +34,7 @@ class PlayAudio(MediaSource):
             queue would.
         players: How many workers may share the files. It must be 1 on Prism, whose watermark is
             not true with more, and on DirectRunner, which may pick Prism.
-        frame_duration, sample_rate, channels, detect_voice: As for ``ReadAudio``.
+        frame_duration, sample_rate, channels, detect_voice, allow_partial: As for ``ReadAudio``.
     """
 
     def __init__(
@@ -48,8 +48,12 @@ class PlayAudio(MediaSource):
         sample_rate: int | None = None,
         channels: str = "keep",
         detect_voice: bool = False,
+        allow_partial: bool = False,
     ) -> None:
-        super().__init__(inputs, audio_tracks(frame_duration, sample_rate, channels, detect_voice))
+        tracks = audio_tracks(
+            frame_duration, sample_rate, channels, detect_voice, allow_partial=allow_partial
+        )
+        super().__init__(inputs, tracks)
         self._playing: dict[str, Any] = {
             "speed": checked_number("speed", speed),
             "watermark_lag": checked_duration("watermark_lag", watermark_lag, zero=True),

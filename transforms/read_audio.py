@@ -12,8 +12,9 @@ class ReadAudio(Reader):
     ``(samples,)`` for mono and ``(samples, channels)`` otherwise, and ``meta["sample_rate"]`` has
     its rate. Frames are in the global window, stamped with their ``start_time``.
 
-    A damaged file is read as far as it can be, with a warning. One that cannot be read raises
-    ``AudioError`` and fails the pipeline, unless ``with_exception_handling()`` is used.
+    A file that cannot be read whole raises ``AudioError`` and fails the pipeline, unless
+    ``with_exception_handling()`` is used. Frames from before its damage may then have left
+    already, but its stream never gets EOS.
 
     Args:
         inputs: A file, folder or glob on one of Beam's file systems, or several. They are listed
@@ -24,6 +25,8 @@ class ReadAudio(Reader):
             each, keyed ``(path, channel)``.
         detect_voice: Give only utterances, in frames of 32 ms, with SEG on the last of each. It
             needs the ``speech`` extra, ``sample_rate=16000``, and mono or split channels.
+        allow_partial: Read what can be read of a damaged or truncated file. Nothing stands in for
+            what is missing: the frame before a gap has SEG, and the next starts at its true time.
     """
 
     def __init__(
@@ -34,5 +37,9 @@ class ReadAudio(Reader):
         sample_rate: int | None = None,
         channels: str = "keep",
         detect_voice: bool = False,
+        allow_partial: bool = False,
     ) -> None:
-        super().__init__(inputs, audio_tracks(frame_duration, sample_rate, channels, detect_voice))
+        tracks = audio_tracks(
+            frame_duration, sample_rate, channels, detect_voice, allow_partial=allow_partial
+        )
+        super().__init__(inputs, tracks)

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from beam_dataflow.transforms.io.files import VIDEO, Inputs
-from beam_dataflow.transforms.io.source import Tracks, checked_int, checked_number
+from beam_dataflow.transforms.io.source import Tracks, checked_bool, checked_int, checked_number
 from beam_dataflow.transforms.io.tracks import VideoTrack
 from beam_dataflow.transforms.reader import Reader
 
@@ -25,6 +26,7 @@ class ReadVideo(Reader):
         inputs: A file, folder or glob on one of Beam's file systems, or several.
         fps: Pick or repeat pictures, so that there are so many in a second.
         size: Scale them to ``(height, width)``. By default all get the size of the file's first.
+        allow_partial: As for ``ReadAudio``. After damage, the pictures go on from a key frame.
     """
 
     def __init__(
@@ -33,11 +35,12 @@ class ReadVideo(Reader):
         *,
         fps: float | None = None,
         size: tuple[int, int] | None = None,
+        allow_partial: bool = False,
     ) -> None:
-        super().__init__(inputs, video_tracks(fps, size))
+        super().__init__(inputs, video_tracks(fps, size, allow_partial=allow_partial))
 
 
-def video_tracks(fps: float | None, size: tuple[int, int] | None) -> Tracks:
+def video_tracks(fps: float | None, size: tuple[int, int] | None, *, allow_partial: bool) -> Tracks:
     """Checks the arguments of ``ReadVideo``."""
     if fps is not None:
         fps = checked_number("fps", fps, most=HIGHEST_FPS)
@@ -46,5 +49,9 @@ def video_tracks(fps: float | None, size: tuple[int, int] | None) -> Tracks:
             raise TypeError(f"size must be (height, width), not {size!r}.")
         height, width = (checked_int("size", side, most=LONGEST_SIDE) for side in size)
         size = height, width
-    shown = {"fps": fps, "size": size and "{}x{}".format(*size)}
-    return Tracks(VIDEO, functools.partial(VideoTrack, fps=fps, size=size), shown)
+    given: dict[str, Any] = {
+        "fps": fps,
+        "allow_partial": checked_bool("allow_partial", allow_partial),
+    }
+    shown = given | {"size": size and "{}x{}".format(*size)}
+    return Tracks(VIDEO, functools.partial(VideoTrack, size=size, **given), shown)

@@ -6,40 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.media.containers import Container
+from beam_dataflow.media.containers import UNTIMED, Container
+from beam_dataflow.media.demuxing import LOST
 from beam_dataflow.media.gaps import Gaps
 from beam_dataflow.media.storage import NoTrack, Undecodable
 
 #: FFmpeg's names for the speakers, in the order of a WAV's channels.
 _SPEAKERS = "FL FR FC LFE BL BR FLC FRC BC SL SR TC TFL TFC TFR TBL TBC TBR".split()  # noqa: SIM905
 _OPUS_RATES = (8000, 12_000, 16_000, 24_000, 48_000)
-#: Their times only count samples, and FFmpeg takes all of those to be of the file's first rate.
-_TIMED_BY_SAMPLES = ("aac", "ac3", "eac3", "flac", "mp3", "ogg")
-#: A gap is filled with so many samples at a time, so that a long one takes no more memory.
-_SILENCE_SAMPLES = 2**14
 
 
 class CodedSound:
-    """A ``Sound``. If its rate or channels change on the way, they are converted to the first.
-
-    A gap becomes silence, so that a sample's index tells its time in the file.
-    """
+    """A ``Sound``. If its rate or channels change on the way, they are converted to the first."""
 
     def __init__(self, container: Container) -> None:
         self._container = container
-        self.warnings, self.seconds = container.warnings, container.seconds
+        self.seconds = container.seconds
         try:
             if (track := container.track("audio")) is None:
                 raise NoTrack("it has no sound")
-            frames = container.frames(track)
-            first, codec = list(itertools.islice(frames, 1)), track.codec_context
-            if not first and (self.warnings or not codec.sample_rate or not codec.channels):
+            frames, codec = container.frames(track), track.codec_context
+            first = next(frames, None)
+            self._starts_with_loss = first is LOST
+            while first is LOST:
+                first = next(frames, None)
+            is_unknown = not codec.sample_rate or not codec.channels
+            if first is None and (container.storage.losses or is_unknown):
                 raise Undecodable("none of its sound could be decoded")
         except BaseException:
             container.close()
             raise
-        self._frames, self._track = itertools.chain(first, frames), track
-        self._tick, sample = float(track.time_base), first[0] if first else codec
+        self._frames, self._track = itertools.chain([first] if first else [], frames), track
+        self._tick, sample = float(track.time_base), first or codec
         self._layout = _in_wav_order(sample.layout)
         self.channels: int = sample.layout.nb_channels
         self.sample_rate: int = sample.sample_rate
@@ -53,49 +51,54 @@ class CodedSound:
         """A seek could give other samples than a reading from the start."""
         return 0
 
-    def blocks(self) -> Iterator[np.ndarray]:
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
         position, length = 0, self._stated_length()
-        for block, after in itertools.pairwise(itertools.chain(self._converted(), [None])):
-            assert block is not None
-            if after is None and 0 < length - position < len(block):
-                block = block[: length - position]  # The encoder filled its last block up.
+        for each, after in itertools.pairwise(itertools.chain(self._converted(), [None])):
+            assert each is not None
+            missing, block = each
+            if after is None and 0 < (left := length - position - missing) < len(block):
+                block = block[:left]  # The encoder filled its last block up.
             position += len(block)
-            yield block
+            yield missing, block
 
     def close(self) -> None:
         self._container.close()
 
-    def _converted(self) -> Iterator[np.ndarray]:
+    def _converted(self) -> Iterator[tuple[int, np.ndarray]]:
         import av
 
-        filled = 0
         # A converter holds samples back, so it ends at a gap, as it does at a change of kind.
-        for (missing, *_), timed in itertools.groupby(self._timed(), _gaps_and_kind):
-            due = round(missing * self.sample_rate)
-            for at in range(filled, due, _SILENCE_SAMPLES):
-                yield np.zeros((min(_SILENCE_SAMPLES, due - at), self.channels), np.float32)
-            filled = due
+        for (seconds, *_), timed in itertools.groupby(self._timed(), _gaps_and_kind):
+            missing = round(seconds * self.sample_rate)
             converter = av.AudioResampler("flt", self._layout, self.sample_rate)
             for frame in itertools.chain((frame for _, frame in timed), [None]):
                 for each in converter.resample(frame):
-                    yield each.to_ndarray().reshape(-1, self.channels)
+                    yield missing, each.to_ndarray().reshape(-1, self.channels)
 
     def _timed(self) -> Iterator[tuple[float, Any]]:
         """Pairs each frame with the seconds of sound that are missing before it, in all."""
-        gaps = Gaps(self.seconds, is_flac=self._container.format == "flac")
-        for frame, after in itertools.pairwise(itertools.chain(self._frames, [None])):
-            assert frame is not None
-            gaps.add(self._start(frame), frame.samples / frame.sample_rate, self._start(after))
+        container, after_loss = self._container, self._starts_with_loss
+        gaps = Gaps(self.seconds, container.storage.lose, is_flac=container.format == "flac")
+        if after_loss:
+            gaps.begin(container.origin(self._track))
+        for frame, after in itertools.pairwise(itertools.chain(self._frames, [LOST])):
+            if frame is LOST:
+                after_loss = True
+                continue
+            start, duration = self._start(frame), frame.samples / frame.sample_rate
+            if not gaps.add(start, duration, self._start(after), after_loss=after_loss):
+                return
+            after_loss = False
             yield gaps.missing, frame
-        self.warnings += gaps.warnings()
 
     def _start(self, frame: Any) -> float | None:
-        if frame is None or frame.pts is None:
+        format = self._container.format
+        if frame is LOST or frame.pts is None or format in UNTIMED:
             return None
-        if self._container.format in _TIMED_BY_SAMPLES and frame.sample_rate != self._first_rate:
-            return None
-        if (self._container.format, self._track.codec_context.name) == ("avi", "aac"):
-            return None  # FFmpeg counts a large packet as two, which would look like a gap.
+        if format == "flac":
+            return frame.pts / frame.sample_rate
+        if format == "ogg" and frame.sample_rate != self._first_rate:
+            return None  # Its times count samples, and FFmpeg takes all to be of the first rate.
         return frame.pts * self._tick
 
     def _stated_length(self) -> int:

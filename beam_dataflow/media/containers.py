@@ -1,22 +1,21 @@
 """Decodes one track of a file with FFmpeg's libraries, and finds out whether any of it is lost."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from beam_dataflow.media.bare import SYNC, bare_packets
+from beam_dataflow.media.demuxing import DAMAGED, LOST, NO_TIMES, open_input, timed_packets
 from beam_dataflow.media.storage import Storage, Undecodable
 
-#: These state their length. For others FFmpeg guesses one from the bit rate.
-_OF_KNOWN_LENGTH = ("aiff", "asf", "avi", "caf", "flac", "matroska", "mov", "wv")
-#: FFmpeg reads on to the last byte of these, into any file that was joined to them.
-_WITHOUT_AN_END = ("aac", "ac3", "amr", "eac3", "flac", "mp3", "mpeg", "mpegts", "ogg")
-#: So many seconds may be missing, since a packet need not say how long it is.
-_TOLERANCE = 0.25
-#: A last packet of up to this size that does not decode is a tag, or part of a frame.
-_TRAILER_BYTES = 4096
+#: In these, a packet's time is only the sum of the lengths of those before it.
+UNTIMED = (*SYNC, "aiff", "amr", "au", "avi", "caf", "g722", "gsm", "w64", "wav")
+_CHECKSUMMED = ("ac3", "ape", "eac3", "flac", "tta", "wavpack")
 
 
 class Container:
-    """An open file. ``warnings`` is complete once ``frames`` has ended.
+    """An open file. What it cannot read, it reports to the storage as lost.
 
     Args:
         format: FFmpeg's name for it. Without one, the contents tell.
@@ -26,23 +25,10 @@ class Container:
     """
 
     def __init__(self, storage: Storage, format: str | None = None, **options: str) -> None:
-        import av
-
-        self._storage = storage
-        self.warnings: list[str] = []
-        storage.seek(0)
-        # With no protocol allowed, a playlist cannot make FFmpeg open another file or a URL.
-        options["protocol_whitelist"] = "none"
-        # av 18 fails on a tag that is not UTF-8 without this argument, which av 19 does not take.
-        tags = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-        try:
-            self._input: Any = av.open(storage, "r", format, container_options=options, **tags)
-        except av.FFmpegError as error:
-            raise Undecodable("its format is unknown, or its header or index is damaged") from error
+        self.storage = storage
+        self._input = open_input(storage, format, **options)
         self.format: str = self._input.format.name.partition(",")[0]
-        is_piped = self.format == "caf" and b"data" + b"\xff" * 8 in storage.at(0, 8192)
-        self._has_size = self.format in _OF_KNOWN_LENGTH and not is_piped
-        self.seconds: float | None = self._input.duration and self._input.duration / av.time_base
+        self.seconds: float | None = self._input.duration and self._input.duration / 1e6
         if not (self._input.streams.audio or self._input.streams.video):
             self.close()
             raise Undecodable("it has neither sound nor pictures")
@@ -58,70 +44,70 @@ class Container:
             raise Undecodable(f"FFmpeg has no decoder for its {kind}")
         known.sort(key=lambda each: Disposition.default not in each.disposition)
         if len(known) > 1:
-            self.warnings.append(
-                f"only one of its {len(known)} {kind} tracks was read. Save the others with ffmpeg"
+            self.storage.lose(
+                f"it has {len(known)} {kind} tracks, and only the default one is read"
             )
         return known[0] if known else None
 
+    def origin(self, track: Any) -> float:
+        """The time at which a track began, in seconds, even if its first frames are lost."""
+        if self.format in ("flac", "ogg"):
+            return 0  # FFmpeg gives that of the first packet that is left.
+        if self.format == "mov":
+            return float((track.start_time or 0) * track.time_base)
+        return (self._input.start_time or 0) / 1e6
+
     def frames(self, track: Any) -> Iterator[Any]:
-        """Gives PyAV's frames, and passes over damage."""
+        """Gives PyAV's frames, and ``LOST`` where it passes over damage."""
         import av
 
-        decoder, damaged, is_trailer = track.codec_context, 0, False
-        for packet in self._packets(track):
+        is_flac = self.format == "flac"
+        read = bare_packets if is_flac or self.format in SYNC else timed_packets
+        stream, decoder = track, _decoder_of(track)
+        last, after_loss = None, False
+        for packet in itertools.chain(read(self.storage, self._input, track), [None]):
+            if packet is LOST:
+                yield from _drained(decoder) if track.type == "video" else ()
+                after_loss = True
+                yield LOST
+                continue
+            if after_loss and packet and packet.pos is None and track.type == "audio":
+                continue  # Its time is only counted on from the packet before it.
+            if is_flac and packet and packet.stream is not stream:
+                stream = packet.stream  # A joined file may have another depth.
+                decoder = _decoder_of(stream)
             try:
-                try:
-                    yield from decoder.decode(packet)
-                except av.FFmpegError:
-                    if self.format != "flac":
-                        raise
-                    # Only a new decoder goes on where the depth changes, as in joined files.
-                    yield from (new := av.CodecContext.create("flac", "r")).decode(packet)
-                    decoder = new
-                is_trailer &= packet is None
+                frames = decoder.decode(packet)
             except av.FFmpegError:
-                damaged += 1
-                is_trailer = packet is not None and packet.size <= _TRAILER_BYTES
-        if damaged := damaged - is_trailer:
-            self.warnings.append(f"it is damaged: {damaged:,} packet(s) could not be decoded")
+                if last is None and self.format in (*SYNC, "mpeg", "mpegts"):
+                    continue  # A stream may have been cut from another at any byte.
+                seconds = (last and last.time) or 0
+                if self.format in UNTIMED and track.type == "audio":
+                    self.storage.lose(NO_TIMES.format(seconds))
+                    return
+                self.storage.lose(DAMAGED.format(seconds))
+                after_loss = True
+                yield LOST
+            else:
+                last, after_loss = frames[-1] if frames else last, False
+                yield from frames
 
     def close(self) -> None:
         self._input.close()
 
-    def _packets(self, track: Any) -> Iterator[Any]:
-        import av
 
-        last_byte, is_cut = 0, False
-        #: For each track, the start and the end of its latest packet.
-        latest: dict[Any, tuple[int, int]] = {}
-        try:
-            for packet in self._input.demux():
-                if not packet.size:
-                    continue
-                last_byte = max(last_byte, (packet.pos or 0) + packet.size)
-                is_cut = packet.is_corrupt and self._has_size
-                if (start := packet.pts) is not None:
-                    before, end = latest.get(packet.stream, (start, start))
-                    end = max(end, start + (packet.duration or start - before))
-                    latest[packet.stream] = start, end
-                if packet.stream is track:
-                    yield packet
-        except av.FFmpegError:
-            is_cut = True
-        yield None  # The decoder gives what it still holds.
-        reached = max((float(end * each.time_base) for each, (_, end) in latest.items()), default=0)
-        if self.format not in _WITHOUT_AN_END and (more := self._storage.second_file(last_byte)):
-            self.warnings.append(more)
-        elif is_cut or self._lacks_its_end(track, reached):
-            self.warnings.append(f"it is truncated or damaged after {reached:,.2f} s")
+def _decoder_of(track: Any) -> Any:
+    if track.codec_context.name in _CHECKSUMMED:
+        track.codec_context.options = {"err_detect": "crccheck+explode"}
+    return track.codec_context
 
-    def _lacks_its_end(self, track: Any, reached: float) -> bool:
-        if self.format == "ogg":
-            # A page has at most 64 KiB, and the last one says that it is.
-            page = self._storage.at(self._storage.size - 2**16, 2**16).rpartition(b"OggS\0")[2]
-            sizes = page[22 : 22 + sum(page[21:22])]
-            return len(page) < 22 + len(sizes) + sum(sizes) or not page[0] & 4
-        # An MP3 has a start time only if it has a header, which also has its length.
-        is_known = self._has_size or (self.format == "mp3" and track.start_time)
-        seconds = track.duration * track.time_base if track.duration else self.seconds
-        return bool(is_known and seconds and reached < seconds - _TOLERANCE)
+
+def _drained(decoder: Any) -> list[Any]:
+    """The pictures that the decoder holds, without the last few, between which some are lost."""
+    import av
+
+    pictures = []
+    with contextlib.suppress(av.FFmpegError):
+        pictures = decoder.decode(None)
+    decoder.flush_buffers()
+    return pictures[: max(0, len(pictures) - decoder.reorder_depth)]

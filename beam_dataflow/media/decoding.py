@@ -1,18 +1,25 @@
 """Reads the sound of one file, block by block, at the rate that is asked for."""
 
 import contextlib
+import itertools
+import operator
+import os
 from collections.abc import Iterator
 from typing import BinaryIO, Protocol, Self
 
 import numpy as np
 
+from beam_dataflow.media import telephony
 from beam_dataflow.media.coded import CodedSound
 from beam_dataflow.media.containers import Container
 from beam_dataflow.media.plain import PlainSound
+from beam_dataflow.media.resampling import resampled
 from beam_dataflow.media.storage import NoTrack, Storage, Undecodable
 
 #: How MP3, FLAC and Ogg begin. libsndfile would take them too, but loses parts of some.
 _COMPRESSED = (b"ID3", b"\xff", b"fLaC", b"OggS")
+#: Samples do not begin so by chance, as they may begin like an MP3.
+_HEADERS = (b"RIFF", b"FORM", b".snd", b"NIST", b"fLaC", b"OggS")
 _SKIP_SAMPLES = 2**16
 
 
@@ -23,14 +30,12 @@ class Sound(Protocol):
     channels: int
     #: By the header, or a guess.
     seconds: float | None
-    #: What is wrong with the contents. It is complete once ``blocks`` has ended.
-    warnings: list[str]
 
     def seek(self, sample: int) -> int:
         """Goes to this sample or an earlier one, and says which."""
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        """Gives float32 ``(samples, channels)``."""
+    def blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Gives how many samples are missing so far, and then float32 ``(samples, channels)``."""
 
     def close(self) -> None: ...
 
@@ -38,8 +43,8 @@ class Sound(Protocol):
 class AudioReader:
     """Reads float32 samples in order: ``(samples,)`` for mono, else ``(samples, channels)``.
 
-    A file that breaks off is read as far as it goes. Look at ``warnings`` and ``storage`` once
-    ``at_end`` is true.
+    A sample's index tells its time in the file, so ``position`` jumps where the sound has a gap.
+    Look at ``storage`` once ``at_end`` is true: a loss may have ended the reading.
 
     Args:
         file: A seekable binary file. The reader closes it.
@@ -48,12 +53,14 @@ class AudioReader:
             that is compressed or resampled is decoded up to there.
         sample_rate: The rate to convert to, or None for the file's own.
         mono: Whether to average the channels.
+        allow_partial: Whether to read what can be read of a file that has a loss.
 
     Attributes:
         position: The index of the next sample.
 
     Raises:
         Undecodable: The file has no sound that the decoders know. The storage raises its own.
+        Incomplete: A loss shows before the first sample.
     """
 
     def __init__(
@@ -63,19 +70,24 @@ class AudioReader:
         start: int = 0,
         sample_rate: int | None = None,
         mono: bool = False,
+        *,
+        allow_partial: bool = False,
     ) -> None:
         with contextlib.ExitStack() as closing:
             closing.callback(file.close)
-            self.storage = Storage(file)
+            self.storage = Storage(file, allow_partial=allow_partial)
             with self.storage.checked():
                 self._sound = sound = _sound_of(self.storage, name)
                 closing.callback(sound.close)
             self.sample_rate = sample_rate or sound.sample_rate
             self.channels = 1 if mono else sound.channels
-            self.seconds, self.warnings = sound.seconds, sound.warnings
+            self.seconds = sound.seconds
             self.position = sound.seek(start) if self.sample_rate == sound.sample_rate else 0
-            self._blocks = self.storage.guarded(self._converted())
+            self._blocks = self.storage.guarded(self._converted(self.position))
+            #: The samples from ``position`` on, and the block that follows them after a gap.
             self._ready = np.empty((0, self.channels), np.float32)
+            self._after_gap: tuple[int, np.ndarray] | None = None
+            self._fill(1)
             while self.position < start and not self.at_end:
                 self.read(min(start - self.position, _SKIP_SAMPLES))
             self.close = closing.pop_all().close
@@ -83,14 +95,14 @@ class AudioReader:
     @property
     def at_end(self) -> bool:
         """Whether every sample has been read."""
-        self._fill(1)
         return not len(self._ready)
 
     def read(self, count: int) -> np.ndarray:
-        """Returns a new array with the next ``count`` samples, or fewer at the end."""
+        """Returns a new array with the next ``count`` samples, or fewer at a gap or the end."""
         self._fill(count)
         block, self._ready = self._ready[:count], self._ready[count:]
         self.position += len(block)
+        self._fill(1)
         return (block[:, 0] if self.channels == 1 else block).copy()
 
     def __enter__(self) -> Self:
@@ -101,59 +113,65 @@ class AudioReader:
 
     def _fill(self, count: int) -> None:
         blocks, held = [self._ready], len(self._ready)
-        while held < count and (block := next(self._blocks, None)) is not None:
+        while held < count and (placed := self._after_gap or next(self._blocks, None)):
+            at, block = placed
+            if held and at > self.position + held:
+                self._after_gap = placed
+                break
+            self.position, self._after_gap = self.position if held else max(self.position, at), None
             blocks.append(block)
             held += len(block)
         if len(blocks) > 1:
             self._ready = np.concatenate(blocks)
 
-    def _converted(self) -> Iterator[np.ndarray]:
-        blocks, rate = self._sound.blocks(), self._sound.sample_rate
-        if self.channels < self._sound.channels:
-            blocks = (block.mean(axis=1, keepdims=True) for block in blocks)
-        if rate == self.sample_rate:
-            yield from blocks
-        else:
-            import soxr
+    def _converted(self, position: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Gives each block with the index of its first sample."""
+        rate, heard = self._sound.sample_rate, position
 
-            stream = soxr.ResampleStream(rate, self.sample_rate, self.channels, "float32")
-            yield from map(stream.resample_chunk, self._finite(blocks))
-            yield stream.resample_chunk(self._ready[:0], last=True)
+        def mixed(run: Iterator[tuple[int, np.ndarray]]) -> Iterator[np.ndarray]:
+            nonlocal heard
+            for _, block in run:
+                heard += len(block)
+                yield block.mean(axis=1, keepdims=True) if block.shape[1] > self.channels else block
 
-    def _finite(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        """The resampler would spread one NaN or infinity over hundreds of samples."""
-        count = 0
-        for block in blocks:
-            is_finite = np.isfinite(block)
-            bad = block.size - int(np.count_nonzero(is_finite))
-            count += bad
-            yield np.where(is_finite, block, np.float32(0)) if bad else block
-        if count:
-            self.warnings.append(f"{count:,} NaN or infinite sample(s) were resampled as silence")
+        for missing, run in itertools.groupby(self._sound.blocks(), operator.itemgetter(0)):
+            position, blocks = round((heard + missing) * self.sample_rate / rate), mixed(run)
+            if rate != self.sample_rate:
+                blocks = resampled(blocks, rate, self.sample_rate, self.channels)
+            for block in filter(len, blocks):
+                yield position, block
+                position += len(block)
 
 
 def _sound_of(storage: Storage, name: str) -> Sound:
     import soundfile
 
+    head, extension = storage.at(0, 4), os.path.splitext(name)[1].lower()
+    if extension in telephony.UNCODED and head not in _HEADERS:
+        coding, rate = telephony.UNCODED[extension]
+        raw = {"format": "RAW", "subtype": coding, "endian": "LITTLE"}
+        return PlainSound(storage, samplerate=rate, channels=1, **raw)
+    if extension in telephony.CODED and head not in _HEADERS:
+        return CodedSound(Container(storage, telephony.CODED[extension]))
     plain = None
-    if not storage.at(0, 4).startswith(_COMPRESSED):
+    if not head.startswith(_COMPRESSED):
         with contextlib.suppress(soundfile.LibsndfileError):
             plain = PlainSound(storage)
-    if plain and not plain.is_for_ffmpeg:
+    if plain is None:
+        try:
+            return CodedSound(Container(storage))
+        except Undecodable as error:
+            # These need no header, so their first frame may lie further in than FFmpeg looks.
+            if isinstance(error, NoTrack) or extension not in (".aac", ".flac", ".mp3"):
+                raise
+            return CodedSound(Container(storage, extension[1:]))
+    with contextlib.ExitStack() as closing:
+        closing.callback(plain.close)
+        plain.measure()
+        if plain.is_for_ffmpeg:
+            position, options = storage.tell(), {"ignore_length": "1"} if plain.is_stale else {}
+            with contextlib.suppress(Undecodable):
+                return CodedSound(Container(storage, None, **options))
+            storage.seek(position)
+        closing.pop_all()
         return plain
-    options = {"ignore_length": "1"} if plain and plain.lacks_length else {}
-    try:
-        sound = CodedSound(Container(storage, None, **options))
-    except Undecodable as error:
-        if plain:
-            return PlainSound(storage)
-        # These need no header, so their first frame may lie further in than FFmpeg looks.
-        format = name.lower().rpartition(".")[2]
-        if isinstance(error, NoTrack) or format not in ("aac", "flac", "mp3"):
-            raise
-        return CodedSound(Container(storage, format))
-    finally:
-        if plain:
-            plain.close()
-    sound.warnings += plain.warnings if plain else []
-    return sound

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Frame
 
 State = Mapping[str, np.ndarray]
 
@@ -17,10 +17,11 @@ class Framer(Protocol):
     #: The samples in a frame.
     frame_size: int
 
-    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterable[Frame | FrameBlock]:
+    def feed(self, samples: np.ndarray, position: int, flags: int) -> Iterable[Frame | FrameBlock]:
         """Takes whole frames' samples from ``position`` on, and gives the frames now complete.
 
-        The last samples may be any number. With them the framer gives all that it holds, and EOS.
+        With ``flags``, the samples are the last of the file or before a gap, and may be any number.
+        The framer then gives all that it holds, and the flags.
         """
 
     def earliest(self, position: int) -> float:
@@ -56,7 +57,7 @@ class FixedFramer:
         self._rate = sample_rate
         self._fill = fill
 
-    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterator[Frame | FrameBlock]:
+    def feed(self, samples: np.ndarray, position: int, flags: int) -> Iterator[Frame | FrameBlock]:
         """All frames but the latest come as a block."""
         size, meta = self.frame_size, {"sample_rate": self._rate}
         if (count := (len(samples) - 1) // size) > 0:
@@ -66,12 +67,12 @@ class FixedFramer:
             samples, position = samples[count * size :], position + count * size
         start, end = self.earliest(position), self.earliest(position + len(samples))
         if not len(samples):
-            yield Frame(None, end, flags=FlowFlag.EOS)
+            yield Frame(None, end, flags=flags)
             return
-        if last and self._fill is not None:
+        if flags and self._fill is not None:
             widths = [(0, size - len(samples))] + [(0, 0)] * (samples.ndim - 1)
             samples = np.pad(samples, widths, constant_values=self._fill)
-        yield Frame(samples, start, end, flags=FlowFlag.EOS if last else 0, meta=meta)
+        yield Frame(samples, start, end, flags=flags, meta=meta)
 
     def earliest(self, position: int) -> float:
         return position * 1000 / self._rate

@@ -1,4 +1,4 @@
-"""A file as the decoders see it."""
+"""A file as the decoders see it, and what went wrong in reading it."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, TypeVar
 
 T = TypeVar("T")
-_SEARCH_BYTES = 2**20
+_MOST_LOSSES = 3
 
 
 class Undecodable(Exception):
@@ -17,17 +17,44 @@ class NoTrack(Undecodable):
     """The file has only pictures where sound is wanted, or the other way round."""
 
 
-class Storage:
-    """A decoder would take an exception for the end of the file, so it is kept in ``failure``.
+class Incomplete(Exception):
+    """Says why a file can be read only in part."""
 
-    It has no name, so a file's extension says nothing to the decoder.
+
+class Storage:
+    """It has no name, so a file's extension says nothing to the decoder.
+
+    Attributes:
+        failure: What ended the reading. A decoder would take an exception for the end of the file.
+        stop: Where ``read`` has met the mark of ``stop_at``, once it has.
+        losses: With ``allow_partial``, the first few causes for which a part was not read.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, file: BinaryIO, *, allow_partial: bool) -> None:
+        self._file, self._allows_partial = file, allow_partial
+        self._start = self._position = 0
+        self._mark, self._mark_from = b"", 0
+        self.stop: int | None = None
         self.failure: BaseException | None = None
+        self.losses: list[str] = []
         file.seek(0, io.SEEK_END)
         self.size = file.tell()
+
+    def lose(self, cause: str) -> None:
+        """Call it before passing over a part of the file. Raises unless that is allowed."""
+        if not self._allows_partial:
+            raise Incomplete(cause)
+        if len(self.losses) < _MOST_LOSSES and cause not in self.losses:
+            self.losses.append(cause)
+
+    def narrow(self, start: int, end: int) -> None:
+        """From now on, the file is just these bytes."""
+        self._start, self.size = self._start + start, end - start
+        self._mark, self.stop = b"", None
+
+    def stop_at(self, mark: bytes, offset: int) -> None:
+        """Makes ``read`` end where these bytes first come, from ``offset`` on."""
+        self._mark, self._mark_from = mark, offset
 
     def tell(self) -> int:
         return self._position
@@ -40,7 +67,12 @@ class Storage:
         return position
 
     def read(self, count: int) -> bytes:
-        data = self.at(self._position, count)
+        at = self._position
+        data = self.at(at, count + len(self._mark))
+        if self._mark and self.stop is None:
+            found = data.find(self._mark, max(0, self._mark_from - at))
+            self.stop = None if found < 0 else at + found
+        data = data[: count if self.stop is None else max(0, min(count, self.stop - at))]
         self._position += len(data)
         return data
 
@@ -49,8 +81,8 @@ class Storage:
         if self.failure or offset >= self.size:
             return b""
         try:
-            self._file.seek(max(0, offset))
-            return self._file.read(count)
+            self._file.seek(self._start + max(0, offset))
+            return self._file.read(min(count, self.size - offset))
         except BaseException as failure:
             self.failure = failure
             return b""
@@ -65,22 +97,16 @@ class Storage:
                 raise self.failure
 
     def guarded(self, decoded: Iterator[T]) -> Iterator[T]:
-        """If a decoder gives up in mid-file, that ends this file and not the job.
+        """A loss in mid-file, or a decoder that gives up there, ends this file and not the job.
 
         Any other error is our own. It is raised, so that the file is not blamed for it.
         """
         import av
 
         try:
-            yield from decoded
-        except av.FFmpegError as error:
-            self.failure = self.failure or Undecodable(f"the decoder gave up ({error})")
-
-    def second_file(self, offset: int) -> str | None:
-        """A warning, if the bytes that begin this file come again after ``offset``."""
-        head = self.at(0, 12)
-        mark = head[4:] if head[4:8] == b"ftyp" else head[:4]
-        for start in range(offset, self.size, _SEARCH_BYTES):
-            if mark in self.at(start, _SEARCH_BYTES + len(mark)):
-                return "it was joined from several files, and only the first was read. Give those"
-        return None
+            try:
+                yield from decoded
+            except av.FFmpegError as error:
+                self.lose(f"the decoder gave up ({error})")
+        except Incomplete as error:
+            self.failure = self.failure or error

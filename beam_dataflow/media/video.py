@@ -10,6 +10,7 @@ import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.containers import Container
+from beam_dataflow.media.demuxing import LOST
 from beam_dataflow.media.storage import NoTrack, Storage, Undecodable
 from beam_dataflow.times import MS, to_millis
 
@@ -17,42 +18,57 @@ from beam_dataflow.times import MS, to_millis
 _Shown = tuple[Any, float, float]
 _END: _Shown = None, 0, 0
 _USUAL_RATE = 25
+_MOST_B_FRAMES = 8
 #: In seconds.
 _WOBBLE, _SHORTEST = 0.25, 0.0001
 
 
 class VideoReader:
-    """Look at ``warnings`` and ``storage`` once ``frames`` has ended.
+    """Look at ``storage`` once ``frames`` has ended: a loss may have ended the reading.
 
     Args:
         file: A seekable binary file. ``close`` closes it.
-        fps, size: As for ``ReadVideo``.
+        fps, size, allow_partial: As for ``ReadVideo``.
 
     Raises:
         Undecodable: The file has no pictures that FFmpeg knows. The storage raises its own.
+        Incomplete: A loss shows before the first picture.
     """
 
-    def __init__(self, file: BinaryIO, fps: float | None, size: tuple[int, int] | None) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        fps: float | None,
+        size: tuple[int, int] | None,
+        *,
+        allow_partial: bool = False,
+    ) -> None:
         self._fps = fps
         with contextlib.ExitStack() as closing:
             closing.callback(file.close)
-            self.storage = Storage(file)
+            self.storage = Storage(file, allow_partial=allow_partial)
             with self.storage.checked():
-                self._origin = _start_of_sound(self.storage)
+                self._origin = _start_of_sound(file)
                 container = closing.enter_context(contextlib.closing(Container(self.storage)))
                 if (track := container.track("video")) is None:
                     raise NoTrack("it has no pictures")
                 track.codec_context.thread_type = "AUTO"
                 self._period = 1 / float(track.guessed_rate or _USUAL_RATE)
-                self._tick, pictures = float(track.time_base), container.frames(track)
-                if (first := next(pictures, None)) is None:
+                self._tick = float(track.time_base)
+                pictures = _intact(container.frames(track), track, self.storage)
+                first = next(pictures, None)
+                if first is LOST and self._origin is None:
+                    self._origin = container.origin(track)
+                while first is LOST:
+                    first = next(pictures, None)
+                if first is None:
                     raise Undecodable("none of its pictures could be decoded")
-            self._pictures = itertools.chain([first], pictures)
+            self._pictures = itertools.chain([first], self.storage.guarded(pictures))
             self._turn_upright = _turning(first, size)
-            self.warnings, self.close = container.warnings, closing.pop_all().close
+            self.close = closing.pop_all().close
 
     def frames(self) -> Iterator[Frame]:
-        """The last frame has EOS."""
+        """The last frame has EOS. One before a gap, or before a failure, has SEG instead."""
         return self.storage.guarded(self._frames())
 
     def _frames(self) -> Iterator[Frame]:
@@ -64,23 +80,32 @@ class VideoReader:
             else:
                 data = data.copy()
             times = (to_millis(round(time * 1000 * MS)) for time in (start, end))
-            yield Frame(data, *times, flags=FlowFlag.EOS if after is _END else 0)
+            if after is _END:
+                flags = FlowFlag.SEG if self.storage.failure else FlowFlag.EOS
+            else:
+                flags = FlowFlag.SEG if after[1] > end else FlowFlag(0)
+            yield Frame(data, *times, flags=flags)
 
     def _shown(self) -> Iterator[_Shown]:
-        last = next(self._pictures)
+        last, after_loss = next(self._pictures), False
         first = (last.pts or 0) * self._tick
         shift = -first if self._origin is None else -self._origin
         start = first + shift
         for picture in self._pictures:
+            if picture is LOST:
+                after_loss = True
+                continue
             time = -math.inf if picture.pts is None else picture.pts * self._tick
             # Times wobble or repeat, those of joined files begin again, and raw streams have none.
             if time + shift > start - _WOBBLE:
                 end = max(time + shift, start + _SHORTEST)
+            elif after_loss:
+                break
             else:
                 end = start + self._lasts(last)
                 shift = shift if picture.pts is None else end - time
-            yield last, start, end
-            last, start = picture, end
+            yield last, start, min(end, start + self._lasts(last)) if after_loss else end
+            last, start, after_loss = picture, end, False
         yield last, start, start + self._lasts(last)
 
     def _lasts(self, picture: Any) -> float:
@@ -117,10 +142,41 @@ def _turning(first: Any, size: tuple[int, int] | None) -> Callable[[Any], np.nda
     return upright
 
 
-def _start_of_sound(storage: Storage) -> float | None:
+def _intact(pictures: Iterator[Any], track: Any, storage: Storage) -> Iterator[Any]:
+    """Gives ``LOST`` in place of a damaged picture and of those that are computed from it.
+
+    The decoder makes up what it lacks, and that stays in all pictures up to the next key frame.
+    A B-frame is also computed from the picture that follows it, so it waits for that one.
+    """
+    from av.video.frame import PictureType
+
+    waiting: list[Any] = []
+    is_spoiled = False
+    for picture in pictures:
+        if picture is not LOST and picture.is_corrupt and not is_spoiled:
+            storage.lose(f"its picture at {picture.time or 0:,.2f} s is damaged")
+        if picture is LOST or picture.is_corrupt:
+            is_spoiled = True
+            waiting.clear()
+            yield LOST
+        elif picture.key_frame or not is_spoiled:
+            is_spoiled = False
+            waiting.append(picture)
+            is_ahead = picture.pict_type == PictureType.B and track.codec_context.has_b_frames
+            while len(waiting) > is_ahead * _MOST_B_FRAMES:
+                yield waiting.pop(0)
+    yield from waiting
+
+
+def _start_of_sound(file: BinaryIO) -> float | None:
     """Only decoding tells, since the decoder drops the samples that it starts up with."""
-    with contextlib.closing(Container(storage)) as container, contextlib.suppress(Undecodable):
+    storage = Storage(file, allow_partial=True)  # What the sound lacks, the pictures do not.
+    with (
+        storage.checked(),
+        contextlib.closing(Container(storage)) as container,
+        contextlib.suppress(Undecodable),
+    ):
         if (track := container.track("audio")) is not None:
             for frame in container.frames(track):
-                return float((frame.pts or 0) * track.time_base)
+                return container.origin(track) if frame is LOST else frame.time or 0
     return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.frames import Frame
 from beam_dataflow.media.framers import State, check_resumed
 from beam_dataflow.media.utterances import Utterances
 
@@ -21,7 +21,7 @@ _FORMAT = 2
 
 
 class VoiceFramer:
-    """A ``Framer`` of mono sound at ``RATE``. An EOS marker is last."""
+    """A ``Framer`` of mono sound at ``RATE``. Flags come on a marker."""
 
     frame_size = CHUNK
 
@@ -32,13 +32,14 @@ class VoiceFramer:
         if position or state:
             self._restore(position, state)
 
-    def feed(self, samples: np.ndarray, position: int, last: bool) -> Iterator[Frame]:
+    def feed(self, samples: np.ndarray, position: int, flags: int) -> Iterator[Frame]:
         for frame in _chunks(samples, position):
             for each, is_speech in self._utterances.push(frame, self._probability(frame.data)):
                 each.meta = {"sample_rate": RATE, "is_speech": is_speech}
                 yield each
-        if last:
-            yield Frame(None, _time(position + len(samples)), flags=FlowFlag.EOS)
+        if flags:
+            self._utterances = Utterances()  # No utterance goes on over a gap.
+            yield Frame(None, _time(position + len(samples)), flags=flags)
 
     def earliest(self, position: int) -> float:
         return _time(position - len(self._utterances.held) * CHUNK)
@@ -78,7 +79,7 @@ class VoiceFramer:
 
 def has_voice(samples: np.ndarray) -> bool:
     """Whether an utterance begins anywhere in a clip."""
-    return any(VoiceFramer(RATE, 0, {}).feed(samples, 0, last=False))
+    return any(VoiceFramer(RATE, 0, {}).feed(samples, 0, flags=0))
 
 
 def _chunks(samples: np.ndarray, position: int) -> Iterator[Frame]:

@@ -23,6 +23,7 @@ _OF_TABLES = (
     "dtype(?==)",
 )
 _PHRASES = {
+    "allow_partial=True": "--allow-partial",
     "header=False": "--no-header",
     "values=[...]": "--values",
     'time=["Date", "Time"]': "--time-column Date,Time",
@@ -48,6 +49,11 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="file, folder or glob")
     parser.add_argument("--output", required=True, metavar="DIR", help="folder for the result")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    parser.add_argument(
+        "--allow-partial",
+        action="store_true",
+        help="read what can be read of damaged sound or video (default: reject such a file)",
+    )
     parser.add_argument("--verbose", action="store_true", help="show Beam's log and tracebacks")
     live = parser.add_argument_group("live input")
     live.add_argument("--live", action="store_true", help="play the files as unbounded streams")

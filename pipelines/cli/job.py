@@ -61,6 +61,8 @@ class Job:
             raise CommandError(str(error)) from error
         self._journal = Journal(self.folder)
         self._endings: list[Ending] = []
+        #: The sound or video files that were rejected, perhaps after some of their batches.
+        self._unread: set[str] = set()
         self._columns: list[str] | None = None
         options = pipeline_options(
             beam_flags,
@@ -115,11 +117,13 @@ class Job:
                     f"Can the workers write to {self.folder.root}?",
                     status=1,
                 )
+            if self._kind is not TABLES:
+                self._unread = {ending.path for ending in self._endings if ending.error}
             yield
 
     def records(self, stream: str) -> Iterator[Record]:
-        """What was recorded for a stream, in order and once each."""
-        return self._journal.records(RESULTS, stream)
+        """What was recorded for a stream, in order and once each. A rejected file has nothing."""
+        return iter(()) if stream in self._unread else self._journal.records(RESULTS, stream)
 
     def finish(
         self,
@@ -136,6 +140,10 @@ class Job:
         for ending in endings:
             if ending.warning:
                 _LOG.warning("%s", ending.warning)  # Unless a worker has.
+        for path in self._unread:
+            self._ownership.discard(path)
+        if losses := {ending.path: ending.loss for ending in endings if ending.loss}:
+            self._ownership.note_partial(losses)
         rejections = self._rejections()
         first = next(rejections, None)
         rejected = first and self.folder.write_lines(REJECTED, itertools.chain([first], rejections))
@@ -143,8 +151,10 @@ class Job:
         count = self.folder.write_lines(index, store(records))
         self._ownership.complete()
         files = len(self.paths) - len({ending.path for ending in endings if ending.error})
-        amount = f"{sum(ending.seconds for ending in endings):,.1f} seconds of {self._kind.name}"
-        remarks = self._skipped()
+        seconds = sum(ending.seconds for ending in endings if not ending.error)
+        amount = f"{seconds:,.1f} seconds of {self._kind.name}"
+        remarks = f" Read {counted(len(losses), 'file')} only in part." if losses else ""
+        remarks += self._skipped()
         if self._columns:
             amount = counted(sum(ending.rows for ending in endings), "row")
             remarks = f" {rows_text(self._columns, endings)}{remarks}"

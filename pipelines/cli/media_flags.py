@@ -39,6 +39,8 @@ def kind_of(args: argparse.Namespace) -> Kind:
     kind = VIDEO if args.video else TABLES if _are_tables(args) else AUDIO
     if kind is not TABLES and (flags := table_flags_in(args)):
         raise CommandError(f"{flags[0]} needs --time-column, or --sample-rate for a table.")
+    if args.allow_partial and kind is TABLES:
+        raise CommandError("--allow-partial is for audio and video, not tables.")
     if (args.fps or args.size) and kind is not VIDEO:
         raise CommandError(f"--{'fps' if args.fps else 'size'} needs --video.")
     foreign = [name for name in AUDIO_OPTIONS if name != "sample_rate" or kind is VIDEO]

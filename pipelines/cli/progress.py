@@ -37,7 +37,7 @@ def durations(paths: Iterable[str]) -> Iterator[float]:
     """Each file's seconds, by its header if that has them; 0 if it cannot be read."""
     for path in paths:
         try:
-            with AudioReader(open_file(path), path) as reader:
+            with AudioReader(open_file(path), path, allow_partial=True) as reader:
                 while reader.seconds is None and not reader.at_end:
                     reader.read(2**16)
                 seconds = reader.seconds or reader.position / reader.sample_rate

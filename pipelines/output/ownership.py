@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line
+from beam_dataflow.pipelines.output.folder import UNFINISHED, OutputFolder, json_line, stream_name
 from beam_dataflow.transforms.io.batch_folders import FORMAT, LABEL, MANIFEST
 from beam_dataflow.transforms.io.files import system_path
 
@@ -82,6 +82,18 @@ class Ownership:
                 with contextlib.suppress(OSError):
                     self._release_if_empty()
                 raise
+
+    def note_partial(self, losses: dict[str, str]) -> None:
+        """Adds to the label which inputs were read only in part, and why."""
+        label = json.loads(self._folder.read(LABEL))
+        self._folder.write(LABEL, json_line(label | {"partial": losses}))
+
+    def discard(self, stream: str) -> None:
+        """Removes the files that this run has written for a stream."""
+        _, inner, _ = _WRITES[self._command]
+        name = f"{inner}/{stream_name(stream)}"
+        if self._folder.exists(name):
+            self._folder.delete([f"{name}/"])
 
     def complete(self) -> None:
         """Call it once the index is written. An object store has no lock, so this may fail."""

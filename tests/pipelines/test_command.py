@@ -87,7 +87,10 @@ def test_bad_files_are_named_and_the_others_are_done(capsys):
     Path("in/cut.wav").write_bytes(wav[: 44 + 20_001])
     Path("in/gone.wav").symlink_to("nowhere")
     Path("in/piped.wav").write_bytes(with_wav_sizes(wav, 0))
-    assert main(["batch", "in", "typo.wav", "--time-window=-1", "--output=out"]) == 1
+    assert (
+        main(["batch", "in", "typo.wav", "--time-window=-1", "--allow-partial", "--output=out"])
+        == 1
+    )
 
     cut, piped = manifest("out")
     np.testing.assert_array_equal(cut["data"], speech()[:10_000])
@@ -95,7 +98,7 @@ def test_bad_files_are_named_and_the_others_are_done(capsys):
     rejected = lines("out/rejected.jsonl")
     assert [line["stream"] for line in rejected] == ["in/bad.wav", "in/gone.wav", "typo.wav"]
     out, err = capsys.readouterr()
-    assert err.splitlines()[0].startswith("beam-dataflow: warning: in/cut.wav: it is truncated")
+    assert err.splitlines()[0].startswith("beam-dataflow: warning: in/cut.wav was read in part")
     assert err.splitlines()[1:] == [f"beam-dataflow: error: {r['message']}" for r in rejected]
     assert out.startswith("2 files, 7.7 seconds of audio, 2 batches, 3 rejections.")
 
@@ -184,13 +187,13 @@ def test_a_terminal_shows_progress_and_no_log():
 def test_beams_own_messages_are_shown_only_with_verbose():
     write_noise("cut.mp3", 2)
     os.truncate("cut.mp3", os.path.getsize("cut.mp3") // 2)
-    command = [*COMMAND, "batch", "cut.mp3", *USUAL[2:], "--overwrite"]
+    command = [*COMMAND, "batch", "cut.mp3", *USUAL[2:], "--overwrite", "--allow-partial"]
     quiet, verbose = (
         subprocess.run(words, capture_output=True, text=True, timeout=120, check=True).stderr
         for words in (command, [*command, "--verbose"])
     )
     [line] = quiet.splitlines()
-    assert line.startswith("beam-dataflow: warning: cut.mp3: it is truncated")
+    assert line.startswith("beam-dataflow: warning: cut.mp3 was read in part: it is truncated")
     assert "INFO:apache_beam" in verbose
 
 

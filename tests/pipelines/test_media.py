@@ -2,14 +2,15 @@
 
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import beam_dataflow as df
 from beam_dataflow.pipelines.command import main
-from tests.audio_samples import lines, speech, stored, write_noise
-from tests.media_samples import FLOOR, coded, pictures, write_video, write_with_gaps
+from tests.audio_samples import contents, lines, speech, stored, write_noise
+from tests.media_samples import FLOOR, coded, overwritten, pictures, write_video, write_with_gaps
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 GOLDEN = Path(__file__).parent / "golden"
@@ -37,11 +38,55 @@ def test_with_a_rate_and_mono_a_mixed_folder_gives_batches_of_one_shape(capsys):
     assert said.err == "beam-dataflow: warning: in/silent.mkv: it has no sound.\n"
 
 
-def test_a_gap_in_the_sound_gives_silent_batches_and_a_warning(capsys):
+def test_a_gap_in_the_sound_is_refused_or_left_empty(capsys):
     write_with_gaps("a.mkv", dict.fromkeys([0, 48_000], np.full(16_000, 0.5, "f4")))
-    assert batch("a.mkv --time-window 1000") == 0
-    assert [each.data.mean() for _, each in df.load_batches("out")] == [0.5, 0, 0, 0.5]
-    assert "warning: a.mkv: it is damaged or has gaps" in capsys.readouterr().err
+    assert batch("a.mkv --time-window 1000") == 1
+    assert (
+        "2.00 s of its sound are missing after 1.00 s. Give --allow-partial"
+        in capsys.readouterr().err
+    )
+    assert batch("a.mkv --time-window 1000 --allow-partial --overwrite") == 0
+    got = [(b.start_time, b.flags, b.data.mean()) for _, b in df.load_batches("out") if b.data.size]
+    assert got == [(0, df.FlowFlag.SEG, 0.5), (3000, df.FlowFlag.EOS, 0.5)]
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_a_file_that_is_rejected_late_leaves_nothing_among_the_batches(format, capsys):
+    write_noise("in/good.wav", 1)
+    assert batch(f"in --time-window 500 --format {format}") == 0
+    wanted = contents("out")
+    write_noise(bad := Path("in/bad.flac"), 4)
+    bad.write_bytes(overwritten(bad.read_bytes(), 0.8, 0.9))
+    assert batch(f"in --time-window 500 --format {format} --overwrite") == 1
+    assert contents("out") == wanted | {"rejected.jsonl": mock.ANY}
+    assert [line["error"] for line in lines("out/rejected.jsonl")] == ["AudioError"]
+    assert "1 file, 1.0 seconds of audio, 2 batches, 1 rejection." in capsys.readouterr().out
+
+
+def test_a_partial_file_has_true_batches_and_is_named_in_the_label(capsys):
+    write_noise("in/good.wav", 1)
+    samples = write_noise(bad := Path("in/bad.flac"), 4)
+    bad.write_bytes(overwritten(bad.read_bytes(), 0.5, 0.6))
+    assert batch("in --time-window 2000 --offset 1000 --allow-partial") == 0
+    batches = [each for stream, each in df.load_batches("out") if stream == "in/bad.flac"]
+    assert [each.flags for each in batches] == [0, df.FlowFlag.SEG, 0, df.FlowFlag.EOS]
+    for each in batches:
+        span = slice(round(each.start_time * 16), round(each.end_time * 16))
+        np.testing.assert_array_equal(each.data, samples[span])
+    [label] = lines("out/format.json")
+    assert (label["format"], list(label["partial"])) == (1, ["in/bad.flac"])
+    assert "0 rejections. Read 1 file only in part." in capsys.readouterr().out
+
+
+def test_telephony_files_are_found_in_a_folder(capsys):
+    Path("in").mkdir()
+    for name, size in {"a.ulaw": 8000, "b.ALAW": 8000, "c.sln16": 32_000, "d.pcm": 8000}.items():
+        Path("in", name).write_bytes(b"\xff" * size)
+    assert batch("in --time-window 500") == 0
+    assert (
+        "3 files, 3.0 seconds of audio, 6 batches, 0 rejections. Skipped 1 .pcm."
+        in capsys.readouterr().out
+    )
 
 
 @pytest.mark.parametrize(("format", "name"), [("npy", "format-3"), ("parquet", "format-3-parquet")])
@@ -99,6 +144,7 @@ def test_fps_and_size_give_one_shape():
         ("--video --live", "--live is for audio, not video"),
         ("--video --sample-rate 8000", "--sample-rate is for audio, not video"),
         ("--time-column t --channels mono", "--channels is for audio, not tables"),
+        ("--time-column t --allow-partial", "--allow-partial is for audio and video"),
         ("--video --time-column t", "either --video or --time-column"),
         ("--video", "no video found in '.'"),
         ("--sample-rate 16k", "a whole number above 0"),

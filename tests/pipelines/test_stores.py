@@ -7,8 +7,9 @@ import pytest
 import beam_dataflow as df
 from beam_dataflow.pipelines import transcribe
 from beam_dataflow.pipelines.command import main
-from tests.audio_samples import SPEECH, contents
+from tests.audio_samples import SPEECH, contents, encoded, speech
 from tests.engines import FN_API
+from tests.media_samples import overwritten
 from tests.pipelines.test_transcribe import Listener
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -31,6 +32,16 @@ def test_a_store_works_as_input_and_output(command, store, monkeypatch):
     assert store.contents() == others | {
         f"out [1]/{n}": data for n, data in contents("out").items()
     }
+
+
+def test_the_batches_of_a_file_that_is_rejected_late_are_removed_from_a_store(store):
+    store.put("in/bad.flac", overwritten(encoded(speech(), format="FLAC"), 0.8, 0.9))
+    store.put("in/good.wav", SPEECH.read_bytes())
+    words = ["batch", f"{store.root}/in", "--time-window=4000", f"--output={store.root}/out"]
+    assert main([*words, *store.flags]) == 1
+    written = [name for name in store.contents() if name.startswith("out/batches/")]
+    assert [name.split("/")[2][:5] for name in written] == ["good-"] * 2
+    assert "out/manifest.jsonl" in store.contents()
 
 
 def test_a_whole_bucket_is_an_input_and_an_output(store):

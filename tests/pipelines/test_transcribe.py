@@ -16,8 +16,9 @@ from beam_dataflow.pipelines.command import main
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import RESULTS, Journal
 from beam_dataflow.pipelines.output.subtitles import clock_time
-from tests.audio_samples import contents, lines
+from tests.audio_samples import contents, lines, write_noise
 from tests.engines import wait_for
+from tests.media_samples import overwritten
 
 GOLDEN = Path(__file__).parent / "golden_transcript"
 
@@ -55,6 +56,18 @@ def test_the_output_equals_the_golden_folder(run, capsys):
     assert run() == 0
     assert contents("out") == contents(GOLDEN)
     assert capsys.readouterr().out.startswith("3 files, 7.0 seconds of audio, 3 lines of text")
+
+
+def test_a_damaged_file_has_no_lines_unless_a_part_will_do(run):
+    write_noise(path := Path("in/a.flac"), 6)
+    path.write_bytes(overwritten(path.read_bytes(), 0.45, 0.7))
+    assert run() == 1
+    assert (lines("out/transcript.jsonl"), list(Path("out").rglob("*.srt"))) == ([], [])
+    assert run("--allow-partial", "--overwrite") == 0
+    said = lines("out/transcript.jsonl")
+    assert (said[0]["start_time"], said[-1]["end_time"]) == (0, 6000)
+    assert not any(line["start_time"] < 4200 and line["end_time"] > 2700 for line in said)
+    assert list(lines("out/format.json")[0]["partial"]) == ["in/a.flac"]
 
 
 def test_split_gives_each_channel_its_own_lines_and_subtitles(run):

@@ -11,6 +11,7 @@ from beam_dataflow.pipelines.command import main
 from tests.audio_samples import contents, lines, running, write_noise
 from tests.command_cases import flags_for, with_every_parameter
 from tests.engines import wait_for
+from tests.media_samples import overwritten
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +54,17 @@ def test_the_files_are_those_of_a_local_run(portable_engine, cutting, live):
     ]
     assert process.returncode == 1
     assert contents("out") == local_run(*cutting)
+
+
+@pytest.mark.runners
+@pytest.mark.parametrize("flags", [[], ["--allow-partial"]], ids=["rejected", "in part"])
+def test_a_damaged_file_gives_live_on_prism_what_it_gives_in_the_reader(flags, prism):
+    write_noise(path := Path("in/damaged.flac"), 4)
+    path.write_bytes(overwritten(path.read_bytes(), 0.5, 0.6))
+    with started("--time-window=700", *flags, "--live", "--speed=4", *prism.flags()) as process:
+        process.communicate(timeout=240)
+    assert contents("out") == local_run("--time-window=700", *flags)
+    assert any(Path("out/batches").glob("damaged-*")) == bool(flags)
 
 
 @pytest.mark.runners

@@ -8,7 +8,7 @@ import pytest
 import beam_dataflow as df
 from tests.audio_samples import SPEECH, write_noise
 from tests.engines import FN_API, Sink, counters
-from tests.media_samples import pictures, write_video, write_with_gaps
+from tests.media_samples import overwritten, pictures, write_video, write_with_gaps
 
 SOURCES = [df.ReadAudio, lambda *args, **kwargs: df.PlayAudio(*args, speed=np.inf, **kwargs)]
 both_sources = pytest.mark.parametrize("source", SOURCES, ids=["ReadAudio", "PlayAudio"])
@@ -52,14 +52,14 @@ def test_sound_meets_its_pictures_after_a_gap(how, rate, tmp_path, sink, caplog)
     parts = {0: np.zeros(16_000, "f4"), 48_000: np.full(16_000, 0.5, "f4")}
     path = write_with_gaps(tmp_path / "a.mkv", parts, flash_at=3000)
     with FN_API.pipeline() as pipeline:
-        source = SOURCES[how == "PlayAudio"](path, sample_rate=rate)
+        source = SOURCES[how == "PlayAudio"](path, sample_rate=rate, allow_partial=True)
         sound = pipeline | (source.batched(df.TimeBatch(100, 0)) if how == "batched" else source)
         sound | "Sound" >> sink.write()
         pipeline | df.ReadVideo(path) | "Pictures" >> sink.write()
     strong = [each for _, each in sink.elements() if each.data.mean() > 0.4]
     starts = [min(f.start_time for f in strong if f.data.ndim == rank) for rank in (1, 3)]
     assert starts == [3000, 3000]
-    assert "silence stands for 2.00 s" in caplog.text
+    assert "a.mkv was read in part: 2.00 s of its sound are missing" in caplog.text
 
 
 @both_sources
@@ -96,7 +96,7 @@ def test_exception_handling_sets_an_unreadable_file_aside(source, tmp_path, sink
     (tmp_path / "cut.wav").write_bytes(SPEECH.read_bytes()[: 44 + 6400])
     letters = Sink(tmp_path / "letters")
     pipeline = FN_API.pipeline()
-    frames, rejected = pipeline | source(tmp_path).with_exception_handling()
+    frames, rejected = pipeline | source(tmp_path, allow_partial=True).with_exception_handling()
     frames | "Frames" >> sink.write()
     rejected | "Letters" >> letters.write()
     result = pipeline.run()
@@ -105,12 +105,40 @@ def test_exception_handling_sets_an_unreadable_file_aside(source, tmp_path, sink
     assert (path, error) == (str(tmp_path / "bad.wav"), df.AudioError)
     assert path in message
     assert [frame.flags for _, frame in sink.elements()] == [0] * 9 + [df.FlowFlag.EOS]
-    assert "cut.wav: it is truncated" in caplog.text
+    assert "cut.wav was read in part: it is truncated" in caplog.text
     assert counters(result) == {
         "audio_files_read": 1,
         "audio_files_damaged": 1,
         "audio_files_rejected": 1,
     }
+
+
+@both_sources
+def test_a_truncated_file_fails_the_pipeline_with_its_remedy(source, tmp_path):
+    (tmp_path / "cut.wav").write_bytes(SPEECH.read_bytes()[:6444])
+    pipeline = FN_API.pipeline()
+    pipeline | source(tmp_path)
+    with pytest.raises(
+        Exception, match=r"cut\.wav: it is truncated after 0\.20 s.*allow_partial=True"
+    ):
+        pipeline.run()
+
+
+@both_sources
+def test_a_file_that_is_rejected_late_gives_only_true_frames_and_no_eos(source, tmp_path, sink):
+    samples = write_noise(path := tmp_path / "a.flac", 4)
+    path.write_bytes(overwritten(path.read_bytes(), 0.5, 0.6))
+    letters = Sink(tmp_path / "letters")
+    with FN_API.pipeline() as pipeline:
+        frames, rejected = pipeline | source(path).with_exception_handling()
+        frames | "Frames" >> sink.write()
+        rejected | "Letters" >> letters.write()
+    [(_, batch)] = df.time_batch(sink.elements(), -1, 0)
+    assert batch.flags == df.FlowFlag.SEG
+    np.testing.assert_array_equal(batch.data, samples[: len(batch.data)])
+    assert [(each, error) for each, (error, *_) in letters.elements()] == [
+        (str(path), df.AudioError)
+    ]
 
 
 @both_sources
@@ -131,6 +159,7 @@ def test_an_input_without_audio_is_refused_when_the_source_is_applied(source, tm
         ({"sample_rate": 10**7}, ValueError),
         ({"channels": 1}, ValueError),
         ({"detect_voice": True}, ValueError),
+        ({"allow_partial": "no"}, TypeError),
         ({"speed": np.nan}, ValueError),
         ({"speed": True}, TypeError),
         ({"watermark_lag": -1}, ValueError),

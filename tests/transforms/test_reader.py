@@ -11,7 +11,7 @@ from beam_dataflow.testing.matching import differences
 from beam_dataflow.transforms.io import tracks
 from tests.audio_samples import SPEECH, write_noise
 from tests.engines import FN_API, Sink, counters
-from tests.media_samples import FLOOR, pictures, write_video
+from tests.media_samples import FLOOR, overwritten, pictures, write_video
 
 
 def result_of(source, folder):
@@ -54,6 +54,32 @@ def test_sound(transform, options, tmp_path, monkeypatch):
     write_noise(tmp_path / "in" / "b.flac", 1.5, 11_025, 2)
     write_noise(tmp_path / "in" / "empty.wav", 0)
     assert_same(df.ReadAudio(tmp_path / "in", **options), transform, tmp_path)
+
+
+@pytest.mark.parametrize("allow_partial", [False, True])
+def test_damaged_sound(allow_partial, tmp_path):
+    write_noise(path := tmp_path / "a.flac", 4)
+    path.write_bytes(overwritten(path.read_bytes(), 0.5, 0.6))
+    reader = df.ReadAudio(path, allow_partial=allow_partial).with_exception_handling()
+    frames, _, errors, _ = result_of(reader, tmp_path / "apart")
+    cut = df.TimeBatch(700, 0, straddle="split")
+    batches, _, messages, _ = result_of(reader.batched(cut), tmp_path / "together")
+    assert not differences(list(df.time_batch(frames, 700, 0, straddle="split")), batches)
+    assert (messages, len(errors)) == (errors, not allow_partial)
+
+
+def test_a_truncated_video_is_a_video_error_unless_a_part_will_do(tmp_path):
+    write_video(path := tmp_path / "a.mkv", shown := pictures(50))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(Exception, match=r"a\.mkv: it is truncated.*allow_partial=True") as raised:
+        (FN_API.pipeline() | df.ReadVideo(path)).pipeline.run()
+    assert "VideoError" in raised.exconly()
+    source = df.ReadVideo(path, allow_partial=True).batched(df.CountBatch(20, drop_remainder=True))
+    clips, _, errors, _ = result_of(source.with_exception_handling(), tmp_path)
+    assert ([clip.data.tobytes() for _, clip in clips if not clip.is_marker], errors) == (
+        [b"".join(shown[:20])],
+        [],
+    )
 
 
 @pytest.mark.parametrize("transform", [df.CountBatch(16, 8), df.TimeBatch(500, pad_to=8)])

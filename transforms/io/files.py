@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
+from beam_dataflow.media import telephony
 from beam_dataflow.transforms.io import stores
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -42,6 +43,7 @@ _AUDIO: tuple[str, ...] = (
 )
 _AUDIO += (".flac", ".m4a", ".m4b", ".mka", ".mp2", ".mp3", ".oga", ".ogg", ".opus", ".rf64")
 _AUDIO += (".sph", ".spx", ".w64", ".wav", ".wave", ".weba", ".wma", ".wv")
+_AUDIO += (*telephony.UNCODED, *telephony.CODED)
 _TABLE = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
 
 _ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 
 from beam_dataflow.errors import AudioError, VideoError
 from beam_dataflow.frames import Frame
@@ -86,6 +87,8 @@ def audio_tracks(
     channels: str = "keep",
     detect_voice: bool = False,
     fill: float | None = None,
+    *,
+    allow_partial: bool = False,
 ) -> Tracks:
     """Checks the arguments of ``ReadAudio``. ``fill`` is as for ``FixedFramer``."""
     duration = checked_duration("frame_duration", frame_duration)
@@ -96,6 +99,7 @@ def audio_tracks(
     if detect_voice:
         _check_voice(sample_rate, channels)
     shape: dict[str, Any] = {"sample_rate": sample_rate, "channels": channels}
+    shape["allow_partial"] = checked_bool("allow_partial", allow_partial)
     fixed = functools.partial(FixedFramer, frame_duration=duration, fill=fill)
     return Tracks(
         AUDIO,
@@ -113,14 +117,21 @@ def _check_voice(sample_rate: int | None, channels: str) -> None:
 
 
 def _account_for(ending: Ending, kind: str, keeps_rejected: bool) -> Iterator[Any]:
-    if ending.warning:
+    if ending.loss:
         counter(f"{kind}_files_damaged").inc()
+    if ending.warning:
         _LOG.warning("%s", ending.warning)
     counter(f"{kind}_files_{'read' if ending.error is None else 'rejected'}").inc()
     if ending.error is not None:
         remedy = "" if keeps_rejected else " with_exception_handling() sets such files aside."
         error = (AudioError if kind == AUDIO.name else VideoError)(ending.error + remedy)
         yield set_aside(ending.path, error, keeps_rejected).value
+
+
+def checked_bool(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {type(value).__name__} {value!r}.")
+    return bool(value)
 
 
 def checked_int(name: str, value: Any, *, most: float = math.inf) -> int:

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO, NamedTuple
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import Timestamp
 
-from beam_dataflow.frames import Frame
+from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.media.framers import FramerFactory, State
-from beam_dataflow.media.storage import NoTrack, Undecodable
+from beam_dataflow.media.storage import Incomplete, NoTrack, Undecodable
 from beam_dataflow.media.video import VideoReader
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
@@ -36,12 +36,15 @@ class Ending(NamedTuple):
     unread: int = 0
     span: tuple[int, int] | None = None
     step: float | None = None
+    #: With ``allow_partial``: why a part of a sound or video file was not read.
+    loss: str | None = None
 
 
 class _Track:
     """``ending`` is None until the last frame has been made.
 
-    A file that cannot be read raises nothing: it has its ending at once. An error of our own
+    A file that cannot be read raises nothing: its ending has the error. If that shows only after
+    some frames, the last of those has SEG, since EOS says that a file was read. An error of our own
     is raised.
     """
 
@@ -54,7 +57,7 @@ class _Track:
             self._reader = make_reader(open_file(path))
         except NoTrack as error:
             self.ending = Ending(path, warning=f"{path}: {error}.")
-        except (OSError, Undecodable) as error:
+        except (OSError, Undecodable, Incomplete) as error:
             self.ending = Ending(path, error=_unreadable(path, error))
 
     def close(self) -> None:
@@ -64,15 +67,16 @@ class _Track:
 
     def _end(self, seconds: float) -> None:
         self._reader.close()
-        warnings, failure = self._reader.warnings, self._reader.storage.failure
-        if isinstance(failure, OSError | Undecodable):
-            self.ending = Ending(self.path, seconds, error=_unreadable(self.path, failure))
-        elif failure:
-            raise failure
+        path, storage = self.path, self._reader.storage
+        if isinstance(storage.failure, OSError | Undecodable | Incomplete):
+            self.ending = Ending(path, seconds, error=_unreadable(path, storage.failure))
+        elif storage.failure:
+            raise storage.failure
+        elif loss := "; ".join(storage.losses):
+            self.ending = Ending(path, seconds, f"{path} was read in part: {loss}.", loss=loss)
         else:
-            warning = "; ".join(warnings) or ("" if seconds else "it holds no samples")
             self.ending = Ending(
-                self.path, seconds, f"{self.path}: {warning}." if warning else None
+                path, seconds, None if seconds else f"{path}: it holds no samples."
             )
 
 
@@ -88,10 +92,16 @@ class AudioTrack(_Track):
         make_framer: FramerFactory,
         sample_rate: int | None = None,
         channels: str = "keep",
+        allow_partial: bool = False,
     ) -> None:
         position, state = upgraded(position, state or {})
         mono, self._splits = channels == "mono", channels == "split"
-        super().__init__(path, lambda file: AudioReader(file, path, position, sample_rate, mono))
+        super().__init__(
+            path,
+            lambda file: AudioReader(
+                file, path, position, sample_rate, mono, allow_partial=allow_partial
+            ),
+        )
         if self.ending is None:
             names = [f"{n}/" for n in range(self._reader.channels)] if self._splits else [""]
             self._framers = {
@@ -128,18 +138,24 @@ class AudioTrack(_Track):
             reader, position = self._reader, self.position
             count = max(1, in_bulk * _BULK_VALUES // (self._size * reader.channels))
             samples = reader.read(count * self._size)
-            if last := reader.at_end:
+            flags = FlowFlag.SEG if reader.position > position + len(samples) else 0
+            if reader.at_end:
+                flags = FlowFlag.SEG if reader.storage.failure else FlowFlag.EOS
                 self._end(reader.position / reader.sample_rate)
             for channel, framer in enumerate(self._framers.values()):
                 key = (self.path, channel) if self._splits else self.path
                 own = samples[:, channel].copy() if len(self._framers) > 1 else samples
-                for frame in framer.feed(own, position, last):
+                for frame in framer.feed(own, position, flags):
                     yield key, frame
 
 
 class VideoTrack(_Track):
-    def __init__(self, path: str, *, fps: float | None, size: tuple[int, int] | None) -> None:
-        super().__init__(path, lambda file: VideoReader(file, fps, size))
+    def __init__(
+        self, path: str, *, fps: float | None, size: tuple[int, int] | None, allow_partial: bool
+    ) -> None:
+        super().__init__(
+            path, lambda file: VideoReader(file, fps, size, allow_partial=allow_partial)
+        )
 
     def frames(self, in_bulk: bool = False) -> Iterator[tuple[str, Frame]]:
         if self.ending is None:
@@ -164,6 +180,8 @@ def _part(state: State, prefix: str) -> State:
 
 
 def _unreadable(path: str, error: Exception) -> str:
+    if isinstance(error, Incomplete):
+        return f"cannot read all of {path}: {error}. Give allow_partial=True to read a part."
     remedy = "Check the path and its permissions."
     if isinstance(error, Undecodable):
         remedy = "Convert it with the program that made it, or leave it out."

@@ -39,11 +39,14 @@ LOSSY = [("OGG", "VORBIS"), ("OGG", "OPUS"), ("MP3", "MPEG_LAYER_III"), ("WAV", 
 
 
 def read(data, start=0, block=1000, name="take.x", **options):
-    with AudioReader(io.BytesIO(data), name, start, **options) as reader:
-        blocks = [reader.read(block)]
+    """Gives each sample at its index from ``start``, with NaN in gaps, and what was lost."""
+    with AudioReader(io.BytesIO(data), name, start, allow_partial=True, **options) as reader:
+        blocks, position = [reader.read(0)], start
         while not reader.at_end:
-            blocks.append(reader.read(block))
-    return np.concatenate(blocks), "; ".join(reader.warnings) or None
+            gap = np.full((reader.position - position, *blocks[0].shape[1:]), np.nan, np.float32)
+            blocks += [gap, reader.read(block)]
+            position += len(gap) + len(blocks[-1])
+    return np.concatenate(blocks), "; ".join(reader.storage.losses) or None
 
 
 def tone(rate, hertz=440, seconds=2):
@@ -55,8 +58,8 @@ def test_blocks_from_any_sample_are_what_libsndfile_reads(format, subtype):
     data = encoded(SPEECH, format=format, subtype=subtype)
     with soundfile.SoundFile(io.BytesIO(data)) as file:
         wanted = file.read(file.frames, "float32")
-    whole, warning = read(data)
-    assert (whole.dtype, warning) == (np.float32, None)
+    whole, loss = read(data)
+    assert (whole.dtype, loss) == (np.float32, None)
     # libsndfile writes the length of IMA ADPCM with its padding, and AU has none.
     assert len(whole) == len(wanted if subtype in ("IMA_ADPCM", "G721_32") else SPEECH)
     np.testing.assert_allclose(whole, wanted[: len(whole)], 0, 0.02 * ((format, subtype) in LOSSY))
@@ -73,9 +76,9 @@ def test_blocks_from_any_sample_are_what_libsndfile_reads(format, subtype):
     ],
 )
 def test_a_lossless_file_gives_its_samples(format, codec):
-    samples, warning = read(coded(SPEECH, format, codec), name="misnamed.mp3")
+    samples, loss = read(coded(SPEECH, format, codec), name="misnamed.mp3")
     np.testing.assert_array_equal(samples, SPEECH, strict=True)
-    assert warning is None
+    assert loss is None
 
 
 @pytest.mark.parametrize(
@@ -91,15 +94,15 @@ def test_a_lossy_file_gives_its_sound_in_time_and_gains_no_sample(format, codec,
     wanted = tone(rate)[:-48]
     # av 19 writes a wrong delay into an MP3's header, so libsndfile writes that one.
     data = coded(wanted, format, codec, rate) if codec else encoded(wanted, rate, format=format)
-    samples, warning = read(data)
-    assert (samples.shape, warning) == (wanted.shape, None)
+    samples, loss = read(data)
+    assert (samples.shape, loss) == (wanted.shape, None)
     assert np.abs(samples - wanted)[2000:-2000].mean() < 0.03
 
 
 @pytest.mark.parametrize(("format", "codec"), [("adts", "aac"), ("asf", "wmav2")])
 def test_a_file_that_states_no_exact_length_is_read_too(format, codec):
-    samples, warning = read(coded(tone(16_000), format, codec))
-    assert (len(samples), warning) == (pytest.approx(32_000, abs=2048), None)
+    samples, loss = read(coded(tone(16_000), format, codec))
+    assert (len(samples), loss) == (pytest.approx(32_000, abs=2048), None)
     assert np.abs(np.fft.rfft(samples[:16_000])).argmax() == 440
 
 
@@ -148,19 +151,17 @@ def test_resampling_keeps_a_tones_pitch_level_timing_and_length(rate):
     np.testing.assert_array_equal(read(data, 9001, sample_rate=16_000)[0], both[9001:])
 
 
-@pytest.mark.parametrize("mono", [False, True])
+@pytest.mark.parametrize(
+    ("rate", "overlapping"), [(16_000, [16_666]), (96_000, [100_000, 100_001])]
+)
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_resampling_takes_a_sample_that_is_no_number_for_silence(bad, mono):
-    def stereo(value):
-        samples = np.column_stack([tone(44_100)] * 2)
-        samples[50_000] = value
-        return samples, encoded(samples, 44_100, format="WAV", subtype="FLOAT")
-
-    (written, data), (_, mended) = stereo(bad), stereo(0)
-    samples, warning = read(data, sample_rate=16_000, mono=mono)
-    np.testing.assert_array_equal(samples, read(mended, sample_rate=16_000, mono=mono)[0])
-    assert np.isfinite(samples).all()
-    assert warning.startswith(f"{1 if mono else 2} NaN or infinite")
+def test_resampling_neither_hides_nor_spreads_a_sample_that_is_no_number(bad, rate, overlapping):
+    written = np.column_stack([tone(48_000)] * 2)
+    written[50_000, 1] = bad
+    data = encoded(written, 48_000, format="WAV", subtype="FLOAT")
+    samples, loss = read(data, sample_rate=rate)
+    assert np.argwhere(~np.isfinite(samples)).tolist() == [[at, 1] for at in overlapping]
+    assert (len(samples), loss) == (2 * rate, None)
     np.testing.assert_array_equal(read(data)[0], written)
 
 
@@ -185,18 +186,18 @@ def test_a_block_does_not_need_the_whole_file():
 
 
 @pytest.mark.parametrize("size", [0, 0x7FFF_F000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF])
-def test_a_piped_wav_is_read_whole_with_no_warning(size):
-    samples, warning = read(with_wav_sizes(WAV, size))
+def test_a_piped_wav_is_read_whole(size):
+    samples, loss = read(with_wav_sizes(WAV, size))
     np.testing.assert_array_equal(samples, SPEECH)
-    assert warning is None
+    assert loss is None
 
 
 @pytest.mark.parametrize("format", ["wav", "w64", "aiff", "au", "caf", "matroska"])
-def test_what_ffmpeg_writes_to_a_pipe_is_read_whole_with_no_warning(format):
+def test_what_ffmpeg_writes_to_a_pipe_is_read_whole(format):
     codec = "pcm_s16le" if format[0] == "w" else "pcm_s16be"
-    samples, warning = read(coded(SPEECH, format, codec, into=Pipe))
+    samples, loss = read(coded(SPEECH, format, codec, into=Pipe))
     np.testing.assert_array_equal(samples, SPEECH)
-    assert warning is None
+    assert loss is None
 
 
 def test_a_piped_rf64_is_read_whole():
@@ -209,9 +210,9 @@ def test_a_piped_rf64_is_read_whole():
 def test_a_piped_flac_is_read_whole():
     data = bytearray(encoded(PCM, format="FLAC"))
     data[22:42] = bytes(20)  # The count of samples, and the checksum.
-    samples, warning = read(bytes(data))
+    samples, loss = read(bytes(data))
     np.testing.assert_array_equal(samples, SPEECH)
-    assert warning is None
+    assert loss is None
 
 
 @pytest.mark.parametrize("id3", [b"", b"ID3\4\0\0\0\0\1\0" + bytes(128)])
@@ -220,61 +221,53 @@ def test_an_mp3_that_starts_loud_and_does_not_state_its_length_is_read_whole(id3
     data = encoded(np.r_[loud, np.zeros(160_000)], format="MP3", bitrate_mode="VARIABLE")
     data = id3 + data[data.index(data[:2], data.index(b"Xing") + 150) :]
     assert soundfile.info(io.BytesIO(data)).frames < 100_000
-    samples, warning = read(data)
+    samples, loss = read(data)
     assert 168_000 <= len(samples) < 171_000
-    assert warning is None
+    assert loss is None
 
 
 def test_a_chunk_after_the_samples_is_not_sound():
     chunk = b"LIST" + struct.pack("<I", 4000) + b"INFO" + bytes(3996)
     assert read(WAV + chunk)[0].shape == SPEECH.shape
     assert read(WAV + chunk)[1] is None
-    samples, warning = read(encoded(PCM[:0], format="WAV") + chunk)
-    assert (len(samples), warning) == (0, None)
+    samples, loss = read(encoded(PCM[:0], format="WAV") + chunk)
+    assert (len(samples), loss) == (0, None)
 
 
 @pytest.mark.parametrize(
     "format", ["WAV", "RF64", "W64", "AIFF", "AU", "CAF", "NIST", "FLAC", "OGG", "MP3"]
 )
-def test_a_truncated_file_is_read_as_far_as_it_goes_with_a_warning(format):
+def test_a_truncated_file_is_read_as_far_as_it_goes_if_that_is_allowed(format):
     data = encoded(SPEECH, format=format)
     cut = data[: len(data) * 2 // 3]
-    samples, warning = read(cut)
+    samples, loss = read(cut)
     assert 0.5 < len(samples) / len(SPEECH) < 0.75
-    # An MP3's last frame may be there in part.
-    sure = len(samples) - 576 * (format == "MP3")
-    np.testing.assert_array_equal(samples[:sure], read(data)[0][:sure])
-    assert "truncated" in warning
+    np.testing.assert_array_equal(samples, read(data)[0][: len(samples)])
+    assert "truncated" in loss
     for start in (30_000, len(samples) - 5):
-        rest, warning = read(cut, start)
+        rest, loss = read(cut, start)
         np.testing.assert_array_equal(rest, samples[start:])
-        assert "truncated" in warning
+        assert "truncated" in loss
 
 
 def test_a_damaged_flac_goes_on_after_the_damage_from_whatever_sample_it_is_read():
     data = bytearray(encoded(PCM, format="FLAC"))
     data[50_000:50_100] = bytes(100)
-    samples, warning = read(bytes(data))
+    samples, loss = read(bytes(data))
     np.testing.assert_array_equal(samples[:36_000], SPEECH[:36_000])
     np.testing.assert_array_equal(samples[-60_000:], SPEECH[-60_000:])
-    assert "damaged" in warning
+    assert "missing" in loss
     assert len(samples) == len(SPEECH)
     for start in (30_001, len(samples) - 5):
         np.testing.assert_array_equal(read(bytes(data), start)[0], samples[start:])
 
 
-def test_samples_beyond_a_stale_wav_header_are_not_lost_unseen():
-    samples, warning = read(with_wav_sizes(WAV, 32_000))
-    assert len(samples) == 16_000
-    assert "last 195,200 bytes" in warning
-
-
 @pytest.mark.parametrize("subtype", ["IMA_ADPCM", "GSM610", "G721_32"])
 def test_a_cut_block_gives_no_sample_that_was_not_there(subtype):
     data = encoded(SPEECH, format="WAV", subtype=subtype)
-    samples, warning = read(data[:10_001])
+    samples, loss = read(data[:10_001])
     np.testing.assert_array_equal(samples, read(data)[0][: len(samples)])
-    assert "truncated" in warning
+    assert "truncated" in loss
 
 
 BARE_MP3 = encoded(SPEECH, format="MP3")
@@ -287,8 +280,13 @@ def test_an_mp3_is_found_behind_other_bytes(before):
     np.testing.assert_allclose(samples[-100_000:], read(BARE_MP3)[0][-100_000:], atol=1e-6)
 
 
-def test_a_cut_mp3_loses_only_the_frame_that_is_cut():
-    assert len(read(BARE_MP3[:-50])[0]) >= len(read(BARE_MP3)[0]) - 576
+@pytest.mark.parametrize(
+    ("data", "frame"), [(BARE_MP3, 576), (coded(SPEECH, "adts", "aac"), 1024)], ids=["mp3", "aac"]
+)
+def test_a_recording_of_a_stream_loses_only_the_frame_that_is_cut(data, frame):
+    samples, loss = read(data[:-3])
+    np.testing.assert_array_equal(samples, read(data)[0][:-frame])
+    assert loss is None
 
 
 def test_a_tag_at_the_end_of_an_mp3_is_no_damage():
@@ -298,8 +296,9 @@ def test_a_tag_at_the_end_of_an_mp3_is_no_damage():
 @pytest.mark.parametrize(("format", "subtype"), [*LOSSY[:3], ("FLAC", "PCM_24")])
 def test_joined_streams_are_read_whole(format, subtype):
     second = encoded(SPEECH[::-1], format=format, subtype=None if format == "FLAC" else subtype)
-    samples, _ = read(encoded(SPEECH, format=format, subtype=subtype) + second)
-    assert len(samples) == pytest.approx(2 * len(SPEECH), abs=4096)
+    samples, loss = read(encoded(SPEECH, format=format, subtype=subtype) + second)
+    assert len(samples) == pytest.approx(2 * len(SPEECH), abs=0 if format == "FLAC" else 4096)
+    assert loss is None
 
 
 def test_a_joined_file_of_another_rate_and_channels_is_converted_to_the_first():
@@ -319,8 +318,8 @@ def test_a_joined_file_of_another_rate_and_channels_is_converted_to_the_first():
 )
 def test_no_second_file_is_lost_in_silence(format, codec):
     data = coded(tone(16_000), format, codec)
-    samples, warning = read(data + data)
-    assert len(samples) > 1.9 * len(read(data)[0]) or "joined from several" in warning
+    samples, loss = read(data + data)
+    assert len(samples) > 1.9 * len(read(data)[0]) or "joined from several" in loss
 
 
 @pytest.mark.parametrize("name", ["take.wav", "take.mp3", "take.txt"])

@@ -14,8 +14,10 @@ PICTURES = pictures(4)
 
 
 def read(path, fps=None, size=None):
-    with contextlib.closing(VideoReader(Path(path).open("rb"), fps, size)) as reader:
-        return list(reader.frames()), "; ".join(reader.warnings)
+    with contextlib.closing(
+        VideoReader(Path(path).open("rb"), fps, size, allow_partial=True)
+    ) as reader:
+        return list(reader.frames()), "; ".join(reader.storage.losses)
 
 
 def shown(frames):
@@ -25,9 +27,9 @@ def shown(frames):
 
 
 def test_a_picture_lasts_until_the_next_and_the_first_is_at_0(tmp_path):
-    frames, warning = read(write_video(tmp_path / "a.mkv", PICTURES, [500, 533, 858, 900]))
+    frames, loss = read(write_video(tmp_path / "a.mkv", PICTURES, [500, 533, 858, 900]))
     assert shown(frames) == [(0, 33, 0), (33, 358, 1), (358, 400, 2), (400, 440, 3)]
-    assert ([frame.flags for frame in frames], warning) == ([0, 0, 0, df.FlowFlag.EOS], "")
+    assert ([frame.flags for frame in frames], loss) == ([0, 0, 0, df.FlowFlag.EOS], "")
 
 
 @pytest.mark.parametrize(("sound_at", "first"), [(100, 200), (420, -120)])
@@ -65,11 +67,11 @@ def test_pictures_are_upright(tmp_path, turns, mirrored):
 
 
 def test_b_frames_come_in_the_order_in_which_they_are_shown():
-    frames, warning = read(FLOOR)
+    frames, loss = read(FLOOR)
     with av.open(FLOOR) as file:
         assert any(b.pts < a.pts for a, b in pairwise(p for p in file.demux(video=0) if p.size))
     assert [frame.start_time for frame in frames] == pytest.approx(np.arange(63) * 100 / 3, abs=0.2)
-    assert (frames[0].data.shape, frames[0].data.dtype, warning) == ((240, 320, 3), np.uint8, "")
+    assert (frames[0].data.shape, frames[0].data.dtype, loss) == ((240, 320, 3), np.uint8, "")
 
 
 @pytest.mark.parametrize("format", ["mpegts", "h264"])
@@ -79,14 +81,15 @@ def test_joined_files_go_on_in_time_and_keep_the_first_size(tmp_path, format):
         for each in (pictures(10), pictures(10, 32, 64))
     ]
     (tmp_path / "a").write_bytes(b"".join(parts))
-    frames, _ = read(tmp_path / "a")
+    frames, loss = read(tmp_path / "a")
+    assert not loss
     assert [frame.data.shape for frame in frames] == [(16, 32, 3)] * 20
     assert all(a.start_time < a.end_time == b.start_time for a, b in pairwise(frames))
 
 
-def test_a_truncated_video_is_read_as_far_as_it_goes_with_a_warning(tmp_path):
+def test_a_truncated_video_is_read_as_far_as_it_goes_if_that_is_allowed(tmp_path):
     path = Path(write_video(tmp_path / "a.mkv", pictures(50)))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    frames, warning = read(path)
+    frames, loss = read(path)
     assert (len(frames), frames[-1].flags) == (pytest.approx(25, abs=2), df.FlowFlag.EOS)
-    assert "truncated" in warning
+    assert "truncated" in loss

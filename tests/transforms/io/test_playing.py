@@ -15,6 +15,7 @@ from beam_dataflow.transforms.io import playing
 from beam_dataflow.transforms.io.tracks import AudioTrack
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadCoder, PlayheadProvider
 from tests.audio_samples import write_noise
+from tests.media_samples import write_with_gaps
 
 FIXED = functools.partial(AudioTrack, make_framer=functools.partial(FixedFramer, frame_duration=20))
 GOLDEN = (
@@ -32,9 +33,9 @@ class RunningSum:
     def __init__(self, sample_rate, position, state):
         self.rate, self.sum = sample_rate, state.get("sum", np.zeros(1))
 
-    def feed(self, samples, position, last):
+    def feed(self, samples, position, flags):
         self.sum += samples.sum()
-        return [df.Frame(self.sum.copy(), self.earliest(position), flags=int(last))]
+        return [df.Frame(self.sum.copy(), self.earliest(position), flags=flags)]
 
     def earliest(self, position):
         return position * 1000 / self.rate
@@ -132,6 +133,17 @@ def test_a_new_worker_goes_on_from_the_checkpoints_bytes(paths, clock, open_trac
     calls = list(play(lambda: playing._PlayFn(open_track, 1, 0), paths, clock))
     assert len(calls) > 10
     assert by_file(e for elements, *_ in calls for e in elements) == read(paths, open_track)
+
+
+@pytest.mark.parametrize("rate", [None, 22_050])
+def test_a_new_worker_goes_on_over_a_gap(rate, tmp_path, clock):
+    level = np.linspace(-0.5, 0.5, 4100, dtype="f4")
+    paths = [write_with_gaps(tmp_path / "a.mkv", {0: level, 16_000: level})]
+    open_track = functools.partial(FIXED, sample_rate=rate, allow_partial=True)
+    calls = play(lambda: playing._PlayFn(open_track, 1, 0), paths, clock)
+    seen = [element for elements, *_ in calls for element in elements]
+    assert seen == read(paths, open_track)
+    assert [round(frame.end_time) for _, frame in seen if frame.flags] == [256, 1256]
 
 
 def test_a_call_that_is_repeated_gives_the_same_frames(paths, clock):

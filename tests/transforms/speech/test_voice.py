@@ -10,6 +10,7 @@ import beam_dataflow as df
 from beam_dataflow.media.framers import FixedFramer
 from beam_dataflow.media.voice import VoiceFramer
 from beam_dataflow.transforms.io.tracks import AudioTrack
+from tests.media_samples import write_with_gaps
 from tests.recordings import RATE, joined, sentences, write_stereo
 
 pytestmark = pytest.mark.speech
@@ -46,6 +47,15 @@ def assert_same(frames, expected):
     assert outline(frames) == outline(expected)
     for frame, wanted in zip(frames[:-1], expected[:-1], strict=True):
         np.testing.assert_allclose(frame.data, wanted.data, atol=1e-5)
+
+
+def test_no_utterance_goes_on_over_a_gap(tmp_path):
+    samples = sentences()[0].samples
+    path = write_with_gaps(tmp_path / "a.mkv", {0: samples[:40_000], 64_000: samples[64_000:]})
+    batches = df.time_batch(played(UTTERANCES(path, allow_partial=True)), -1, 0)
+    before, after = (batch for batch in batches if not batch.is_marker)
+    assert before.end_time == 2500 < 4000 <= after.start_time
+    np.testing.assert_array_equal(after.data, samples[after.start_time * 16 : after.end_time * 16])
 
 
 def test_each_sentence_is_one_segment_that_holds_its_own_samples(tmp_path):
