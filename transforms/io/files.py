@@ -2,7 +2,6 @@
 
 import dataclasses
 import glob
-import logging
 import os
 import re
 from collections import Counter
@@ -47,7 +46,6 @@ _AUDIO += (*telephony.UNCODED, *telephony.CODED)
 _TABLE = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".pq")
 
 _ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
-_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,8 +180,7 @@ def _local_files(pattern: str) -> Iterator[str]:
     if os.path.isdir(pattern):
         matches = [pattern]
     else:
-        plain_brackets = pattern.replace("[", "[[]")
-        matches = glob.glob(plain_brackets, recursive=True) or glob.glob(pattern, recursive=True)
+        matches = _matches(pattern.replace("[", "[[]")) or _matches(pattern)
     seen: set[str] = set()
     for match in matches:
         if not os.path.isdir(match):
@@ -198,8 +195,25 @@ def _local_files(pattern: str) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in names)
 
 
+def _matches(pattern: str) -> list[str]:
+    """``glob`` passes over a folder that it cannot list, so each one on its way is tried first."""
+    head = pattern
+    while glob.has_magic(head.replace("[[]", "")):
+        head, name = os.path.split(head)
+        searched = os.path.join(head, name if name == "**" else "", "")
+        for folder in glob.glob(searched or os.curdir, recursive=True):
+            try:
+                os.scandir(folder).close()
+            except OSError as error:
+                _cannot_list(error)
+    return glob.glob(pattern, recursive=True)
+
+
 def _cannot_list(error: OSError) -> None:
-    _LOG.warning("skipped the folder %s: %s.", error.filename, error.strerror)
+    raise type(error)(
+        f"cannot list the folder {error.filename}: {error.strerror}. Check its permissions, or "
+        "give inputs that do not include it."
+    ) from error
 
 
 def _is_remote_file(pattern: str) -> bool:

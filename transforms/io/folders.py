@@ -32,7 +32,8 @@ class Folder:
         top = self.path(folder)
         if not self.is_local:
             return [path[len(top) + 1 :] for path in stores.files_under(top)]
-        paths = [os.path.join(inner, name) for inner, _, names in os.walk(top) for name in names]
+        walk = os.walk(top, onerror=_raise_unless_missing)
+        paths = [os.path.join(inner, name) for inner, _, names in walk for name in names]
         names = [path[len(top) + 1 :].replace(os.sep, "/") for path in paths]
         return [os.fsencode(name).decode(errors="surrogateescape") for name in names]
 
@@ -41,3 +42,8 @@ class Folder:
         if self.is_local:
             return os.path.lexists(self.path(name))
         return stores.exists(self.path(name)) or bool(self.names(name))
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error

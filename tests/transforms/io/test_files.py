@@ -8,6 +8,7 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_dataflow.transforms.io.files import AUDIO, find, open_file
+from beam_dataflow.transforms.io.folders import Folder
 from tests.audio_samples import write_noise
 
 NAMES = ["a.wav", "take [1]/B.WAV", "take [1]/deep/er/é ü.Flac", "take 1/c.mp3", "x[2].ogg"]
@@ -73,6 +74,38 @@ def test_a_remote_store_that_fails_in_mid_file_raises_an_os_error(step, monkeypa
 
 def test_a_glob_works_inside_a_folder_with_brackets(root):
     assert find_audio(["take [1]/*.WAV"])[0] == ["take [1]/B.WAV"]
+
+
+@pytest.fixture
+def locked(root, monkeypatch):
+    """No mode keeps root out of a folder, so the listing itself fails."""
+
+    def scandir(path, real=os.scandir):
+        if os.path.basename(os.path.normpath(str(path))) == "deep":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+
+
+@pytest.mark.parametrize(
+    "pattern", [".", "take [1]/deep", "**/*.Flac", "*/*/*/*.Flac", "take [1]/deep/*"]
+)
+def test_a_folder_that_cannot_be_listed_is_an_error(locked, pattern):
+    with pytest.raises(
+        PermissionError, match=r"cannot list the folder .*deep/?: Permission denied"
+    ):
+        find_audio(["a.wav", pattern])
+
+
+def test_inputs_that_do_not_include_such_a_folder_are_found(locked):
+    assert find_audio(["take 1", "*/*.WAV"])[0] == ["take 1/c.mp3", "take [1]/B.WAV"]
+
+
+def test_such_a_folder_in_a_result_is_not_taken_for_an_empty_one(locked):
+    assert Folder(".").names("missing") == []
+    with pytest.raises(PermissionError):
+        Folder(".").names("take [1]")
 
 
 def test_links_are_followed_once(root):
