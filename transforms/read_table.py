@@ -1,18 +1,19 @@
 """``ReadTable``: files of tables as bounded streams of blocks."""
 
-import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 
 from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.tables.sharing import Turn
 from beam_dataflow.transforms.batched import Batched
 from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.io.files import TABLES, Inputs, as_patterns, find
 from beam_dataflow.transforms.io.table_batches import read_batches
-from beam_dataflow.transforms.io.table_files import Tables, key_type, read_tables
+from beam_dataflow.transforms.io.table_blocks import key_type, read_tables
+from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 from beam_dataflow.transforms.steps.threshold import Several
 
@@ -23,7 +24,8 @@ class ReadTable(RejectingTransform):
     """Reads CSV, TSV, JSON Lines and Parquet files, also gzipped, as ``(key, FrameBlock)``.
 
     Without ``key``, each file is a stream, named by its path. Without ``seq``, a row's is its place
-    in its file, so rows of one time are all kept, in order. Numbers in text files are float64.
+    in its file, so rows of one time are all kept, in order. Numbers in text files are float64,
+    but a column that is a tensor by itself and begins with whole numbers is int64.
 
     A row or file that cannot be read fails the pipeline with a ``TableError``. After
     ``with_exception_handling`` it is a dead letter whose element is ``(path, line)``, with None as
@@ -33,7 +35,12 @@ class ReadTable(RejectingTransform):
         inputs: A file, folder or glob on one of Beam's file systems, or several.
         time, key, values, end_time, seq, time_unit, timezone, dtype, time_format, decimal,
             na_values: As for ``ToFrames``.
-        header: False for a text file that has none. Its columns go by their numbers.
+        header: False for a text file that has none, whose columns then go by their numbers. True
+            for one whose header has numbers in it.
+        delimiter: What parts a text file's cells: a character, or ``"whitespace"`` for any run of
+            spaces and tabs. By default the file shows whether it is a comma, semicolon, tab or bar.
+        unordered: True to batch rows by their times even if a clock seems to start again, or if
+            they seem to be of several series.
         skip_rows: How many lines of a text file to pass over first.
         encoding: That of a text file: any of Python's codecs.
         sample_rate: In place of ``time``: how many rows a stream has in each second.
@@ -53,13 +60,15 @@ class ReadTable(RejectingTransform):
         timezone: str = "UTC",
         dtype: Any = None,
         time_format: str | None = None,
-        header: bool = True,
+        header: bool | None = None,
         skip_rows: int = 0,
         encoding: str = "utf-8",
         decimal: str | None = None,
         na_values: str | Sequence[str] | None = None,
         sample_rate: float | None = None,
         start_time: Any = 0,
+        delimiter: str | None = None,
+        unordered: bool = False,
     ) -> None:
         super().__init__()
         self._patterns = as_patterns(inputs)
@@ -80,14 +89,17 @@ class ReadTable(RejectingTransform):
             na_values=na_values,
             sample_rate=sample_rate,
             start_time=start_time,
+            delimiter=delimiter,
+            unordered=unordered,
         )
 
     def batched(self, transform: Batching) -> Batched:
-        """Cuts each file's streams with a ``TimeBatch`` or ``CountBatch`` while it reads them.
+        """Cuts the files' streams with a ``TimeBatch`` or ``CountBatch`` while it reads them.
 
         No row is shuffled, and memory does not grow with a file's length. A row that is behind a
-        batch that has left is a ``LateFrameError``. A key that is in several files is cut in each
-        alone. ``with_exception_handling()`` on the result sets aside bad files, rows and frames.
+        batch that has left is a ``LateFrameError``. Files that share a key are cut by one worker,
+        in the order of their times. ``with_exception_handling()`` on the result sets aside bad
+        files, rows and frames.
         """
         return _BatchedTables(self, transform)
 
@@ -121,9 +133,12 @@ class _BatchedTables(Batched):
             self._keeps_rejected or each._keeps_rejected for each in (reader, transform)
         )
         tables = Tables(paths, reader._choice)
-        read = functools.partial(tables.read, part=None, keeps_rejected=keeps_rows)
+
+        def read(turns: list[Turn]) -> Iterator[Iterator[Any]]:
+            return (tables.read(each.path, keeps_rows, refusal=each.refusal) for each in turns)
+
         batches, endings, rejected = read_batches(
-            begin, paths, read, settings, key_type(tables.choice), keeps_frames
+            begin, tables, read, settings, key_type(tables.choice), keeps_frames
         )
         counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + e.unread + bool(e.error)))
         handling = next((each for each in (self, transform, reader) if each._keeps_rejected), self)

@@ -1,18 +1,22 @@
 """``ToFrames``: rows and tables as frames and blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.utils.shared import Shared
 
-from beam_dataflow.elements import keyed
+from beam_dataflow.elements import keyed, stream_text
 from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
 from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.tables.columns import differing
 from beam_dataflow.tables.records import Records, as_mapping
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
+from beam_dataflow.transforms.steps.windowing import in_global_window
+
+_CHOSEN = "chosen"
 
 
 class ToFrames(RejectingTransform):
@@ -33,12 +37,16 @@ class ToFrames(RejectingTransform):
             of tensors. None for all other columns of numbers. An empty cell is NaN.
         end_time: The column of the frames' ends. Without it they are instants.
         seq: The column that orders rows of one time. Without it, a table's order does.
-        time_unit: For times that are numbers: ``"s"``, ``"ms"``, ``"us"`` or ``"ns"``.
+        time_unit: For times that are numbers: ``"s"``, ``"ms"``, ``"us"``, ``"ns"``, or
+            ``"spreadsheet"`` for days since the end of 1899.
         timezone: For times that have none: a zone's name, or an offset such as ``"+01:00"``.
-        dtype: That of the numbers. By default it is the columns' common type.
+        dtype: That of the numbers, or a dict of those by tensor. By default it is the columns'
+            common type.
         time_format: A format for ``strptime``, for dates whose spelling is not clear.
         decimal: ``"."`` or ``","``, for numbers that are text.
         na_values: More words that mean empty.
+        unordered: True to take times of day without a date as those of one day, and a table's rows
+            as one series even if they seem to be of several.
     """
 
     def __init__(
@@ -55,6 +63,7 @@ class ToFrames(RejectingTransform):
         time_format: str | None = None,
         decimal: str | None = None,
         na_values: str | Sequence[str] | None = None,
+        unordered: bool = False,
     ) -> None:
         super().__init__()
         self._choice = Choice(
@@ -69,34 +78,69 @@ class ToFrames(RejectingTransform):
             time_format=time_format,
             decimal=decimal,
             na_values=na_values,
+            unordered=unordered,
         )
 
     def expand(self, rows: beam.PCollection) -> Any:
         # The frame coder takes blocks too, and later steps expect this hint.
         kind = beam.typehints.Tuple[Any, Frame] if self._choice.key is not None else Frame
-        convert = beam.ParDo(_Convert(self._choice, self._keeps_rejected))
-        frames, rejected = split_outputs(rows, "Convert", convert, kind)
+        convert = beam.ParDo(_Convert(self._choice, self._keeps_rejected, rows.is_bounded))
+        if self._choice.values is None and rows.is_bounded:
+            frames, chosen, rejected = split_outputs(
+                rows, "Convert", convert, kind, ["main", _CHOSEN]
+            )
+            chosen.element_type = beam.typehints.Tuple[str, beam.typehints.List[str]]
+            _ = (
+                in_global_window(chosen, "Unwindow")
+                | "Gather" >> beam.GroupByKey()
+                | "Compare" >> beam.MapTuple(_check_alike)
+            )
+        else:
+            frames, rejected = split_outputs(rows, "Convert", convert, kind)
         return self._finish([frames, rejected], frames, [rejected])
 
 
+def _check_alike(what: str, lists: Iterable[list[str]]) -> None:
+    """Each worker chooses default values by the rows that it sees, so workers may disagree."""
+    first, *others = sorted(set(map(tuple, lists)))
+    if others:
+        raise TableError(f"A row of {what} is misread. {differing(others[0], 'another', first)}")
+
+
 class _Convert(beam.DoFn):
-    def __init__(self, choice: Choice, keeps_rejected: bool) -> None:
-        self._choice, self._keeps_rejected = choice, keeps_rejected
+    def __init__(self, choice: Choice, keeps_rejected: bool, is_bounded: bool) -> None:
+        self._choice, self._keeps_rejected, self._is_bounded = choice, keeps_rejected, is_bounded
         self._shared = Shared()
 
     def setup(self) -> None:
         # A runner makes many copies of this step, and all must take one order of fields.
-        self._records = self._shared.acquire(lambda: Records(self._choice))
+        self._records = self._shared.acquire(lambda: Records(self._choice, not self._is_bounded))
+
+    def start_bundle(self) -> None:
+        self._told: set[tuple[str, ...]] = set()
 
     def process(self, element: Any) -> list[Any]:
         try:
             if (record := as_mapping(element)) is not None:
-                return [keyed(*self._records.frame(record))]
+                key, frame = self._records.frame(record)
+                return [keyed(key, frame), *self._chosen(key)]
             blocks, faults = self._converted(element)
         except TableError as error:
             blocks, faults = [], [(element, error)]
         letters = [set_aside(row, fault, self._keeps_rejected) for row, fault in faults]
-        return [*letters, *(keyed(key, block) for key, block in blocks)]
+        chosen = [each for key, _ in blocks for each in self._chosen(key)]
+        return [*letters, *(keyed(key, block) for key, block in blocks), *chosen]
+
+    def _chosen(self, key: Any) -> list[Any]:
+        """Tells, once in a bundle, which default values a stream got and in what order."""
+        if self._choice.values is not None or not self._is_bounded:
+            return []
+        names = self._records.default_names(key)
+        if not names or (told := (stream_text(key), *names)) in self._told:
+            return []
+        self._told.add(told)
+        topics = told[0], f"the fields {sorted(names)}"
+        return [beam.pvalue.TaggedOutput(_CHOSEN, (topic, names)) for topic in topics]
 
     def _converted(self, element: Any) -> tuple[list[Any], list[Any]]:
         try:

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.typehints import schemas
 from apache_beam.yaml import yaml_errors
 from apache_beam.yaml.yaml_utils import SafeLineLoader
@@ -16,6 +17,10 @@ from beam_dataflow.transforms.steps.windowing import in_global_window
 from beam_dataflow.transforms.time_batch import TimeBatch
 from beam_dataflow.transforms.to_frames import ToFrames
 from beam_dataflow.transforms.to_rows import ToRows
+
+_WHOLE = [
+    each for kind in (int, np.int8, np.int16, np.int32, np.int64) for each in (kind, kind | None)
+]
 
 
 def time_batch(**config: Any) -> beam.PTransform:
@@ -36,19 +41,24 @@ class _OnRows(beam.PTransform):
         if self._handling and "output" not in self._handling:
             raise ValueError("error_handling needs output: the name of the rejected rows.")
         names = [name for name in inspect.signature(ToFrames).parameters if name in config]
-        # Rows carry floats, and a column's 1 and 1.5 must make frames of one type.
-        self._reading: dict[str, Any] = {"dtype": float} | {
-            name: config.pop(name) for name in names
-        }
-        self._steps = ToFrames(**self._reading), kind(**config)
+        self._reading = {name: config.pop(name) for name in names}
+        self._batching = kind(**config)
 
     def expand(self, rows: beam.PCollection) -> Any:
-        values, tensors = self._reading.get("values"), None
+        # Rows carry floats, and a column's 1 and 1.5 must make frames of one type.
+        values, tensors, dtype = self._reading.get("values"), None, cast(Any, float)
         if isinstance(values, Mapping):
             fields = schemas.named_fields_from_element_type(rows.element_type)
             texts = {folded(name) for name, kind in fields if kind in (str, str | None)}
             tensors = {n: str if folded(each) in texts else float for n, each in values.items()}
-        steps = [*self._steps, ToRows(tensors=tensors)]
+            # Whole numbers by themselves may be labels, which resampling must not blend.
+            whole = {folded(name) for name, kind in fields if kind in _WHOLE}
+            dtype = {n: float for n, each in values.items() if folded(each) not in whole}
+        steps = [
+            ToFrames(**{"dtype": dtype} | self._reading),
+            self._batching,
+            ToRows(tensors=tensors),
+        ]
         options, rejected = dict(self._handling), []
         output = options.pop("output", None)
         for step in steps:

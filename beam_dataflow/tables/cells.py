@@ -40,10 +40,3 @@ def as_dtype(array: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def does_not_fit(dtype: np.dtype) -> str:
     return f"does not fit {dtype}. Choose another dtype"
-
-
-def text_as_empty(name: str, cell: Any) -> str:
-    return (
-        f"The column {name} was empty where the values were chosen, so text in it such as "
-        f"{cell!r:.100} counts as empty. Give values=[...] to leave it out."
-    )

@@ -1,5 +1,6 @@
 """What a user says about a table: how it is written, and which columns make a frame."""
 
+import contextlib
 import csv
 import dataclasses
 import datetime
@@ -16,6 +17,11 @@ from beam_dataflow.times import END_OF_TIME, is_int, to_micros
 
 #: Nanoseconds in each ``time_unit``.
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+#: The ``time_unit`` of days since the end of 1899.
+SPREADSHEET = "spreadsheet"
+TIME_UNITS = [*UNITS, SPREADSHEET]
+#: The ``delimiter`` that is any run of spaces and tabs.
+WHITESPACE = "whitespace"
 #: A name, or a number from 0.
 Column = str | int
 
@@ -40,30 +46,38 @@ class Choice:
     timezone: str = "UTC"
     dtype: Any = None
     time_format: str | None = None
-    header: bool = True
+    header: bool | None = None
     skip_rows: int = 0
     encoding: str = "utf-8"
     decimal: str | None = None
     na_values: str | Sequence[str] | None = None
     sample_rate: float | None = None
     start_time: Any = 0
+    delimiter: str | None = None
+    unordered: bool = False
 
     def __post_init__(self) -> None:
         self._check_types()
-        if self.time_unit not in (None, *UNITS):
-            raise ValueError(f"time_unit must be one of {list(UNITS)}, not {self.time_unit!r}.")
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise ValueError(f"time_unit must be one of {TIME_UNITS}, not {self.time_unit!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.skip_rows < 0:
             raise ValueError(f"skip_rows must be 0 or more, not {self.skip_rows}.")
-        if self.dtype is not None and np.dtype(self.dtype).kind not in "biufc":
-            raise ValueError(f"dtype must be a type of numbers, not {self.dtype!r}.")
+        if not re.fullmatch(
+            rf"{WHITESPACE}|[\t !#-~]", "," if self.delimiter is None else self.delimiter
+        ):
+            raise ValueError(
+                f'delimiter must be "{WHITESPACE}", or one ASCII character that is no double quote '
+                f"or line break, not {self.delimiter!r}."
+            )
         try:
             "".encode(self.encoding)
         except LookupError:
             raise ValueError(
                 f'encoding must be a codec such as "cp1252" or "utf-16", not {self.encoding!r}.'
             ) from None
+        self._check_dtype()
         self._check_clock()
         self.zone()
 
@@ -88,12 +102,32 @@ class Choice:
         check("time_format", isinstance(self.time_format, str | None), "a str")
         check("timezone", isinstance(self.timezone, str), "a str")
         check("encoding", isinstance(self.encoding, str), "a str")
-        check("header", isinstance(self.header, bool), "True or False")
+        check("header", isinstance(self.header, bool | None), "True or False")
+        check("unordered", isinstance(self.unordered, bool), "True or False")
+        check("delimiter", isinstance(self.delimiter, str | None), "a str")
         check("skip_rows", is_int(self.skip_rows), "an int")
         check("na_values", all(isinstance(w, str) for w in listed(self.na_values)), "a list of str")
         check("sample_rate", isinstance(self.sample_rate, numbers.Real | None), "a number")
 
+    def _check_dtype(self) -> None:
+        dtypes = self.dtype if isinstance(self.dtype, Mapping) else {None: self.dtype}
+        if dtypes is self.dtype and (
+            wrong := [n for n in dtypes if n is None or n not in self.tensors]
+        ):
+            raise ValueError(f"dtype names {wrong}, which values does not have as tensors.")
+        for dtype in dtypes.values():
+            if dtype is not None and np.dtype(dtype).kind not in "biufc":
+                raise ValueError(f"dtype must be a type of numbers, not {dtype!r}.")
+
     def _check_clock(self) -> None:
+        try:
+            with contextlib.suppress(ValueError):
+                datetime.datetime.strptime("", self.time_format or "")
+        except re.error:
+            raise ValueError(
+                f"time_format has a field twice: {self.time_format!r}. Leave it out for periods "
+                "such as 2024-03-25T12:00/2024-03-25T12:05, which are read as they are."
+            ) from None
         if (self.time is None) == (self.sample_rate is None):
             raise TypeError("give either time or sample_rate.")
         if self.sample_rate is not None and not 0 < self.sample_rate < math.inf:
@@ -131,6 +165,18 @@ class Choice:
         if isinstance(self.values, Mapping):
             return self.values
         return {} if self.values is None else {None: self.values}
+
+    def dtype_of(self, tensor: Any) -> Any:
+        return self.dtype.get(tensor) if isinstance(self.dtype, Mapping) else self.dtype
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not False
+
+    @property
+    def checks_order(self) -> bool:
+        """Whether rows whose times repeat or step back may be refused."""
+        return self.time is not None and self.seq is None and not self.unordered
 
     @property
     def columns(self) -> list[Column]:

@@ -21,8 +21,10 @@ class Found(NamedTuple):
     seq: int | None
     #: By each tensor's name, or None for a single array: a list of columns, or one for a scalar.
     tensors: dict[Any, list[int] | int]
-    #: Default values that were empty where they were chosen. Text in them counts as empty.
-    lenient: frozenset[int] = frozenset()
+    #: The columns that are no default values, and so must have no numbers.
+    left_out: Sequence[int] = ()
+    #: The tensors that are one column of whole numbers.
+    whole: frozenset[Any] = frozenset()
 
     @property
     def values(self) -> list[int]:
@@ -31,6 +33,15 @@ class Found(NamedTuple):
     @property
     def value_names(self) -> list[str]:
         return [self.names[at] or str(at) for each in self.tensors.values() for at in listed(each)]
+
+    @property
+    def default_names(self) -> list[str]:
+        return list(map(folded, self.value_names))
+
+    @property
+    def unread(self) -> list[int]:
+        """The columns that nothing reads, apart from an index."""
+        return sorted({*self.others, *self.nameless} - set(self.values))
 
     @property
     def others(self) -> list[int]:
@@ -46,6 +57,10 @@ class Found(NamedTuple):
     def _spare(self) -> list[int]:
         taken = {*self.time, *self.end_time, self.key, self.seq}
         return [at for at in range(len(self.names)) if at not in taken]
+
+    def times(self, side: int) -> list[int]:
+        """The columns of the starts, or for 1 those of the ends."""
+        return self.end_time if side else self.time
 
     def text(self, *places: int) -> str:
         """Names columns in a message."""
@@ -94,26 +109,48 @@ def with_default_values(
     found: Found,
     first: Found | None,
     is_numeric: Callable[[int], bool],
-    is_empty: Callable[[int], bool],
+    number_in: Callable[[int], Any],
 ) -> Found:
-    """Takes all other columns of numbers, or with the names of ``first`` just what that took."""
+    """Takes all other columns of numbers, or with the names of ``first`` just what that took.
+
+    ``number_in`` is for ``check_left_out``.
+    """
     names, places = list(map(folded, found.names)), list(filter(is_numeric, found.others))
-    lenient = set(filter(is_empty, places))
     if first:
         own = {name: at for at, name in enumerate(_counted(found.names))}
         theirs = _counted(first.names)
-        same_values = sorted(names[at] for at in places) == sorted(map(folded, first.value_names))
+        same_values = sorted(names[at] for at in places) == sorted(first.default_names)
         if (same_values or own.keys() == set(theirs)) and all(
             theirs[at] in own for at in first.values
         ):
             places = [own[theirs[at]] for at in first.values]
-            lenient = {own[theirs[at]] for at in first.lenient}
+    found = found._replace(tensors={None: places})
+    found = found._replace(left_out=found.unread)
+    check_left_out(found, number_in)
     if not places:
         raise TableError(
             f"The table has no other column of numbers among {list(found.names)}. Give "
             'values=[...], with "a.b" for a nested field. If a file has a title, give skip_rows.'
         )
-    return found._replace(tensors={None: places}, lenient=frozenset(lenient))
+    return found
+
+
+def check_left_out(found: Found, number_in: Callable[[int], Any]) -> None:
+    """Refuses to lose numbers. ``number_in`` gives one of a column's, or None."""
+    for at in found.left_out:
+        if (number := number_in(at)) is not None:
+            cause = "looks like text" if found.names[at] else "has no name"
+            raise TableError(
+                f"The column {found.text(at)} {cause}, but has numbers such as {number!r:.100}. "
+                "Give values=[...] with it or without it, and na_values for words that mean empty."
+            )
+
+
+def differing(own: Sequence[str], other: str, theirs: Sequence[str]) -> str:
+    return (
+        f"It has the columns {list(own)}, but {other} has {list(theirs)}. Give values=[...], so "
+        "that one place holds one quantity."
+    )
 
 
 def _counted(names: Sequence[str]) -> list[tuple[str, int]]:

@@ -20,8 +20,8 @@ from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays, cells, numerals
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.tables.columns import Found, find, with_default_values
-from beam_dataflow.tables.dates import Clock, ComesTwice, settled
+from beam_dataflow.tables.columns import Found, check_left_out, find, with_default_values
+from beam_dataflow.tables.dates import END, START, Clock, ComesTwice, settled
 from beam_dataflow.tables.pieces import Faults, Piece
 from beam_dataflow.tables.survey import Survey
 from beam_dataflow.times import END_OF_TIME, MS
@@ -33,33 +33,39 @@ class Converter:
     Args:
         piece: The first, which shows what the columns hold.
         first: What was found in the first of several tables.
-
-    Attributes:
-        warnings: By their topic.
     """
 
     def __init__(self, choice: Choice, piece: Piece, first: Found | None = None) -> None:
         self._choice, self._delimiter, self._with_nulls = choice, piece.delimiter, piece.with_nulls
         self._numerals = numerals.Numerals(choice.decimal, choice.na_values)
         self._rows_of_key: Counter[Any] = Counter()
-        self.warnings: dict[str, str] = {}
         survey, found = Survey(piece, self._numerals), find(choice, piece.table.column_names)
         if choice.values is None:
-            found = with_default_values(found, first, survey.is_numeric, survey.is_empty)
-            self.warnings |= survey.left_out(found)
-        self.found, self._labels = found, survey.labels(found)
-        self._clocks = {}
-        for places in filter(None, (found.time, found.end_time)):
-            sample = survey.times(places)
-            clock = Clock(choice, found.text(*places), sample, self._numerals)
-            self.warnings |= clock.doubts(next((c for c in sample if isinstance(c, str) and c), 0))
-            self._clocks[tuple(places)] = clock
+            found = with_default_values(found, first, survey.is_numeric, survey.number_in)
+        self.found = found._replace(whole=first.whole if first else survey.whole(found))
+        self._labels = survey.labels(found)
+        #: That of the starts and that of the ends, if there are such columns.
+        self._clocks = {
+            side: Clock(choice, found.text(*places), survey.times(places), self._numerals, side)
+            for side, places in enumerate((found.time, found.end_time))
+            if places
+        }
+        if choice.checks_order and choice.key is None:
+            survey.check_one_series(found)
+
+    @property
+    def lacks_dates(self) -> bool:
+        return START in self._clocks and self._clocks[START].lacks_dates
+
+    def skip_values(self) -> None:
+        """From now on, blocks have times but no data."""
+        self.found = self.found._replace(tensors={}, left_out=())
 
     def ends_in_repeated_hour(self, piece: Piece) -> bool:
         """Whether the rows that follow are needed to tell its last times."""
         last = piece.table.slice(max(0, len(piece.table) - 1))
-        for places, clock in self._clocks.items():
-            for cell in arrays.cells(_time_column(last, places)):
+        for side, clock in self._clocks.items():
+            for cell in arrays.cells(self._time_column(last, side)):
                 try:
                     clock.one(cell)
                 except ValueError as error:
@@ -77,14 +83,15 @@ class Converter:
         found, table, faults = self.found, piece.table, dict(piece.faults)
         if not len(table):
             return [], faults
+        if found.left_out:
+            check_left_out(found, Survey(piece, self._numerals).number_in)
         if self._delimiter is not None:
             self._reject_short_rows(table, faults)
         self._learn_mark(table)
         keys, codes = self._keys(table, faults)
-        times = {places: self._times(table, places, codes, faults) for places in self._clocks}
-        starts = times[tuple(found.time)] if found.time else self._counted_times(keys, codes)
-        values = {at: self._values(table, at, faults) for at in found.values}
-        data = {name: self._tensor(values, each) for name, each in found.tensors.items()}
+        times = {side: self._times(table, side, codes, faults) for side in self._clocks}
+        starts = times[START] if found.time else self._counted_times(keys, codes)
+        data = {name: self._tensor(table, name, faults) for name in found.tensors}
         seqs = None if first_seq is None else np.arange(first_seq, first_seq + len(table))
         if found.seq is not None:
             column = arrays.plain(table.column(found.seq))
@@ -92,7 +99,7 @@ class Converter:
 
         def block(rows: np.ndarray) -> FrameBlock:
             tensors = {name: each[rows] for name, each in data.items()}
-            ends = times[tuple(found.end_time)][rows] if found.end_time else None
+            ends = times[END][rows] if found.end_time else None
             own = _numbered(starts[rows]) if seqs is None else seqs[rows]
             return FrameBlock(tensors.get(None, tensors), starts[rows], ends, seqs=own)
 
@@ -108,7 +115,9 @@ class Converter:
                     faults.setdefault(row, fault)
 
     def _learn_mark(self, table: pa.Table) -> None:
-        times = {places[0] for places, clock in self._clocks.items() if clock.in_numbers}
+        times = {
+            self.found.times(side)[0] for side, clock in self._clocks.items() if clock.in_numbers
+        }
         places = {*times, *self.found.values} - self._labels
         columns = (arrays.plain(table.column(at)) for at in places)
         texts = (each for each in columns if pa.types.is_string(each.type))
@@ -130,10 +139,11 @@ class Converter:
                 faults.setdefault(row, self.found.fault(keys[code], cells.NO_KEY, at))
         return keys, codes
 
-    def _times(
-        self, table: pa.Table, places: tuple[int, ...], codes: np.ndarray, faults: Faults
-    ) -> np.ndarray:
-        clock, column = self._clocks[places], _time_column(table, places)
+    def _time_column(self, table: pa.Table, side: int) -> pa.Array:
+        return arrays.joined([arrays.plain(table.column(at)) for at in self.found.times(side)])
+
+    def _times(self, table: pa.Table, side: int, codes: np.ndarray, faults: Faults) -> np.ndarray:
+        clock, column = self._clocks[side], self._time_column(table, side)
         if (micros := clock.all(column)) is not None:
             return micros.view("M8[us]")
         micros, own = np.zeros(len(table), np.int64), Faults()
@@ -142,7 +152,7 @@ class Converter:
             try:
                 micros[row] = clock.one(cell)
             except ValueError as error:
-                own[row] = self.found.fault(cell, error, *places)
+                own[row] = self.found.fault(cell, error, *self.found.times(side))
                 if isinstance(error, ComesTwice):
                     twice[codes[row]][row] = error.readings
         for readings in twice.values():
@@ -162,8 +172,9 @@ class Converter:
         micros = self._choice.start_micros + since.clip(max=END_OF_TIME).astype(np.int64)
         return micros.view("M8[us]")
 
-    def _values(self, table: pa.Table, at: int, faults: Faults) -> np.ndarray:
+    def _values(self, table: pa.Table, at: int, tensor: Any, faults: Faults) -> np.ndarray:
         column, shape = arrays.plain(table.column(at)), [len(table)]
+        dtype = self._choice.dtype_of(tensor)
         while arrays.is_list(column.type):
             lengths = pc.unique(pc.list_value_length(column)).to_pylist()
             if len(lengths) > 1 or not lengths[0]:
@@ -176,7 +187,7 @@ class Converter:
             column = column.fill_null("")
             if at in self._labels:
                 return np.array(pc.utf8_trim_whitespace(column).to_pylist(), str)
-            column = self._numbers(column, at, faults)
+            column = self._numbers(column, at, dtype is None and tensor in self.found.whole, faults)
         elif pa.types.is_decimal(column.type) or (
             not pa.types.is_floating(column.type)
             and not pa.types.is_temporal(column.type)
@@ -189,35 +200,29 @@ class Converter:
             raise TableError(
                 f"The column {self.found.text(at)} holds {column.type}. Leave it out of values."
             )
-        array, lost = cells.as_dtype(array, self._choice.dtype)
+        array, lost = cells.as_dtype(array, dtype)
         for index in np.flatnonzero(lost).tolist():
             fault = self.found.fault(column[index].as_py(), cells.does_not_fit(array.dtype), at)
             faults.setdefault(index // math.prod(shape[1:]), fault)
         return array.reshape(shape)
 
-    def _numbers(self, texts: pa.Array, at: int, faults: Faults) -> pa.Array:
-        def read(text: str) -> float:
-            try:
-                return self._numerals.one(text)
-            except ValueError:
-                if at not in self.found.lenient or numerals.is_number(text):
-                    raise
-                name = self.found.text(at)
-                self.warnings.setdefault(f"text in {name}", cells.text_as_empty(name, text))
-                return math.nan
+    def _numbers(self, texts: pa.Array, at: int, is_whole: bool, faults: Faults) -> pa.Array:
+        read = self._numerals
+        if (numbers := read.whole(texts) if is_whole else read.all(texts)) is not None:
+            return numbers
+        one, kind = (read.one_whole, pa.int64()) if is_whole else (read.one, pa.float64())
+        return pa.array(self._each(texts, one, faults, at), kind)
 
-        if (floats := self._numerals.all(texts)) is None:
-            floats = pa.array(self._each(texts, read, faults, at), pa.float64())
-        return floats
-
-    def _tensor(self, values: dict[int, np.ndarray], places: list[int] | int) -> np.ndarray:
+    def _tensor(self, table: pa.Table, name: Any, faults: Faults) -> np.ndarray:
+        places = self.found.tensors[name]
         if not isinstance(places, list):
-            return values[places]
-        if len({values[at].shape for at in places}) > 1:
+            return self._values(table, places, name, faults)
+        values = [self._values(table, at, name, faults) for at in places]
+        if len({each.shape for each in values}) > 1:
             raise TableError(
                 f"The columns {self.found.text(*places)} differ in shape. Give values as a dict."
             )
-        return np.stack([values[at] for at in places], axis=1)
+        return np.stack(values, axis=1)
 
     def _each(
         self, column: pa.Array, convert: Callable[[Any], Any], faults: Faults, at: int
@@ -230,10 +235,6 @@ class Converter:
                 faults.setdefault(row, self.found.fault(cell, error, at))
                 results.append(0)
         return results
-
-
-def _time_column(table: pa.Table, places: tuple[int, ...]) -> pa.Array:
-    return arrays.joined([arrays.plain(table.column(at)) for at in places])
 
 
 def _groups(keys: list[Any], codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

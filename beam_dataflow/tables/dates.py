@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import numerals
-from beam_dataflow.tables.choice import UNITS, Choice
+from beam_dataflow.tables.choice import SPREADSHEET, UNITS, Choice
 from beam_dataflow.tables.numerals import Numerals
 from beam_dataflow.times import END_OF_TIME, NEVER, micros_of_dates, to_micros
 
@@ -27,10 +27,10 @@ _CLOCK = re.compile(
     r"\s*(?P<half>[AP]M)?\s*(?:UTC|GMT)?(?P<zone>Z|(?<=UTC)|(?<=GMT)|[+-]\d\d(?::?\d\d)?)?)?",
     re.IGNORECASE,
 )
-#: Where several fit a table but give other dates, it is refused. Dots put the day first.
+#: Where several fit a table but give other dates, it is refused. Dots put the month second.
 _DATES = (
     *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
-    *(f"%d.%m.{year}" for year in ("%Y", "%y")),
+    *("%d.%m.%Y", "%d.%m.%y", "%y.%m.%d"),
     *(mark.join(order.split()) for mark in "/-" for order in ("%d %m %Y", "%m %d %Y")),
     *(mark.join(order.split()) for mark in "/-" for order in ("%d %m %y", "%m %d %y", "%y %m %d")),
     *(
@@ -38,14 +38,14 @@ _DATES = (
         for month in ("%b", "%B")
         for form in ("%d %b %Y", "%b %d, %Y", "%b %d %Y")
     ),
-    *("%d-%b-%Y", "%d-%b-%y", "%a, %d %b %Y"),
+    *("%d-%b-%Y", "%d-%b-%y", "%y-%b-%d", "%a, %d %b %Y"),
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?")
 _DURATION = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,7}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
-_NO_DATE = (
-    "has times without a date, such as {!r}, so several days would lie over each other. If another "
-    'column has the dates, give both, as in time=["Date", "Time"].'
-)
+#: An interval of ISO 8601, and which of its sides a column gives.
+_PERIOD = re.compile(r"(\d{4}-\d\d-\d\d[^/]*)/(\d{4}-\d\d-\d\d.*)")
+START, END = 0, 1
+_DAY = datetime.timedelta(days=1)
 #: What a spreadsheet leaves of a long number.
 _ROUNDED = re.compile(r"\d[.,]\d{1,5}e\+(09|1\d)", re.IGNORECASE)
 
@@ -66,40 +66,34 @@ class Clock:
     Without a sample, each cell must be clear by itself.
     """
 
-    def __init__(self, choice: Choice, name: str, sample: Sequence[Any], numbers: Numerals) -> None:
-        self._choice, self._name, self._numerals, self._zone = choice, name, numbers, choice.zone()
+    def __init__(
+        self, choice: Choice, name: str, sample: Sequence[Any], numbers: Numerals, side: int
+    ) -> None:
+        self._choice, self._side, self._numerals, self._zone = choice, side, numbers, choice.zone()
         self._dates: tuple[str, ...] = _DATES
         texts = [each.strip() for each in sample if isinstance(each, str) and each.strip()]
         self._is_settled = bool(texts)
         self.in_numbers = bool(texts) and not choice.time_format and numerals.mostly_numbers(texts)
+        self.lacks_dates = 2 * sum(map(self.lacks_date, sample)) > len(sample)
         if choice.time_format:
             return
         if texts and not self.in_numbers:
             self._dates = _fitting_formats(name, texts)
-            clocks = [_duration(t) for t in texts if "day" not in t and _DURATION.fullmatch(t)]
-            if choice.key is None and any(a > b for a, b in itertools.pairwise(clocks)):
-                raise TableError(f"The column {name} {_NO_DATE.format(texts[0])}")
         numeric = [each for each in sample if _is_number(each) and each == each]
         if self.in_numbers:
             numeric = list(map(Numerals(".").one, filter(numerals.is_number, texts)))
         if numeric and not choice.time_unit:
             raise TableError(f"The column {name} {_needs_a_unit(numeric[0])}.")
 
-    def doubts(self, first: Any) -> dict[str, str]:
-        """Warnings by their topic, given the column's first cell."""
-        text, form = str(first).strip(), self._choice.time_format
-        if not isinstance(first, str):
-            return {}
-        if not re.search("%[djcxsaAuwmYy]", form) if form else re.fullmatch(r"\d+:[\d:.,]+", text):
-            return {"no date": f"The column {self._name} {_NO_DATE.format(text)}"}
-        parts = None if form or self.in_numbers else _CLOCK.fullmatch(text)
-        short_years = tuple(each for each in self._dates if "%y" in each)
-        if parts and (date := _only_date(parts["date"], short_years)):
-            return {
-                "short year": f"The column {self._name} has years of two digits, and {text!r} is "
-                f"read as {date:%Y-%m-%d}. If that is wrong, give time_format."
-            }
-        return {}
+    def lacks_date(self, cell: Any) -> bool:
+        """Whether the cell may be a time of day, which is read as a duration."""
+        if form := self._choice.time_format:
+            return (isinstance(cell, str) or _is_number(cell)) and not re.search(
+                "%[djcxaAuwmYy]", form
+            )
+        return (
+            isinstance(cell, str) and "day" not in cell and bool(_DURATION.fullmatch(cell.strip()))
+        )
 
     def all(self, column: pa.Array) -> np.ndarray | None:
         """The fast path. None if any cell needs ``one``."""
@@ -124,8 +118,9 @@ class Clock:
             with contextlib.suppress(OverflowError):
                 early, late = np.array([_offsets(self._zone, m) for m in minutes.tolist()]).T
                 return micros - early[which] if (early == late).all() else None
-        if self._choice.time_unit and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
-            values, nanos = column.to_numpy(), UNITS[self._choice.time_unit]
+        nanos = UNITS.get(self._choice.time_unit or "")
+        if nanos and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+            values = column.to_numpy()
             if not np.abs(values.astype(float)).max() * max(nanos / 1000, 1) < END_OF_TIME:
                 return None
             if values.dtype.kind == "f":
@@ -174,6 +169,8 @@ class Clock:
     def _of_number(self, value: Any) -> int | None:
         if not self._choice.time_unit:
             raise ValueError(_needs_a_unit(value))
+        if self._choice.time_unit == SPREADSHEET:
+            return self._of_date(_of_days(value))
         nanos = UNITS[self._choice.time_unit]
         if isinstance(value, (int, numbers.Integral)):
             return (int(value) * nanos + 500) // 1000
@@ -183,7 +180,11 @@ class Clock:
         if form := self._choice.time_format:
             with contextlib.suppress(ValueError):
                 return datetime.datetime.strptime(text, form)
+            with contextlib.suppress(ValueError, OverflowError):
+                return _end_of_day(datetime.datetime.strptime(text, _with_hour_24(form)))
             raise ValueError(f"does not fit time_format={form!r}. Correct one of them")
+        if period := _PERIOD.fullmatch(text):
+            text = period.groups()[self._side]
         if not self.in_numbers and _ISO.fullmatch(text):
             with contextlib.suppress(ValueError):
                 return datetime.datetime.fromisoformat(text)
@@ -223,22 +224,28 @@ def _is_number(value: Any) -> bool:
 
 
 def _fitting_formats(name: str, texts: list[str]) -> tuple[str, ...]:
-    dates = list(dict.fromkeys(parts["date"] for parts in map(_CLOCK.fullmatch, texts) if parts))
-    readings = {form: [_date(text, form) for text in dates] for form in _DATES}
+    cells = {parts["date"]: parts for parts in map(_CLOCK.fullmatch, reversed(texts)) if parts}
+    readings = {form: tuple(_date(text, form) for text in cells) for form in _DATES}
     most = max(sum(map(bool, each)) for each in readings.values())
     best = [form for form, each in readings.items() if sum(map(bool, each)) == most]
-    if most and (other := next((f for f in best if readings[f] != readings[best[0]]), None)):
-        clock = _CLOCK.fullmatch(texts[0])
-        tail = "".join(form for part, form in _CLOCK_FORMATS if clock and clock[part])
-        tail = tail.replace("%H", "%I") if "%p" in tail else tail
+    if most and len({readings[form] for form in best}) > 1:
+        parts = next(cells[text] for text in reversed(cells) if _date(text, best[0]))
+        forms = " or ".join(repr(_format_of(parts, form)) for form in best)
         raise TableError(
-            f"The column {name} has dates such as {texts[0]!r}, whose day and month are not "
-            f"clear. Give time_format, such as {best[0] + tail!r} or {other + tail!r}."
+            f"The column {name} has dates such as {parts[0]!r}, whose day, month and year are not "
+            f"clear. Give time_format, such as {forms}."
         )
     return tuple(best)
 
 
-_CLOCK_FORMATS = [("hour", " %H:%M"), ("second", ":%S"), ("fraction", ".%f"), ("half", " %p")]
+def _format_of(parts: re.Match[str], date: str) -> str:
+    """The format of a cell, given that of its date."""
+    codes = {"zone": "%z", "half": "%p", "fraction": "%f", "second": "%S", "minute": "%M"}
+    form = parts[0]
+    for part, code in (codes | {"hour": "%I" if parts["half"] else "%H", "date": date}).items():
+        if parts[part]:
+            form = form[: parts.start(part)] + code + form[parts.end(part) :]
+    return form
 
 
 @functools.lru_cache(maxsize=4096)
@@ -265,14 +272,36 @@ def _at_clock(date: Any, parts: re.Match[str]) -> datetime.datetime:
     if half:
         hour = hour % 12 + 12 * (half == "PM")
     time = date.replace(
-        hour=hour, minute=int(parts["minute"] or 0), second=int(parts["second"] or 0)
+        hour=0 if hour == 24 else hour,
+        minute=int(parts["minute"] or 0),
+        second=int(parts["second"] or 0),
     )
     if zone is not None:
         time = time.replace(
             tzinfo=datetime.time.fromisoformat(f"00:00{zone.upper() or 'Z'}").tzinfo
         )
     nanos = int((parts["fraction"] or "").ljust(9, "0")[:9])
-    return time + datetime.timedelta(microseconds=(nanos + 500) // 1000)
+    time += datetime.timedelta(microseconds=(nanos + 500) // 1000)
+    return _end_of_day(time) if hour == 24 else time
+
+
+def _with_hour_24(form: str) -> str:
+    return form.replace("%X", "%H:%M:%S").replace("%H", "24")
+
+
+def _end_of_day(midnight: datetime.datetime) -> datetime.datetime:
+    """What 24:00 means. Programs differ in what a time such as 24:30 does."""
+    if midnight.time() != datetime.time():
+        raise ValueError
+    return midnight + _DAY
+
+
+def _of_days(days: Any) -> datetime.datetime | None:
+    """A spreadsheet's date. Such programs count whole milliseconds."""
+    with contextlib.suppress(OverflowError, ValueError):
+        since = datetime.timedelta(milliseconds=round(float(days) * 86_400_000))
+        return datetime.datetime(1899, 12, 30) + since
+    return None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -296,4 +325,6 @@ def _needs_a_unit(value: Any) -> str:
         return "no date"
 
     readings = ", ".join(f'"{unit}" gives {reading(nanos)}' for unit, nanos in UNITS.items())
+    if date := _of_days(value):
+        readings += f', "{SPREADSHEET}" gives {date}'
     return f"has numbers, so it needs time_unit. For {float(value):.19g}, {readings}"

@@ -15,25 +15,35 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import Choice
+from beam_dataflow.tables.choice import WHITESPACE, Choice
 from beam_dataflow.tables.header import Header, header_of, names_in, split
 from beam_dataflow.tables.pieces import Piece
+
+#: A cell may have spaces in quotes, or after the sign of a comment.
+_SPACED_CELL = re.compile(r'"(?:[^"]|"")*"|(?:^# +)?[^ \t]+')
 
 
 def pieces(head: list[str], rest: TextIO, choice: Choice, size: int) -> Iterator[Piece]:
     """Takes a file's first lines and the rest of it. A piece has about ``size`` characters."""
+    spelled = _with_tabs if choice.delimiter == WHITESPACE else str
+    head = list(map(spelled, head))
     header = header_of(head, choice)
     text, line = "".join(head[header.lines :]), choice.skip_rows + header.lines + 1
     while True:
         more = rest.read(size) + rest.readline()
         is_last = len(more) < size
-        chunk = _Chunk(text + more, header, is_last)
+        chunk = _Chunk(text + spelled(more), header, is_last)
         yield chunk.piece(line, choice)
         if is_last:
             return
         text, line = chunk.left_over, line + chunk.edges[-1]
         if "\n" in text.strip() and len(text) > csv.field_size_limit():
             raise TableError(f"Line {line} opens a quote that is not closed. Close it.")
+
+
+def _with_tabs(text: str) -> str:
+    """Puts one tab between the cells that spaces and tabs part."""
+    return "\n".join("\t".join(_SPACED_CELL.findall(line)) for line in text.split("\n"))
 
 
 class _Chunk:
@@ -46,7 +56,7 @@ class _Chunk:
 
     def __init__(self, text: str, header: Header, is_last: bool) -> None:
         self._header, has_quotes = header, '"' in text
-        if has_quotes:  # To pyarrow, a quote after a space is a letter.
+        if has_quotes and header.delimiter != " ":  # To pyarrow, a quote after a space is a letter.
             mark = re.escape(header.delimiter)
             text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{header.delimiter}"', text)
         self._text = text if text.endswith("\n") else text + "\n"
@@ -120,7 +130,7 @@ class _Chunk:
             return False
         # The header comes again where files were joined.
         again = split(raw.lstrip("\ufeff"), header.delimiter) if raw[0] == "\ufeff" else cells
-        return not (choice.header and names_in(again) == names_in(header.names))
+        return not (choice.has_header and names_in(again) == names_in(header.names))
 
     def _fault(self, cells: list[str], last_line: int) -> str | None:
         header, width = self._header, len(self._header.names)

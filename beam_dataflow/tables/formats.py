@@ -36,6 +36,8 @@ def parts_of(file: BinaryIO) -> list[range | None]:
             edges.append(group)
             rows = 0
         rows += metadata.row_group(group).num_rows
+    if not edges[1:]:
+        return [None]
     return list(itertools.starmap(range, itertools.pairwise([*edges, metadata.num_row_groups])))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import Choice, Column, Word, folded, spelled_out
+from beam_dataflow.tables.choice import WHITESPACE, Choice, Column, Word, folded, spelled_out
 from beam_dataflow.tables.numerals import is_number
 
 _DELIMITERS = ",;\t|"
@@ -30,23 +30,29 @@ def header_of(head: list[str], choice: Choice) -> Header:
     if not lines:
         remedy = "Lower skip_rows, or leave it out" if choice.skip_rows else "Leave it out"
         raise TableError(f"It is empty. {remedy}.")
-    if choice.header:
+    if choice.has_header:
         skipped, delimiter, names = _line_of_names(lines, choice)
     else:
         skipped, delimiter, names = 0, _delimiter(list(lines.values()), choice), []
     rows = [split(line, delimiter) for number, line in lines.items() if number > skipped]
     usual = statistics.mode(map(len, rows or [names]))
+    spaced = sum(len(row) == 1 and len(row[0].split()) > 1 for row in rows)
+    if not choice.delimiter and 2 * spaced > len(rows):
+        raise TableError(
+            f"Only spaces part its cells, as in {rows[-1][0]!r:.100}. Give "
+            f'delimiter="{WHITESPACE}" or, if each line is one cell, delimiter="|".'
+        )
     # Last columns without a name are those of a trailing delimiter, unless they are asked for.
     numbers = [int(c) for c in choice.columns if not isinstance(c, str) or _is_numeral(c)]
     width = min(max(numbers, default=-1) + 1, max(map(len, rows), default=0))
-    if choice.header:
+    if choice.has_header:
         return Header(skipped, delimiter, names + [""] * (width - len(names)), usual)
     filled = max(len(names_in(row)) for row in rows if len(row) == usual)
     return Header(0, delimiter, list(map(str, range(max(1, width, filled)))), usual)
 
 
 def split(record: str, delimiter: str) -> list[str]:
-    return next(csv.reader([record], delimiter=delimiter, skipinitialspace=True), [])
+    return next(csv.reader([record], delimiter=delimiter, skipinitialspace=delimiter != " "), [])
 
 
 def names_in(cells: list[str]) -> list[str]:
@@ -54,12 +60,6 @@ def names_in(cells: list[str]) -> list[str]:
     while names and not names[-1]:
         names.pop()
     return [names[0].removeprefix("# "), *names[1:]] if names else []
-
-
-def may_be_a_row(names: list[str], choice: Choice) -> bool:
-    """Whether a header has passed only as one that pandas numbered."""
-    has_index = not names[0]
-    return not (_names_among(choice.columns) or has_index) and any(map(is_number, names))
 
 
 def _line_of_names(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[str]]:
@@ -70,7 +70,7 @@ def _line_of_names(lines: dict[int, str], choice: Choice) -> tuple[int, str, lis
     readings = [
         (number, delimiter, names)
         for number, line in lines.items()
-        for delimiter in _DELIMITERS
+        for delimiter in _given(choice) or _DELIMITERS
         if (names := names_in(split(line, delimiter)))
     ]
     if not readings:
@@ -88,24 +88,31 @@ def _first_line(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[s
     """With no name to look for, the header is the first line."""
     number, delimiter = min(lines), _delimiter(list(lines.values()), choice)
     names = names_in(split(lines[number], delimiter)) or [""]
-    # pandas names its columns 0, 1, 2 and so on.
-    numbers = [name for name in names if is_number(name)]
-    is_numbered = len(numbers) > 1 and set(numbers) == set(map(str, range(len(numbers))))
-    if numbers and not is_numbered:
+    # pandas names its columns 0, 1, 2 and so on, after an index that has no name.
+    is_numbered = names == ["", *map(str, range(len(names) - 1))] and len(names) > 2
+    if choice.header is None and not is_numbered and any(map(is_number, names)):
         raise TableError(
             f"Its first line has numbers: {lines[number].strip()!r:.100}. If it is a row, give "
-            "header=False. If it is not, pass over it with skip_rows too."
+            "header=False. If it names the columns, give header=True. If it is neither, pass over "
+            "it with skip_rows."
         )
     return number, delimiter, names
 
 
 def _delimiter(lines: list[str], choice: Choice) -> str:
     """Commas come last, since they may be decimal marks."""
+    if given := _given(choice):
+        return given
     for delimiter in "\t;|":
         if 2 * sum(len(split(line, delimiter)) > 1 for line in lines) > len(lines):
             return delimiter
     is_one_column = choice.decimal == "," and not any('"' in line for line in lines)
     return ";" if is_one_column else ","
+
+
+def _given(choice: Choice) -> str | None:
+    """Runs of whitespace have become tabs by now."""
+    return "\t" if choice.delimiter == WHITESPACE else choice.delimiter
 
 
 def _names_among(columns: Iterable[Column]) -> set[str]:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +15,9 @@ from beam_dataflow.tables.choice import listed
 _EMPTY = frozenset(("", "-", "--", "na", "n/a", "#n/a", "null", "none", "nan"))
 #: This may be a thousand and more, or one and a bit.
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+#: A number without thousands separators, and one without a fraction too. These are for Arrow.
+PLAIN = r"^\s*[+−-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*$"
+_WHOLE = r"^\s*[+−-]?\d+\s*$"
 #: For each decimal mark: what may part thousands, and a whole number written so.
 _FORMS = {
     mark: (
@@ -83,7 +87,10 @@ class Numerals:
                 with contextlib.suppress(ValueError):
                     value = float(groups.sub("", cleaned).replace(mark, "."))
                     return math.nan if value in self._empty_numbers else value
-        raise ValueError("is not a number. Correct it or, if it means empty, add it to na_values")
+        raise ValueError(
+            "is not a number. Correct it, add it to na_values if it means empty, or give "
+            "values=[...] without that column"
+        )
 
     def all(self, texts: pa.Array) -> pa.Array | None:
         """The fast path: a column of plain numbers as floats. None if any cell needs ``one``."""
@@ -95,6 +102,28 @@ class Numerals:
         if floats is not None and self._empty_numbers:
             return pc.if_else(pc.is_in(floats, pa.array(self._empty_numbers)), math.nan, floats)
         return floats
+
+    def whole(self, texts: pa.Array) -> pa.Array | None:
+        """A column of whole numbers as exact integers. None if any cell is something else."""
+        if not pc.all(pc.match_substring_regex(texts, _WHOLE), skip_nulls=False).as_py():
+            return None
+        digits = pc.replace_substring(pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+"), "−", "-")
+        with contextlib.suppress(pa.ArrowInvalid):
+            integers = digits.cast(pa.int64())
+            return None if np.isin(integers, self._empty_numbers).any() else integers
+        return None
+
+    def one_whole(self, text: str) -> int:
+        """As ``one``, for a column that began with whole numbers."""
+        number = self.one(text)
+        if number.is_integer():
+            whole = int(_cleaned(text)) if re.fullmatch(_WHOLE, text) else int(number)
+            if abs(whole) < 2**63:
+                return whole
+        raise ValueError(
+            "does not fit int64, which the column has since its first rows are whole numbers. "
+            "Give dtype=float, or a dict of dtypes by tensor"
+        )
 
     def _cast(self, texts: pa.Array) -> pa.Array | None:
         with contextlib.suppress(pa.ArrowInvalid):

@@ -1,25 +1,27 @@
-"""Reads one file of a table into blocks, and notes what a user should know about it."""
+"""Reads one file of a table into blocks."""
 
 import dataclasses
 import itertools
 import re
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.cutting.block_columns import part_of
 from beam_dataflow.elements import BARE
+from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays
 from beam_dataflow.tables.choice import Choice, folded
 from beam_dataflow.tables.columns import Found, find
 from beam_dataflow.tables.conversion import Converter
 from beam_dataflow.tables.formats import pieces_of
-from beam_dataflow.tables.header import may_be_a_row
 from beam_dataflow.tables.numerals import Numerals, is_number
 from beam_dataflow.tables.pieces import Piece
+from beam_dataflow.tables.restarts import Restart, first_restart
 
 _MOST_UNIT_LINES = 3
 #: So many rows under the header are looked at, to tell lines of units.
@@ -29,7 +31,7 @@ _LIKE_A_TIME = re.compile(r"^\s*\d|\d.*\d\d")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WRONG_HEADER = (
     " If its header is further down, give skip_rows. If it has none, give header=False and the "
-    "numbers of the columns."
+    "numbers of the columns. If they are not parted rightly, give its delimiter."
 )
 
 
@@ -40,14 +42,30 @@ class Portion(NamedTuple):
     #: By a row's line: why it cannot be read.
     faults: dict[int, str]
     piece: Piece
+    #: The number of its first row in the file, from 0.
+    first_row: int
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.piece.delimiter is None else "line"
+
+    def lines_of(self, block: FrameBlock) -> np.ndarray:
+        """For one of its blocks, unless a column gave the seqs."""
+        return self.piece.lines[block.seqs - self.first_row]
+
+    def before(self, line: int) -> "Portion":
+        counts = [int(self.lines_of(block).searchsorted(line)) for _, block in self.blocks]
+        blocks = [
+            (key, part_of(block, slice(0, count)))
+            for (key, block), count in zip(self.blocks, counts, strict=True)
+            if count
+        ]
+        faults = {at: fault for at, fault in self.faults.items() if at < line}
+        return self._replace(blocks=blocks, faults=faults)
 
 
 class TableFile:
-    """A file, or a part of one. Building it reads the first piece, and may raise ``TableError``.
-
-    Attributes:
-        warnings: By their topic. Reading adds to them.
-    """
+    """A file, or a part of one. Building it reads the first piece, and may raise ``TableError``."""
 
     def __init__(
         self,
@@ -62,23 +80,11 @@ class TableFile:
         piece = self._widened(next(self._pieces))
         self._piece = piece.without_first(_lines_of_units(piece, choice))
         self._converter = Converter(choice, self._piece, first)
-        self.found, self.warnings = self._converter.found, self._converter.warnings
-        self.has_rows = len(self._piece.table) > 0
-        self._last_times: dict[Any, np.datetime64] = {}
-        names = piece.table.column_names
-        if piece.delimiter and choice.header and may_be_a_row(names, choice):
-            self.warnings["header"] = (
-                f"Its first line, {piece.delimiter.join(names)!r:.100}, is read as the header, "
-                "since pandas numbers columns that way. If it is a row, give header=False."
-            )
-        own, theirs = self.found.value_names, (first or self.found).value_names
-        if choice.values is None and list(map(folded, own)) != list(map(folded, theirs)):
-            self.warnings["other columns"] = (
-                f"It has the columns {own}, but the first file has {theirs}. Give values=[...], so "
-                "that one place holds one quantity."
-            )
+        self.found, self.has_rows = self._converter.found, len(self._piece.table) > 0
+        self.lacks_dates = choice.checks_order and self._converter.lacks_dates
 
     def portions(self) -> Iterator[Portion]:
+        """Reads the rest of the file, so it or ``restart`` can be called once."""
         pieces = itertools.chain([self._piece], map(self._widened, self._pieces))
         # A part of a Parquet file goes on from the rows before it.
         is_typed = self._piece.delimiter is None
@@ -87,10 +93,19 @@ class TableFile:
             while self._converter.ends_in_repeated_hour(piece) and (more := next(pieces, None)):
                 piece += more
             blocks, faults = self._converter.blocks(piece, seq)
-            seq += len(piece.table)
             blocks = [(self._path if key is BARE else key, block) for key, block in blocks]
-            self._check_order(blocks)
-            yield Portion(blocks, {int(piece.lines[row]): f for row, f in faults.items()}, piece)
+            by_line = {int(piece.lines[row]): fault for row, fault in faults.items()}
+            yield Portion(blocks, by_line, piece, seq)
+            seq += len(piece.table)
+
+    def restart(self) -> Restart | None:
+        self._converter.skip_values()
+        runs = (
+            (key, block.start_times.view(np.int64), portion.lines_of(block))
+            for portion in self.portions()
+            for key, block in portion.blocks
+        )
+        return first_restart(runs, self.lacks_dates)
 
     def _widened(self, piece: Piece) -> Piece:
         """Adds the columns that are asked for, and that a struct or a folder's name holds."""
@@ -105,19 +120,30 @@ class TableFile:
                 table = table.append_column(name, pa.repeat(cell, len(table)))
         return dataclasses.replace(piece, table=table)
 
-    def _check_order(self, blocks: list[tuple[Any, FrameBlock]]) -> None:
-        for key, block in blocks if "order" not in self.warnings else ():
-            times = block.start_times
-            last, self._last_times[key] = self._last_times.get(key, times[0]), times[-1]
-            if times[0] < last or (times[1:] < times[:-1]).any():
-                times = np.r_[last, times]
-                at = np.argmax(times[1:] < times[:-1])
-                self.warnings["order"] = (
-                    f"Its time steps back from {time_text(times[at])} to "
-                    f"{time_text(times[at + 1])}. Rows are batched by their times, so if a clock "
-                    "started again, split the file there."
-                )
-                return
+
+def up_to_restart(
+    portions: Iterator[Portion], find_restart: Callable[[], Restart | None]
+) -> Iterator[Portion]:
+    """Gives the rows before a file's restart, if it has one, and then raises ``TableError``.
+
+    Only the whole file shows whether a step back is a restart, and no row after one may leave. So
+    at the first step, ``find_restart`` reads the file by itself. A file in order is read once.
+    """
+    last_times: dict[Any, np.datetime64] = {}
+
+    def steps_back(key: Any, block: FrameBlock) -> bool:
+        times = block.start_times
+        last, last_times[key] = last_times.get(key, times[0]), times[-1]
+        return bool(times[0] < last or (times[1:] < times[:-1]).any())
+
+    has_looked, restart = False, None
+    for portion in portions:
+        if not has_looked and any(itertools.starmap(steps_back, portion.blocks)):
+            has_looked, restart = True, find_restart()
+        if restart and restart.line in portion.piece.lines:
+            yield portion.before(restart.line)
+            raise TableError(f"In {portion.unit} {restart.line}: {restart.cause}")
+        yield portion
 
 
 def time_text(time: np.datetime64) -> str:
@@ -126,7 +152,7 @@ def time_text(time: np.datetime64) -> str:
 
 def _lines_of_units(piece: Piece, choice: Choice) -> int:
     """How many of the first rows have no time or number in any cell that is read."""
-    if not (piece.delimiter and choice.header):
+    if not (piece.delimiter and choice.has_header):
         return 0
     found = find(choice, piece.table.column_names, _WRONG_HEADER)
     top = piece.table.slice(0, _TOP_ROWS)

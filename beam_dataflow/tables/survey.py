@@ -1,17 +1,22 @@
-"""What the first piece of a table shows about its columns."""
+"""What a piece of a table, above all the first, shows about its columns."""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays
-from beam_dataflow.tables.choice import folded
 from beam_dataflow.tables.columns import Found
-from beam_dataflow.tables.numerals import Numerals, is_number, mostly_numbers
+from beam_dataflow.tables.numerals import PLAIN, Numerals, mostly_numbers
 from beam_dataflow.tables.pieces import Piece
+
+#: So many first rows show whether a table has several series.
+_SERIES_ROWS = 10_000
 
 
 class Survey:
@@ -26,12 +31,18 @@ class Survey:
     def is_numeric(self, at: int) -> bool:
         column = self._column(at)
         if not self._is_text:
-            return arrays.is_number(column.type)
+            return arrays.is_number(column.type) or pa.types.is_null(column.type)
         is_left_off = 0 < column.null_count == len(column)
         return not is_left_off and mostly_numbers(self._words(at))
 
-    def is_empty(self, at: int) -> bool:
-        return self._is_text and not self._words(at)
+    def number_in(self, at: int) -> Any:
+        """The first number in a column, or None."""
+        column = self._column(at)
+        if pa.types.is_string(column.type):
+            column = column.filter(pc.match_substring_regex(column, PLAIN))
+        elif not arrays.is_number(column.type):
+            return None
+        return next((cell.as_py() for cell in column.drop_null()), None)
 
     def times(self, places: Sequence[int]) -> list[Any]:
         return arrays.sample(arrays.joined(list(map(self._column, places))))
@@ -42,16 +53,41 @@ class Survey:
         listed = {at for each in found.tensors.values() if isinstance(each, list) for at in each}
         return {at for at in alone - listed if not self.is_numeric(at)}
 
-    def left_out(self, found: Found) -> dict[str, str]:
-        """By their topic, warnings about columns with numbers that are no default values."""
-        return {
-            f"left out {folded(found.text(at))}": (
-                f"The column {found.text(at)} is left out, though it has some numbers. To read it, "
-                "give values=[...], and na_values for words that mean empty."
+    def whole(self, found: Found) -> frozenset[Any]:
+        """The tensors that are one column of whole numbers."""
+
+        def is_whole(at: int) -> bool:
+            column = self._column(at)
+            if self._is_text:
+                return self._numerals.whole(column) is not None
+            return (
+                pa.types.is_integer(column.type) and found.names[at] not in self._piece.with_nulls
             )
-            for at in sorted({*found.others, *found.nameless} - set(found.values))
-            if arrays.is_number(self._column(at).type) or any(map(is_number, self._words(at)))
-        }
+
+        tensors = found.tensors.items()
+        return frozenset(n for n, at in tensors if not isinstance(at, list) and is_whole(at))
+
+    def check_one_series(self, found: Found) -> None:
+        """Refuses a table in which most times have a row for each of the same few words."""
+        for at in found.unread:
+            column = self._column(at)[:_SERIES_ROWS]
+            if not pa.types.is_string(column.type) or (self._is_text and self.is_numeric(at)):
+                continue
+            times = arrays.joined([self._column(each)[:_SERIES_ROWS] for each in found.time])
+            if len(times.unique()) == len(times):
+                return
+            words_at = defaultdict(set)
+            for time, word in zip(
+                arrays.cells(times), column.fill_null("").to_pylist(), strict=True
+            ):
+                words_at[time].add(word.strip())
+            [(words, count)] = Counter(map(frozenset, words_at.values())).most_common(1)
+            if len(words) > 1 and count > max(1, len(words_at) / 2):
+                raise TableError(
+                    f"Each time has rows for {sorted(words)!r:.100} in the column "
+                    f"{found.text(at)}, so several series would be blended. Give "
+                    f"key={found.text(at)} or, if they are one series, unordered=True."
+                )
 
     def _column(self, at: int) -> pa.Array:
         column = arrays.plain(self._piece.table.column(at))

@@ -10,12 +10,13 @@ import numpy as np
 from beam_dataflow.frames import Frame
 from beam_dataflow.pipelines.cli import remainders
 from beam_dataflow.pipelines.cli.cut_files import batching, cut_and_record, record
-from beam_dataflow.pipelines.output.batch_files import FILE_NUMBER
 from beam_dataflow.pipelines.output.journal import Journal
 from beam_dataflow.settings import Settings
 from beam_dataflow.tables.reading import time_text
+from beam_dataflow.tables.sharing import Turn
 from beam_dataflow.transforms.io.table_batches import read_batches
-from beam_dataflow.transforms.io.table_files import Tables, read_tables
+from beam_dataflow.transforms.io.table_blocks import read_tables
+from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.io.tracks import Ending
 
 
@@ -32,10 +33,9 @@ class CutTables(beam.PTransform):
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if self._in_order:
-            may_share_keys = self._tables.choice.key is not None and len(self._paths) > 1
-            read = _Read(self._tables, self._paths if may_share_keys else [], self._needs_eos)
+            read = _Read(self._tables, self._needs_eos)
             batches, endings, bad = read_batches(
-                begin, self._paths, read, self._settings, str, True
+                begin, self._tables, read, self._settings, str, True
             )
             record(endings, bad | "Rows" >> beam.Filter(_is_not_a_file), self._journal)
             return batches
@@ -67,22 +67,25 @@ def rows_text(columns: list[str], endings: list[Ending]) -> str:
 
 
 class _Read:
-    """Reads a file for ``--in-order``. The blocks of ``numbered`` files say which they are from."""
+    """Reads files for ``--in-order``. If streams need EOS, each gets it in its last file."""
 
-    def __init__(self, tables: Tables, numbered: list[str], needs_eos: bool) -> None:
+    def __init__(self, tables: Tables, needs_eos: bool) -> None:
         self._tables, self._needs_eos = tables, needs_eos
-        self._metas = {path: {FILE_NUMBER: number} for number, path in enumerate(numbered)}
 
-    def __call__(self, path: str) -> Iterator[Any]:
+    def __call__(self, turns: list[Turn]) -> Iterator[Iterator[Any]]:
         tails: dict[str, remainders.Tail] = {}
-        for item in self._tables.read(path, None, True):
+        return (self._file(turn, tails) for turn in turns)
+
+    def _file(self, turn: Turn, tails: dict[str, remainders.Tail]) -> Iterator[Any]:
+        keys = set()
+        for item in self._tables.read(turn.path, True, refusal=turn.refusal):
             if not isinstance(item, beam.pvalue.TaggedOutput):
                 item = key, block = _named(*item)
-                block.meta = self._metas.get(path)
                 if self._needs_eos:
+                    keys.add(key)
                     tails[key] = remainders.merged([tails.get(key, []), remainders.tail_of(block)])
             yield item
-        yield from (_end(key, tail) for key, tail in tails.items())
+        yield from (_end(key, tails.pop(key)) for key in keys - turn.resumes.keys())
 
 
 def _named(key: Any, block: Any) -> tuple[str, Any]:

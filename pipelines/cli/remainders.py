@@ -1,12 +1,12 @@
 """``--drop-remainder`` for tables: it drops what EOS closes early, and a table has no flags."""
 
-import logging
 from collections.abc import Iterable
 
 import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.settings import Settings
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.times import to_millis
@@ -14,7 +14,6 @@ from beam_dataflow.times import to_millis
 #: The starts and ends of a stream's last rows, in microseconds and in order.
 Tail = list[tuple[int, int]]
 _ROWS = 12
-_LOG = logging.getLogger(__name__)
 
 
 def needs_eos(settings: Settings, choice: Choice) -> bool:
@@ -23,11 +22,10 @@ def needs_eos(settings: Settings, choice: Choice) -> bool:
     if settings.by_clock or choice.end_time is not None:
         return True
     # Off the clock, a marker closes even a window that it lies beyond.
-    _LOG.warning(
-        "--drop-remainder has no effect on instants with --align stream. Give --end-column, or "
-        "--align clock."
+    raise CommandError(
+        "--drop-remainder with --align stream needs the rows' ends, to tell whether the last "
+        "window is full. Give --end-column or --align clock, or leave --drop-remainder out."
     )
-    return False
 
 
 def tail_of(block: FrameBlock) -> Tail:

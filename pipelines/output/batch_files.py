@@ -23,8 +23,6 @@ __all__ = ["load_batches", "write_batch", "write_in_window", "write_parquet"]
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20
 GROUP_BYTES = 16 * 2**20
-#: In a batch's meta, where files that were cut alone may give one stream batches of one name.
-FILE_NUMBER = "file_number"
 
 
 def write_batch(
@@ -38,8 +36,8 @@ def write_batch(
     key, batch = element
     if batch.is_marker:
         return
-    record, meta = stream_fields(key), dict(batch.meta or {})
-    inner = record.get("channel", meta.pop(FILE_NUMBER, None))
+    record, meta = stream_fields(key), batch.meta or {}
+    inner = record.get("channel")
     name = stream_name(record["stream"]) + ("" if inner is None else f"/{inner}")
     record |= {
         "start_time": batch.start_time,

@@ -33,6 +33,45 @@ REMEDIES = [
         "--no-header --decimal ,",
         [[0, 1.5], [2, 2.5]],
     ),
+    ("0,1\n2,3\n", "--time-column 0 --time-unit s", "give --header", "--header", [[2, 3]]),
+    ("t x\n1  2\n", SECONDS, "--delimiter whitespace", "--delimiter whitespace", [[1, 2]]),
+    ("x\n1 234\n", "--sample-rate 1", "--delimiter '|'", "--delimiter '|'", [[0, 1234]]),
+    ("t:x\n1:2\n", SECONDS, "its --delimiter", "--delimiter :", [[1, 2]]),
+    (
+        "t,x\n45084.5,1\n",
+        "--time-column t",
+        '"spreadsheet" gives 2023-06-07 12:00',
+        "--time-unit spreadsheet",
+        [[JUNE + 43200, 1]],
+    ),
+    (
+        "t,x\n2023-06-07/2023-06-08,1\n",
+        "--time-column t --time-format %Y-%m-%d/%Y-%m-%d",
+        "Leave it out",
+        "--time-format ''",
+        [[JUNE, 1]],
+    ),
+    (
+        "t,x\n1,ERR\n2,ERR\n3,4\n",
+        SECONDS,
+        "--na-values",
+        "--na-values ERR",
+        [[1, NAN], [2, NAN], [3, 4]],
+    ),
+    (
+        "t,x\n0,1\n2,1\n4,1\n1,2\n3,2\n5,2\n",
+        SECONDS,
+        "give --unordered",
+        "--unordered",
+        [[n, 1 + n % 2] for n in range(6)],
+    ),
+    (
+        "t,of,x\n0,in,1\n0,out,2\n1,in,1\n1,out,2\n",
+        SECONDS,
+        "--key-column 'of'",
+        "--key-column of",
+        [[0, 1], [1, 1], [0, 2], [1, 2]],
+    ),
     ("x\n5\n6\n", "", "add --sample-rate", "--sample-rate 2 --start-time 1000", [[1, 5], [1.5, 6]]),
     ("a,b\n" * 140 + "t,x\n1,2\n", SECONDS, "give --skip-rows", "--skip-rows 140", [[1, 2]]),
     ("Log\nt,x\n1,2\n", "--time-column 0 --time-unit s", "--skip-rows", "--skip-rows 1", [[1, 2]]),
@@ -47,7 +86,7 @@ REMEDIES = [
     (
         "t,x\n23.06.07 00:00,2\n",
         "--time-column t",
-        "read as 2007-06-23. If that is wrong, give --time-format",
+        "Give --time-format, such as '%d.%m.%y %H:%M' or '%y.%m.%d %H:%M'",
         "--time-format '%y.%m.%d %H:%M'",
         [[JUNE, 2]],
     ),
@@ -123,23 +162,26 @@ def test_drop_remainder_drops_the_windows_that_a_stream_does_not_fill(more, coun
 def test_drop_remainder_needs_the_rows_ends_if_windows_are_not_on_the_clock(capsys):
     Path("t.csv").write_text("t,to,x\n" + "".join(f"{n},{n + 1},1\n" for n in range(1, 6)))
     flags = f"{SECONDS} --values x --time-window 2000 --align stream --drop-remainder"
-    for more, lengths in [("", [2, 2, 1]), ("--end-column to", [2, 2])]:
+    assert run(flags) == 2
+    assert "Give --end-column or --align clock" in capsys.readouterr().err
+    assert not Path("out").exists()
+    for more, lengths in [("--end-column to", [2, 2]), ("--align clock", [1, 2, 2])]:
         assert run(f"{flags} {more}") == 0
         assert [len(batch.data) for _, batch in df.load_batches("out")] == lengths
-        assert ("Give --end-column" in capsys.readouterr().err) == (not more)
 
 
-@pytest.mark.parametrize("format", ["npy", "parquet"])
-def test_in_order_loses_nothing_of_files_that_share_a_key(format, capsys):
+@pytest.mark.parametrize("order", ["", "--in-order"])
+def test_files_that_share_a_key_give_whole_windows(order, capsys):
     Path("in").mkdir()
-    Path("in/a.csv").write_text("t,id,x\n0,7,1\n1,7,3\n0,7,9\nsoon,7,9\n")
-    Path("in/b.csv").write_text("t,id,x\n0,7,2\n")
-    flags = f"{SECONDS} --key-column id --time-window 1000 --in-order --format {format}"
-    for _ in range(2):
-        assert run(flags, "in") == 1
-    assert [(key, b.data.tolist(), b.meta) for key, b in df.load_batches("out")] == [
-        ("7", [[x]], None) for x in (1, 2, 3)
-    ]
-    rejected = [(each["stream"], each["error"]) for each in lines("out/rejected.jsonl")]
-    assert rejected == [("7", "LateFrameError"), ("in/a.csv", "TableError")]
-    assert "The key '7' is in in/a.csv and in in/b.csv" in capsys.readouterr().err
+    for name, times in {"a": range(4, 8), "b": range(4)}.items():
+        Path(f"in/{name}.csv").write_text("t,id,x\n" + "".join(f"{t},7,{t}\n" for t in times))
+    flags = f"{SECONDS} --key-column id --time-window 3000 --drop-remainder {order}"
+    assert (run(flags, "in"), capsys.readouterr().err) == (0, "")
+    expected = [("7", [0, 1, 2]), ("7", [3, 4, 5])]
+    assert [(key, b.data.ravel().tolist()) for key, b in df.load_batches("out")] == expected
+
+    Path("in/c.csv").write_text("t,id,temp\n1,7,37\n")
+    assert run(flags, "in") == 1
+    assert "Give --values" in capsys.readouterr().err
+    assert [each["stream"] for each in lines("out/rejected.jsonl")] == ["in/c.csv"]
+    assert [(key, b.data.ravel().tolist()) for key, b in df.load_batches("out")] == expected

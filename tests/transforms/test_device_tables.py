@@ -1,6 +1,7 @@
 """Tables as devices write them: columns, times, and what is said about both. On FnApiRunner."""
 
 import datetime
+import re
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.tables import formats
+from tests.engines import FN_API
 from tests.tables import read, warnings_in
 
 NAN = float("nan")
@@ -44,15 +46,19 @@ def assert_rows(result, expected):
     np.testing.assert_array_equal(rows, expected)
 
 
-def test_files_with_one_header_get_the_first_ones_columns(caplog):
+def test_files_with_one_header_get_the_first_ones_columns():
     write(
         a="time,pulse,state,event\n0,--,ok,\n1,71,ok,\n",
-        b="time,pulse,state,event\n2,70,5,on\n3,70,6,4\n",
+        b="time,pulse,state,event\n2,70,on,\n3,70,on,4\n",
     )
     assert_rows(read(".", time_unit="ms"), [[0, NAN, NAN], [1, 71, NAN], [2, 70, NAN], [3, 70, 4]])
-    [warning] = warnings_in(caplog)
-    assert "'state' is left out" in warning
-    assert "text in it such as 'on' counts as empty" in warning
+
+
+def test_text_in_a_default_column_that_began_empty_is_an_error():
+    write(a="time,x,event\n0,1,\n", b="time,x,event\n1,2,on\n")
+    _, [(element, message)] = read(".", time_unit="ms")
+    assert (element, "give values=[...] without that column" in message) == (("./b.csv", 2), True)
+    assert_rows(read(".", time_unit="ms", values=["x"]), [[0, 1], [1, 2]])
 
 
 def test_a_first_file_without_rows_decides_nothing():
@@ -60,53 +66,156 @@ def test_a_first_file_without_rows_decides_nothing():
     assert_rows(read(".", time_unit="ms"), [[0, 1]])
 
 
-def test_a_column_that_has_no_type_in_the_first_file_is_named(caplog):
+def test_a_column_that_has_no_type_in_the_first_file_is_read():
     for name, y in ("a", None), ("b", 2.0):
         pq.write_table(pa.table({"time": [0], "x": [1.0], "y": [y]}), f"{name}.parquet")
-    assert_rows(read(".", time_unit="ms"), [[0, 1]] * 2)
-    [warning] = warnings_in(caplog)
-    assert warning.startswith("./b.parquet: The column 'y' is left out")
+    assert_rows(read(".", time_unit="ms"), [[0, 1, NAN], [0, 1, 2]])
 
 
-def test_files_with_other_columns_keep_their_own_with_a_warning(caplog):
-    write(a="time,id,x,y\n0,a,1,2\n", b="time,id,y,temp\n1,a,2,37\n")
-    assert_rows(read(".", key="id", time_unit="ms"), [[0, 1, 2], [1, 2, 37]])
-    [warning] = warnings_in(caplog)
-    assert "['y', 'temp'], but the first file has ['x', 'y']. Give values" in warning
-    assert_rows(read(".", key="id", values=["y"], time_unit="ms"), [[0, 2], [1, 2]])
-
-
-def test_a_column_that_is_left_out_for_its_text_is_named_once(caplog):
-    write(**dict.fromkeys("ab", "time,x,y\n0,off,1\n1,off,1\n2,7,1\n"))
-    assert_rows(read(".", time_unit="ms"), [[0, 1], [1, 1], [2, 1]] * 2)
-    [warning] = warnings_in(caplog)
-    assert "'x' is left out" in warning
-    assert_rows(
-        read("a.csv", time_unit="ms", na_values=["OFF", "7.0"]), [[n, NAN, 1] for n in range(3)]
+def test_a_file_is_refused_just_if_it_gives_a_stream_other_columns():
+    write(
+        a="time,id,x,y\n0,a,1,2\n",
+        b="time,id,y,temp\n1,a,2,37\n",
+        c="time,id,y,temp\n2,c,2,38\n",
+        d="time,id,y\n3,c,2\n",
     )
+    frames, [(b, message), (d, _)] = read(".", key="id", time_unit="ms")
+    assert_rows((frames, []), [[0, 1, 2], [2, 2, 38]])
+    assert (b, d) == (("./b.csv", None), ("./d.csv", None))
+    assert "['y', 'temp'], but the stream 'a' in ./a.csv has ['x', 'y']. Give values" in message
+    assert_rows(read(".", key="id", values=["y"], time_unit="ms"), [[n, 2] for n in range(4)])
+    assert read(".", time_unit="ms")[1] == []
 
 
-def test_numbers_without_a_name_are_left_out_with_a_warning_unless_they_are_an_index(caplog):
-    write(t=",time,,x\n7,0,8,1\n")
-    assert_rows(read(time_unit="ms"), [[0, 1]])
-    [warning] = warnings_in(caplog)
-    assert "The column 2 is left out" in warning
+@pytest.mark.usefixtures("pieces")
+@pytest.mark.parametrize("errors", [2, 200])
+def test_a_default_column_that_is_mostly_text_does_not_disappear(errors):
+    write(t="time,x,y\n" + "".join(f"{n},ERR,1\n" for n in range(errors)) + f"{errors},7,1\n")
+    said = r"'x' looks like text, but has numbers such as '7'. Give values.* and na_values"
+    with pytest.raises(Exception, match=said), FN_API.pipeline() as p:
+        p | df.ReadTable("t.csv", "time", time_unit="ms")
+    expected = [[n, NAN, 1] for n in range(errors)] + [[errors, 7, 1]]
+    assert_rows(read(time_unit="ms", na_values="err"), expected)
+    assert_rows(read(time_unit="ms", values=["y"]), [[time, y] for time, _, y in expected])
 
 
-@pytest.mark.parametrize(("values", "row"), [(None, [0, 1, 3]), ([3, 2, 1], [0, 3, 2, 1])])
-def test_columns_without_a_name_of_their_own_go_by_number(values, row):
-    write(t="t,Volt,,Volt\n0,1,2,3\n")
-    assert_rows(read(time=0, values=values, time_unit="ms"), [row])
+def test_a_number_may_mean_empty():
+    write(t="time,x\n0,-999\n1,1\n")
+    assert_rows(read(time_unit="ms", na_values=["-999.0"]), [[0, NAN], [1, 1]])
+
+
+def test_numbers_without_a_name_are_refused_unless_they_are_an_index():
+    write(t=",time,,x\n7,0,8,1\n", u=",time,,x\n7,0,,1\n")
+    with pytest.raises(df.TableError, match=r"column 2 has no name.* Give values"):
+        read(time_unit="ms")
+    assert_rows(read("u.csv", time_unit="ms"), [[0, 1]])
+
+
+def test_columns_without_a_name_of_their_own_go_by_number():
+    write(t="t,Volt,,Volt\n0,1,2,3\n", u="t,Volt,Volt\n0,1,3\n")
+    assert_rows(read(time=0, values=[3, 2, 1], time_unit="ms"), [[0, 3, 2, 1]])
+    assert_rows(read("u.csv", time=0, time_unit="ms"), [[0, 1, 3]])
+
+
+@pytest.mark.parametrize("text", ["0,1\n7,8", "0;1\n7;8"])
+def test_a_first_line_that_may_be_a_row_needs_header(text):
+    write(t=text)
+    with pytest.raises(df.TableError, match=r"header=False.* header=True"):
+        read(time=0, time_unit="ms")
+    assert_rows(read(time=0, time_unit="ms", header=True), [[7, 8]])
+    assert_rows(read(time=0, time_unit="ms", header=False), [[0, 1], [7, 8]])
+
+
+@pytest.mark.parametrize(("text", "time"), [(",0,1\n7,8,9", 0), ("t,0,1\n7,8,9", "t")])
+def test_an_index_or_a_name_shows_that_numbers_are_a_header(text, time):
+    write(t=text)
+    assert_rows(read(time=time, values=[1], time_unit="ms"), [[7, 8]])
+
+
+@pytest.mark.usefixtures("pieces")
+@pytest.mark.parametrize(
+    ("delimiter", "row"),
+    [
+        ("whitespace", '  {0}\t "a b"   {0}.5 \n'),
+        (" ", '{0} "a b" {0}.5\n'),
+        (":", "{0}:a b:{0}.5\n"),
+    ],
+)
+def test_cells_may_be_parted_by_anything(delimiter, row):
+    header = "# time:id:x\n" if delimiter == ":" else "time id x\n"
+    write(
+        t=("# " if delimiter == "whitespace" else "") + header + "".join(map(row.format, range(40)))
+    )
+    with pytest.raises(df.TableError, match="delimiter"):
+        read(key="id", time_unit="ms")
+    frames, letters = read(key="id", time_unit="ms", delimiter=delimiter)
+    assert (frames, letters) == ([("a b", df.Frame([n + 0.5], n, seq=n)) for n in range(40)], [])
+
+
+def test_a_tensor_of_whole_numbers_is_as_from_parquet():
+    table = pd.DataFrame({"time": [0, 1], "label": [1, -(2**62) - 1], "x": [3, 4], "y": [0.5, 1]})
+    table.to_csv("t.csv", index=False)
+    table.to_json("t.jsonl", orient="records", lines=True)
+    values = {"label": "label", "x": ["x"], "y": "y"}
+    for name in "t.csv", "t.jsonl":
+        _, frame = read(name, time_unit="ms", values=values)[0][1]
+        assert frame == df.Frame({"label": -(2**62) - 1, "x": [4.0], "y": 1.0}, 1, seq=1)
+    _, frame = read(time_unit="ms", values=values, dtype={"x": "int8", "y": "float32"})[0][0]
+    assert [each.dtype for each in frame.data.values()] == ["int64", "int8", "float32"]
+
+
+@pytest.mark.parametrize(("cell", "value"), [("2.5", 2.5), ("", NAN)])
+def test_a_later_cell_that_is_no_whole_number_needs_dtype(cell, value):
+    write(a="time,n\n0,1\n", b=f"time,n\n1,2.0\n2,{cell}\n")
+    frames, [(element, message)] = read(".", time_unit="ms", values={"n": "n"})
+    assert [frame.data["n"].dtype for _, frame in frames] == ["int64"] * 2
+    assert (element, "Give dtype=float" in message) == (("./b.csv", 3), True)
+    for dtype in float, {"n": float}:
+        frames, _ = read(".", time_unit="ms", values={"n": "n"}, dtype=dtype)
+        np.testing.assert_array_equal([frame.data["n"] for _, frame in frames], [1, 2, value])
+
+
+def test_a_period_gives_its_start_and_its_end():
+    write(t="time,x\n1970-01-01T00:00:01Z/1970-01-01T00:01Z,1\n")
+    assert read(end_time="time") == ([("t.csv", df.Frame([1.0], 1000, 60_000))], [])
 
 
 @pytest.mark.parametrize(
-    ("text", "time", "warnings"),
-    [("0,1\n7,8", 0, 1), ("1;0\n7;8", 0, 1), (",0,1\n7,8,9", 0, 0), ("t,0,1\n7,8,9", "t", 0)],
+    ("cell", "options"),
+    [
+        ("1970-01-01T24:00:00", {}),
+        ("01.01.1970 24:00", {}),
+        ("19700101 2400", {"time_format": "%Y%m%d %H%M"}),
+        ("25570", {"time_unit": "spreadsheet"}),
+        ("25570.0416666667", {"time_unit": "spreadsheet", "timezone": "Europe/Berlin"}),
+    ],
 )
-def test_a_header_that_may_be_a_row_is_warned_of(text, time, warnings, caplog):
-    write(t=text)
-    assert_rows(read(time=time, values=[1], time_unit="ms"), [[7, 8]])
-    assert ["give header=False" in each for each in warnings_in(caplog)] == [True] * warnings
+def test_spellings_of_one_midnight(cell, options):
+    write(t=f"time,x\n{cell},1\n")
+    assert_rows(read(**options), [[86_400_000, 1]])
+
+
+def test_a_time_past_24_00_is_not_guessed():
+    write(t="time,x\n1970-01-01 24:30,1\n")
+    frames, [(element, _)] = read()
+    assert (frames, element) == ([], ("t.csv", 2))
+
+
+@pytest.mark.parametrize(
+    ("cell", "dates"),
+    [
+        ("25.03.24", ["2024-03-25", "2025-03-24"]),
+        ("25-Mar-24 1:00 PM", ["2024-03-25 13:00", "2025-03-24 13:00"]),
+        ("01/02/03T01:00+01:00", ["2003-02-01", "2003-01-02", "2001-02-03"]),
+    ],
+)
+def test_each_format_that_is_offered_for_an_unclear_date_reads_it(cell, dates):
+    write(t=f"time,x\n{cell},1\n")
+    with pytest.raises(df.TableError, match="Give time_format") as refusal:
+        read()
+    forms = re.findall("'(%.*?)'", str(refusal.value))
+    for form, date in zip(forms, dates, strict=True):
+        assert_rows(read(time_format=form), [[pd.Timestamp(date).value // 10**6, 1]])
 
 
 @pytest.mark.usefixtures("pieces")
@@ -150,27 +259,18 @@ def test_without_stamps_a_row_with_only_a_label_is_no_line_of_units():
 
 @pytest.mark.usefixtures("pieces")
 @pytest.mark.parametrize("step", ["10min", "1h"])
-def test_the_hour_that_comes_twice_is_settled_by_each_streams_order(step, caplog):
+def test_the_hour_that_comes_twice_is_settled_by_each_streams_order(step):
     times = pd.date_range("2024-10-26 22:00", "2024-10-27 04:00", freq=step, tz="UTC")
     local = times.tz_convert("Europe/Berlin").tz_localize(None)
     write(t="time,id,x\n" + "".join(f"{time},{key},1\n" for time in local for key in "ab"))
     expected = [[time.value // 10**6, 1] for time in times] * 2
     assert_rows(read(key="id", timezone="Europe/Berlin"), expected)
-    assert warnings_in(caplog) == []
 
 
 def test_a_repeated_hour_in_no_order_is_set_aside():
     write(t="time,x\n" + "".join(f"2024-10-27 02:{m},1\n" for m in (30, 10, 40, 20)))
     frames, letters = read(timezone="Europe/Berlin")
     assert (frames, ["comes twice" in message for _, message in letters]) == ([], [True] * 4)
-
-
-@pytest.mark.usefixtures("pieces")
-def test_a_time_that_steps_back_is_reported_once(caplog):
-    write(t="time,x\n" + "".join(f"{n % 50},1\n" for n in range(150)))
-    assert len(read(time_unit="s")[0]) == 150
-    [warning] = warnings_in(caplog)
-    assert warning.startswith("t.csv: Its time steps back from 1970-01-01 00:00:49 to 1970-01-01")
 
 
 DAY, SECOND = datetime.date(1970, 1, 2), datetime.timedelta(seconds=1)
@@ -233,6 +333,12 @@ def test_json_lines_may_have_nested_fields():
         ({"time": "t", "header": 0}, "header must be True or False"),
         ({"time": "t", "skip_rows": -1}, "skip_rows must be 0 or more"),
         ({"time": "t", "na_values": [-999]}, "na_values must be a list of str"),
+        ({"time": "t", "delimiter": ";;"}, "delimiter must be"),
+        ({"time": "t", "delimiter": '"'}, "delimiter must be"),
+        ({"time": "t", "unordered": 1}, "unordered must be True or False"),
+        ({"time": "t", "values": ["x"], "dtype": {"x": int}}, "values does not have"),
+        ({"time": "t", "values": {"x": "x"}, "dtype": {"x": str}}, "dtype must be a type of"),
+        ({"time": "t", "time_format": "%Y/%Y"}, "time_format has a field twice"),
     ],
 )
 def test_wrong_arguments_are_refused(options, said):

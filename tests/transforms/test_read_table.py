@@ -89,7 +89,11 @@ def test_a_file_as_people_save_it_gives_what_the_clean_one_gives(form):
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
-        (changed("2024-03-25", "03/04/2024"), {}, r"time_format, such as '%d/%m/%Y %H:%M:%S.%f'"),
+        (
+            changed("2024-03-25", "03/04/2024"),
+            {"key": "device"},
+            r"time_format, such as '%d/%m/%Y %H:%M:%S.%f'",
+        ),
         (
             "time,x\n1711368000,1\n",
             {},
@@ -115,7 +119,7 @@ def test_a_table_that_is_not_clear_is_refused_at_once(text, options, cause):
 
 def test_time_format_settles_a_date():
     Path("t.csv").write_text(changed("2024-03-25", "03/04/2024"))
-    frames, _ = read(time_format="%m/%d/%Y %H:%M:%S.%f")
+    frames, _ = read(time_format="%m/%d/%Y %H:%M:%S.%f", values=["x", "y"])
     assert frames[0] == ("t.csv", df.Frame([1.5, 1234.25], NOON + 500 - 21 * 86_400_000))
 
 

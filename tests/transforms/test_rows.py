@@ -16,14 +16,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from apache_beam.portability.api import schema_pb2
+from apache_beam.testing.test_stream import TestStream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.typehints.schemas import schema_from_element_type
 
 import beam_dataflow as df
+from beam_dataflow.tables.records import Records
 from beam_dataflow.testing import equal_to_batches
-from tests.engines import FN_API, ROOT, Sink
+from beam_dataflow.transforms import to_frames
+from beam_dataflow.transforms.yaml_provider import time_batch
+from tests.engines import BUNDLE_BASED, FN_API, ROOT, Sink
 from tests.streams import EOS, frame, marker
-from tests.tables import warnings_in
 from tests.terminals import block
 
 RECORDS = [
@@ -84,14 +87,98 @@ def frames_of(elements, sink, time="t", **options):
     return sink.elements()
 
 
-def test_records_without_values_log_one_warning_and_dtype_makes_them_alike(sink, caplog):
+def test_dtype_makes_records_alike(sink):
     records = [{"t": 0, "x": 1}, {"x": 1.5, "t": 1}]
     with pytest.raises(Exception, match="take dtype=float"):
         frames_of(records, sink, time_unit="s")
-    [warning] = warnings_in(caplog)
-    assert "Give values and dtype" in warning
-    [batch] = frames_of(records, sink, time_unit="s", values=["x"], dtype=float)
-    assert (batch.data.tolist(), warnings_in(caplog)) == ([[1], [1.5]], [warning])
+    [batch] = frames_of(records, sink, time_unit="s", dtype=float)
+    assert batch.data.tolist() == [[1], [1.5]]
+
+
+def as_tables(records):
+    return [pa.Table.from_pylist([each]) for each in records]
+
+
+each_form = pytest.mark.parametrize("form", [list, as_tables])
+MIXED = [{"t": 0, "id": "a", "x": 1, "y": 2}, {"t": 1, "id": "a", "x": 1, "temp": 37}]
+
+
+@each_form
+def test_a_stream_of_records_with_other_fields_needs_values(form, sink):
+    with pytest.raises(Exception, match=r"\['x', 'temp'\].* has \['x', 'y'\]. Give values"):
+        frames_of(form(MIXED), sink, key="id", time_unit="s")
+    [(_, batch)] = frames_of(form(MIXED), sink, key="id", time_unit="s", values=["x"])
+    assert batch.data.tolist() == [[1], [1]]
+
+
+@each_form
+def test_streams_may_differ_in_their_fields(form, sink):
+    batches = frames_of(form([MIXED[0], MIXED[1] | {"id": "b"}]), sink, key="id", time_unit="s")
+    assert {key: batch.data.tolist() for key, batch in batches} == {"a": [[1, 2]], "b": [[1, 37]]}
+
+
+@pytest.mark.parametrize("second", [MIXED[1], {"t": 1, "id": "b", "y": 2, "x": 1}])
+def test_workers_that_chose_other_fields_fail_the_pipeline(second, sink, monkeypatch):
+    process = to_frames._Convert.process
+
+    def on_a_worker_of_its_own(self, element):
+        self._records = Records(self._choice)
+        return process(self, element)
+
+    monkeypatch.setattr(to_frames._Convert, "process", on_a_worker_of_its_own)
+    with pytest.raises(Exception, match=r"is misread.* Give values"):
+        frames_of([MIXED[0], second], sink, key="id", time_unit="s")
+
+
+def test_live_records_whose_fields_change_their_order_need_values():
+    records = [{"t": 0, "x": 1, "y": 2}, {"t": 1, "y": 2, "x": 1}]
+
+    def run(**options):
+        with BUNDLE_BASED.pipeline(streaming=True) as p:
+            source = TestStream().add_elements(records).advance_watermark_to_infinity()
+            frames = p | source | df.ToFrames("t", time_unit="s", **options)
+            assert_that(frames | beam.Map(lambda f: f.data.tolist()), equal_to([[1, 2]] * 2))
+
+    with pytest.raises(Exception, match=r"\['y', 'x'\].* has \['x', 'y'\]. Give values"):
+        run()
+    run(values=["x", "y"])
+
+
+@each_form
+def test_a_field_that_begins_as_text_does_not_disappear(form, sink):
+    records = form([{"t": 0, "x": "ERR", "y": 1.0}, {"t": 1, "x": 7.0, "y": 1.0}])
+    with pytest.raises(Exception, match="'x' looks like text"):
+        frames_of(records, sink, time_unit="s")
+    [batch] = frames_of(records, sink, time_unit="s", values=["x", "y"], na_values="ERR")
+    np.testing.assert_array_equal(batch.data, [[np.nan, 1], [7, 1]])
+
+
+@each_form
+def test_times_of_day_need_their_dates_or_unordered(form, sink):
+    records = form([{"day": "1970-01-02", "t": "00:00:01", "x": 1}])
+    with pytest.raises(Exception, match=r"no date.* unordered=True"):
+        frames_of(records, sink)
+    frames_of(records, sink, ["day", "t"])
+    assert sorted(b.start_time for b in frames_of(records, sink, unordered=True)) == [
+        1000,
+        86_401_000,
+    ]
+
+
+@each_form
+def test_dtype_may_be_given_by_tensor(form, sink):
+    options = {"values": {"x": ["x"], "y": "y"}, "dtype": {"x": "float32"}, "time_unit": "s"}
+    [batch] = frames_of(form(MIXED[:1]), sink, **options)
+    assert batch == df.Frame({"x": np.float32([[1]]), "y": [2]}, 0)
+
+
+def test_yaml_invents_no_labels(sink):
+    rows = [beam.Row(t=t, x=label, label=label) for t, label in [(0, 1), (30, 5)]]
+    config = {"time": "t", "time_unit": "ms", "values": {"x": ["x"], "label": "label"}}
+    with FN_API.pipeline() as p:
+        windows = p | beam.Create(rows) | time_batch(**config, time_window=40, resample_to=4)
+        windows | beam.Map(lambda row: (row.x_data[1], row.label_data)) | sink.write()
+    assert sink.elements() == [(pytest.approx(1 + 4 / 3), [1, 1, 5, 5])]
 
 
 @pytest.mark.parametrize(("x", "dtype"), [(1e39, "float32"), (300, "uint8"), (0.5, int)])

@@ -9,15 +9,18 @@ from unittest import mock
 import apache_beam as beam
 import pytest
 from apache_beam.testing.util import assert_that
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import beam_dataflow as df
+from beam_dataflow.cutting.ahead import LOOKAHEAD
 from beam_dataflow.tables import formats
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.testing import equal_to_batches
+from beam_dataflow.transforms.io.table_files import Tables
+from beam_dataflow.transforms.steps.emitting import Emit
 from tests.engines import FN_API
-from tests.tables import outputs, warnings_in
+from tests.tables import outputs
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +81,8 @@ def test_rows_in_order_give_what_the_transform_gives(transform, size, monkeypatc
 @pytest.mark.parametrize("hop", [None, 5])
 def test_a_row_is_late_just_if_the_rows_before_it_have_closed_its_window(hop, size, monkeypatch):
     monkeypatch.setattr(formats, "PIECE_CELLS", size)
-    times = [20 + n + (n * n * 7919) % 13 for n in range(400)]
+    # The last rows are in order, since a row that is later than the last one is kept back.
+    times = [20 + n + (n * n * 7919) % 13 for n in range(399)] + [500]
     step = hop or 10
     is_late = [t < max(times[: n + 1]) // step * step for n, t in enumerate(times)]
     batches, letters = outputs(write(times).batched(df.TimeBatch(10, hop=hop, fill_gaps=0)))
@@ -91,19 +95,89 @@ def test_a_row_is_late_just_if_the_rows_before_it_have_closed_its_window(hop, si
 
 def test_a_late_row_fails_the_pipeline_unless_it_is_kept():
     with pytest.raises(Exception, match="at 5 ms is behind a batch"), FN_API.pipeline() as p:
-        p | write([0, 10, 5]).batched(df.TimeBatch(10))
+        p | write([0, 10, 5, 11]).batched(df.TimeBatch(10))
 
 
-def test_a_key_in_several_files_is_cut_in_each_alone(caplog):
-    write([0, 1], "u.csv", keys="ab")
-    batches, _ = outputs(write([2, "soon"]).batched(df.TimeBatch(10)))
-    assert sorted((key, len(batch.data)) for key, batch in batches) == [
-        ("a", 1),
-        ("a", 2),
-        ("b", 2),
+def write_files(files):
+    """Takes each file's keys and times. Returns the table, and its frames."""
+    frames = []
+    for name, rows in enumerate(files):
+        Path(f"{name}.csv").write_text("t,id,x\n" + "".join(f"{t},{k},{name}\n" for k, t in rows))
+        frames += [(k, df.Frame([float(name)], t, seq=n)) for n, (k, t) in enumerate(rows)]
+    paths = [f"{name}.csv" for name in range(len(files))]
+    return df.ReadTable(paths, "t", key="id", time_unit="ms"), frames
+
+
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+@given(
+    runs=st.lists(
+        st.dictionaries(
+            st.sampled_from("abc"), st.tuples(st.integers(0, 300), st.integers(1, 150))
+        ),
+        min_size=2,
+        max_size=4,
+    ),
+    size=st.sampled_from([16, 2**20]),
+)
+def test_files_that_share_keys_give_the_batches_of_all_their_rows(runs, size):
+    # A file's times end in its number, so that no two rows collide.
+    files = [
+        [
+            (key, 10 * t + name)
+            for key, (first, count) in own.items()
+            for t in range(first, first + count)
+        ]
+        for name, own in enumerate(runs)
     ]
-    [warning] = warnings_in(caplog)
-    assert warning.startswith("The key 'a' is in ./t.csv and in ./u.csv.")
+    table, frames = write_files(files)
+    with mock.patch.object(formats, "PIECE_CELLS", size):
+        batches, letters = outputs(table.batched(df.CountBatch(7)))
+    assert letters == []
+    equal_to_batches(df.count_batch(frames, 7))(batches)
+
+
+def test_a_file_with_other_columns_is_set_aside():
+    Path("u.csv").write_text("t,id,temp\n1,a,37\n")
+    [(_, batch)], [(element, _)] = outputs(write([0]).batched(df.TimeBatch(10)))
+    assert (batch.data.tolist(), element) == ([[0]], ("./u.csv", None))
+
+
+FUTURE = 10**11
+LONG = {
+    "clean": [range(3000)],
+    "a row from the future": [[FUTURE if n == 105 else n for n in range(3000)]],
+    "the first row from the future": [[FUTURE, *range(3000)]],
+    "some in a row": [[n + FUTURE * (105 <= n < 125) for n in range(3000)]],
+    "now and then": [[n + FUTURE * (n % 150 == 7) for n in range(3000)]],
+    "files in the wrong order": [range(2005, 3000), range(995), range(995, 2005)],
+    "files that overlap": [
+        [*range(1500), *range(1500, 1540, 2)],
+        [*range(1501, 1540, 2), *range(1540, 3000)],
+    ],
+}
+
+
+@pytest.mark.parametrize("case", LONG)
+def test_few_rows_are_held_and_none_is_lost(case, monkeypatch):
+    monkeypatch.setattr(formats, "PIECE_CELLS", 256)
+    table, frames = write_files([[("a", time) for time in times] for times in LONG[case]])
+    held, read, emit = [0], Tables.read, Emit._emit
+
+    def counting_in(*args, **kwargs):
+        for item in read(*args, **kwargs):
+            held.append(held[-1] + (len(item[1]) if isinstance(item, tuple) else 0))
+            yield item
+
+    def counting_out(self, key, outcome, *args):
+        held.append(held[-1] - sum(len(cut.frames) for cut in outcome.cuts))
+        return emit(self, key, outcome, *args)
+
+    monkeypatch.setattr(Tables, "read", counting_in)
+    monkeypatch.setattr(Emit, "_emit", counting_out)
+    batches, letters = outputs(table.batched(df.TimeBatch(10)))
+    assert letters == []
+    equal_to_batches(df.time_batch(frames, 10))(batches)
+    assert LOOKAHEAD < max(held) < 300
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
-"""Reads the files of tables into blocks, in parts that spread over the workers."""
+"""Opens the files of tables on a worker, and reads them alike."""
 
 import contextlib
-import logging
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -10,16 +9,17 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.formats import parts_of, pieces_of
-from beam_dataflow.tables.reading import Portion, TableFile
+from beam_dataflow.tables.reading import Portion, TableFile, up_to_restart
+from beam_dataflow.tables.restarts import Restart
+from beam_dataflow.tables.sharing import Contents
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
 from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.tracks import Ending
-from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
+from beam_dataflow.transforms.steps.rejecting import set_aside
 
 #: If none of the first so many files can be read, the arguments are at fault.
 _FILES_TRIED = 5
@@ -33,7 +33,8 @@ _FAULTS_OF_A_FILE = (
     pa.ArrowNotImplementedError,
     UnicodeDecodeError,
 )
-_LOG = logging.getLogger(__name__)
+#: The tag of the paths that wait until all files have been looked at.
+DOUBTFUL = "doubtful"
 
 
 class Tables:
@@ -41,57 +42,105 @@ class Tables:
 
     Attributes:
         first: The columns of the first file that can be read and, if possible, has rows.
+        usual: Its ``Contents.columns``.
+        may_clash: Whether a file might not fit another that has one of its streams.
     """
 
     def __init__(self, paths: list[str], choice: Choice) -> None:
-        self.choice = choice
-        path, table = _first_of(paths, choice)
-        self.first, self._said = table.found, set(table.warnings)
-        for warning in table.warnings.values():
-            _LOG.warning("%s: %s", path, warning)
+        self.paths, self.choice = paths, choice
+        table = _first_of(paths, choice)
+        self.first, self.usual = table.found, self._default_names(table)
+        self.may_share_streams = choice.key is not None and len(paths) > 1
+        self.may_clash = self.may_share_streams and (choice.values is None or table.lacks_dates)
 
     def parts(self, path: str) -> list[tuple[str, range | None]]:
         """What can be read apart. Counted times and local times depend on the rows before."""
         if self.choice.sample_rate is None and self.choice.zone().utcoffset(None) is not None:
             # If this fails, reading the file will tell the cause.
             with contextlib.suppress(TableError), _reading(path) as file:
-                return [(path, part) for part in parts_of(file)]
+                parts = parts_of(file)
+                # No part can see a restart in another.
+                if parts[1:] and not (self.choice.checks_order and self._restart(path)):
+                    return [(path, part) for part in parts]
         return [(path, None)]
 
-    def read(self, path: str, part: range | None, keeps_rejected: bool) -> Iterator[Any]:
-        """Gives ``(key, FrameBlock)`` and, tagged, dead letters and each piece's ``Ending``."""
+    def contents(self, path: str) -> Contents:
+        """Reads a whole file, or as much of it as ``read`` would."""
+        contents = Contents(path, self.usual, False, {})
+        with contextlib.suppress(TableError), _reading(path) as file:
+            table = TableFile(file, path, self.choice, self.first)
+            contents = Contents(path, self._default_names(table), table.lacks_dates, {})
+            spans = contents.spans
+            for portion in self._portions(path, None, table):
+                for key, block in portion.blocks:
+                    first, last = block.start_times[[0, -1]].view(np.int64).tolist()
+                    spans[str(key)] = spans.get(str(key), (first,))[0], last
+        return contents
+
+    def read(
+        self,
+        path: str,
+        keeps_rejected: bool,
+        *,
+        part: range | None = None,
+        is_judged: bool = True,
+        refusal: str | None = None,
+    ) -> Iterator[Any]:
+        """Gives ``(key, FrameBlock)`` and, tagged, dead letters and each piece's ``Ending``.
+
+        Args:
+            is_judged: If it is not, a file that may clash with another gives only its path.
+            refusal: Why the file clashes with another.
+        """
         try:
-            for portion, warning in self._portions(path, part):
-                unit = "row" if portion.piece.delimiter is None else "line"
+            for portion in self._unless_doubtful(path, part, is_judged, refusal):
+                if portion is None:
+                    yield beam.pvalue.TaggedOutput(DOUBTFUL, path)
+                    continue
                 for line, fault in sorted(portion.faults.items()):
-                    error = TableError(f"{path}, {unit} {line}: {fault}")
+                    error = TableError(f"{path}, {portion.unit} {line}: {fault}")
                     yield set_aside((path, line), error, keeps_rejected)
                 yield from portion.blocks
-                yield beam.pvalue.TaggedOutput(ENDINGS, _ending(path, portion, warning))
+                yield beam.pvalue.TaggedOutput(ENDINGS, _ending(path, portion))
         except _Unreadable as error:
             yield set_aside((path, None), TableError(str(error)), keeps_rejected)
             yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=str(error), share=0))
 
-    def _portions(self, path: str, part: range | None) -> Iterator[tuple[Portion, str | None]]:
+    def _unless_doubtful(
+        self, path: str, part: range | None, is_judged: bool, refusal: str | None
+    ) -> Iterator[Portion | None]:
         with _reading(path) as file:
-            table, said = TableFile(file, path, self.choice, self.first, part), set(self._said)
-            for portion in table.portions():
-                new = [text for topic, text in table.warnings.items() if topic not in said]
-                said.update(table.warnings)
-                if warning := f"{path}: {' '.join(new)}" if new else None:
-                    _LOG.warning("%s", warning)
-                yield portion, warning
+            if refusal:
+                raise TableError(refusal)
+            table = TableFile(file, path, self.choice, self.first, part)
+            is_unusual = table.lacks_dates or self._default_names(table) != self.usual
+            if is_unusual and self.may_clash and not is_judged:
+                yield None
+            else:
+                yield from self._portions(path, part, table)
+
+    def _portions(self, path: str, part: range | None, table: TableFile) -> Iterator[Portion]:
+        if part is None and self.choice.checks_order:
+            return up_to_restart(table.portions(), lambda: self._restart(path))
+        return table.portions()
+
+    def _restart(self, path: str) -> Restart | None:
+        with open_file(path) as file:
+            return TableFile(file, path, self.choice, self.first).restart()
+
+    def _default_names(self, table: TableFile) -> list[str]:
+        return table.found.default_names if self.choice.values is None else []
 
 
-def _first_of(paths: list[str], choice: Choice) -> tuple[str, TableFile]:
+def _first_of(paths: list[str], choice: Choice) -> TableFile:
     errors, without_rows = [], []
     for path in paths[:_FILES_TRIED]:
         try:
             with _reading(path) as file:
                 table = TableFile(file, path, choice)
             if table.has_rows:
-                return path, table
-            without_rows.append((path, table))
+                return table
+            without_rows.append(table)
         except TableError as error:
             errors.append(error)
     if not without_rows:
@@ -107,36 +156,12 @@ def columns_of(path: str) -> list[str]:
     return []
 
 
-def read_tables(
-    paths: beam.PCollection, tables: Tables, keeps_rejected: bool
-) -> list[beam.PCollection]:
-    """Returns ``(key, FrameBlock)``, an ``Ending`` for each piece, and the dead letters."""
-    parts = paths | "Parts" >> beam.FlatMap(tables.parts) | "Spread" >> beam.Reshuffle()
-    read = beam.ParDo(_ReadPart(tables, keeps_rejected))
-    blocks, endings, rejected = split_outputs(parts, "Read", read, Any, ["main", ENDINGS])
-    blocks.element_type = beam.typehints.Tuple[key_type(tables.choice), FrameBlock]
-    return [blocks, endings, rejected]
-
-
-def key_type(choice: Choice) -> Any:
-    return str if choice.key is None else Any
-
-
-class _ReadPart(beam.DoFn):
-    def __init__(self, tables: Tables, keeps_rejected: bool) -> None:
-        self._tables, self._keeps_rejected = tables, keeps_rejected
-
-    def process(self, element: tuple[str, range | None]) -> Iterator[Any]:
-        return self._tables.read(*element, self._keeps_rejected)
-
-
-def _ending(path: str, portion: Portion, warning: str | None) -> Ending:
+def _ending(path: str, portion: Portion) -> Ending:
     times = [block.start_times.view(np.int64) for _, block in portion.blocks]
     every, lines = np.concatenate([*times, np.zeros(0, np.int64)]), portion.piece.lines
     steps = np.diff(np.unique(max(times, key=len, default=every)[:1000]))
     return Ending(
         path,
-        warning=warning,
         rows=len(every),
         piece=str(lines[0] if len(lines) else "end"),
         share=portion.piece.share,
