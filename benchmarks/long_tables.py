@@ -33,12 +33,15 @@ _LAUNCHER = (
 )
 
 
-def write_csv(path: str, rows: int) -> str:
+def write_csv(path: str, rows: int, stray: int = 0) -> str:
+    """Row 1,000 is ``stray`` milliseconds too late."""
     rng, step = np.random.default_rng(0), ROWS // 10
     with open(path, "wb") as file:
         for first in range(0, rows, step):
             columns = {name: rng.normal(size=step).round(4) for name in "xyz"}
-            table = pa.table({"t": 1711368000000 + 10 * np.arange(first, first + step), **columns})
+            numbers = np.arange(first, first + step)
+            times = 1711368000000 + 10 * numbers + stray * (numbers == 1000)
+            table = pa.table({"t": times, **columns})
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not first))
     return path
 
@@ -99,6 +102,8 @@ def main() -> None:
         if args.week:
             seconds, megabytes = command(write_csv(f"{folder}/week.csv", WEEK), out)
             compare(f"On a tenth, and on a week in {seconds:.0f} s", "MB", least, megabytes)
+            seconds, most = command(write_csv(f"{folder}/week.csv", WEEK, stray=10**11), out)
+            compare(f"And with a row from the future, in {seconds:.0f} s", "MB", megabytes, most)
         pq.write_table(pyarrow.csv.read_csv(path), typed := f"{folder}/t.parquet")
         times = best_of(args.rounds, lambda: pipeline(typed), lambda: pipeline(path))
         compare("ReadTable + TimeBatch on Parquet, and on CSV", "s", *times)

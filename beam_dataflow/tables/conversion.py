@@ -42,8 +42,7 @@ class Converter:
         survey, found = Survey(piece, self._numerals), find(choice, piece.table.column_names)
         if choice.values is None:
             found = with_default_values(found, first, survey.is_numeric, survey.number_in)
-        self.found = found._replace(whole=first.whole if first else survey.whole(found))
-        self._labels = survey.labels(found)
+        self.found, self._labels = found, survey.labels(found)
         #: That of the starts and that of the ends, if there are such columns.
         self._clocks = {
             side: Clock(choice, found.text(*places), survey.times(places), self._numerals, side)
@@ -52,6 +51,9 @@ class Converter:
         }
         if choice.checks_order and choice.key is None:
             survey.check_one_series(found)
+        if not (first or all(isinstance(each, list) for each in found.tensors.values())):
+            self._learn_mark(piece.table)
+        self.found = found._replace(whole=first.whole if first else survey.whole(found))
 
     @property
     def lacks_dates(self) -> bool:

@@ -104,14 +104,26 @@ class Numerals:
         return floats
 
     def whole(self, texts: pa.Array) -> pa.Array | None:
-        """A column of whole numbers as exact integers. None if any cell is something else."""
+        """A column of whole numbers as exact integers. None if any cell needs ``one_whole``."""
         if not pc.all(pc.match_substring_regex(texts, _WHOLE), skip_nulls=False).as_py():
+            floats = self.all(texts)
+            with contextlib.suppress(pa.ArrowInvalid):
+                return None if floats is None else floats.cast(pa.int64())
             return None
         digits = pc.replace_substring(pc.utf8_ltrim(pc.utf8_trim_whitespace(texts), "+"), "−", "-")
         with contextlib.suppress(pa.ArrowInvalid):
             integers = digits.cast(pa.int64())
             return None if np.isin(integers, self._empty_numbers).any() else integers
         return None
+
+    def are_whole(self, texts: pa.Array) -> bool:
+        try:
+            if self.whole(texts) is None:
+                for text in texts.fill_null("").unique().to_pylist():
+                    self.one_whole(text)
+        except ValueError:
+            return False
+        return len(texts) > 0
 
     def one_whole(self, text: str) -> int:
         """As ``one``, for a column that began with whole numbers."""

@@ -17,6 +17,8 @@ from beam_dataflow.tables.pieces import Piece
 
 #: So many first rows show whether a table has several series.
 _SERIES_ROWS = 10_000
+#: A column of whole numbers has no empty cell in so many first rows.
+_FILLED_ROWS = 100
 
 
 class Survey:
@@ -59,7 +61,8 @@ class Survey:
         def is_whole(at: int) -> bool:
             column = self._column(at)
             if self._is_text:
-                return self._numerals.whole(column) is not None
+                some = column[:_FILLED_ROWS], self._numerals.filled(column)
+                return all(map(self._numerals.are_whole, some))
             return (
                 pa.types.is_integer(column.type) and found.names[at] not in self._piece.with_nulls
             )

@@ -164,6 +164,20 @@ def test_a_tensor_of_whole_numbers_is_as_from_parquet():
     assert [each.dtype for each in frame.data.values()] == ["int64", "int8", "float32"]
 
 
+@pytest.mark.parametrize("cell", ["1200.0", "1.2e3", "+1200", '"1,200"', "1 200"])
+def test_a_whole_number_may_be_spelled_in_any_way(cell):
+    write(t=f"time,x,n\n0,0.5,{cell}\n")
+    [(_, frame)], _ = read(time_unit="ms", values={"x": "x", "n": "n"})
+    assert frame == df.Frame({"x": 0.5, "n": 1200}, 0)
+
+
+@pytest.mark.parametrize(("empty", "dtype", "errors"), [(99, "float64", 0), (100, "int64", 1)])
+def test_an_empty_cell_makes_floats_only_in_the_first_rows(empty, dtype, errors):
+    write(t="time,n\n" + "".join(f"{n},{'' if n == empty else 1}\n" for n in range(101)))
+    frames, letters = read(time_unit="ms", values={"n": "n"})
+    assert (frames[0][1].data["n"].dtype, len(letters)) == (dtype, errors)
+
+
 @pytest.mark.parametrize(("cell", "value"), [("2.5", 2.5), ("", NAN)])
 def test_a_later_cell_that_is_no_whole_number_needs_dtype(cell, value):
     write(a="time,n\n0,1\n", b=f"time,n\n1,2.0\n2,{cell}\n")
