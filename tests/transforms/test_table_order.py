@@ -19,7 +19,7 @@ import beam_dataflow as df
 from beam_dataflow.tables import formats
 from beam_dataflow.tables.restarts import first_restart
 from tests.engines import FN_API
-from tests.tables import read
+from tests.tables import outputs, read
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +93,15 @@ def test_no_row_after_a_reboot_is_read_unless_an_argument_says_so(name, cells, m
     for remedy in {"unordered": True}, {"seq": "n"}:
         frames, letters = read(name, time_unit="s", **remedy)
         assert ([frame.seq for _, frame in frames], letters) == (list(range(80)), [])
+
+
+def test_long_parquet_files_are_still_read_in_parts(monkeypatch):
+    monkeypatch.setattr(formats, "PART_ROWS", 10)
+    for name in "ab":
+        table = pd.DataFrame({"time": random.Random(0).sample(range(30), 30), "id": name, "x": 1})
+        table.to_parquet(f"{name}.parquet", row_group_size=10)
+    blocks, letters = outputs(df.ReadTable(".", "time", key="id", time_unit="s"))
+    assert (sorted(key for key, _ in blocks), letters) == (list("aaabbb"), [])
 
 
 def test_a_key_tells_series_apart_that_follow_each_other():

@@ -1,11 +1,12 @@
 """Steps that look at all files of a table, since a key may be in several of them."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.tables.sharing import Turn, refusals, turns
+from beam_dataflow.tables.sharing import Contents, Turn, refusals, turns
 from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.windowing import in_global_window
@@ -20,31 +21,34 @@ def in_turns(paths: beam.PCollection, tables: Tables) -> beam.PCollection:
     return groups | "SpreadTurns" >> beam.Reshuffle()
 
 
-def judged(doubtful: beam.PCollection, tables: Tables) -> beam.PCollection:
-    """Gives each of these paths once, with why it is refused or None.
+def judged(paths: beam.PCollection, tables: Tables) -> beam.PCollection:
+    """Gives each path with why it is refused, or None.
 
-    Only if there is any are all files read, to see which of them share its streams.
+    Only if the beginning of some file is unusual are all read whole, to see their streams.
     """
 
-    def every_path(some: list[str]) -> Iterator[tuple[str, bool]]:
-        chosen = set(some)
-        return ((path, path in chosen) for path in tables.paths)
+    def every_path(unusual: list[bool]) -> Iterator[tuple[str, bool]]:
+        return zip(tables.paths, itertools.repeat(any(unusual)))
 
-    def verdicts(files: list[tuple[Any, bool]]) -> Iterator[tuple[str, str | None]]:
-        refused = refusals((file for file, _ in files), tables.usual)
-        return ((file.path, refused.get(file.path)) for file, is_chosen in files if is_chosen)
+    def contents(path: str, is_needed: bool) -> Contents:
+        return tables.contents(path) if is_needed else Contents(path, tables.usual, False, {})
 
+    def verdicts(files: list[Contents]) -> Iterator[tuple[str, str | None]]:
+        refused = refusals(files, tables.usual)
+        return ((file.path, refused.get(file.path)) for file in files)
+
+    looks = paths | "SpreadLooks" >> beam.Reshuffle() | "Look" >> beam.Map(tables.is_unusual)
     files = (
-        _gathered(doubtful, "Doubtful")
+        _gathered(looks, "Looks")
         | "EveryPath" >> beam.FlatMap(every_path)
         | "SpreadSurvey" >> beam.Reshuffle()
-        | "Survey" >> beam.MapTuple(lambda path, is_chosen: (tables.contents(path), is_chosen))
+        | "Survey" >> beam.MapTuple(contents)
     )
     return _gathered(files, "Files") | "Verdicts" >> beam.FlatMap(verdicts)
 
 
 def _gathered(pcoll: beam.PCollection, name: str) -> beam.PCollection:
-    """All elements as one list, unless there are none."""
+    """All elements as one list."""
     grouped = group_early(pcoll | f"Key{name}" >> beam.Map(lambda each: (0, each)), name)
     return in_global_window(grouped, f"Unhold{name}") | f"List{name}" >> beam.Map(_listed)
 

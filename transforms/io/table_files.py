@@ -33,8 +33,6 @@ _FAULTS_OF_A_FILE = (
     pa.ArrowNotImplementedError,
     UnicodeDecodeError,
 )
-#: The tag of the paths that wait until all files have been looked at.
-DOUBTFUL = "doubtful"
 
 
 class Tables:
@@ -44,6 +42,7 @@ class Tables:
         first: The columns of the first file that can be read and, if possible, has rows.
         usual: Its ``Contents.columns``.
         may_clash: Whether a file might not fit another that has one of its streams.
+        has_long_files: Whether there are several files, and finding their ``parts`` takes long.
     """
 
     def __init__(self, paths: list[str], choice: Choice) -> None:
@@ -52,17 +51,22 @@ class Tables:
         self.first, self.usual = table.found, self._default_names(table)
         self.may_share_streams = choice.key is not None and len(paths) > 1
         self.may_clash = self.may_share_streams and (choice.values is None or table.lacks_dates)
+        self.has_long_files = len(paths) > 1 and len(self._parts_of(paths[0])) > 1
 
-    def parts(self, path: str) -> list[tuple[str, range | None]]:
-        """What can be read apart. Counted times and local times depend on the rows before."""
-        if self.choice.sample_rate is None and self.choice.zone().utcoffset(None) is not None:
-            # If this fails, reading the file will tell the cause.
-            with contextlib.suppress(TableError), _reading(path) as file:
-                parts = parts_of(file)
-                # No part can see a restart in another.
-                if parts[1:] and not (self.choice.checks_order and self._restart(path)):
-                    return [(path, part) for part in parts]
-        return [(path, None)]
+    def parts(self, path: str) -> list[range | None]:
+        """What can be read apart. No part could see a restart in another, so this looks for one."""
+        parts = self._parts_of(path)
+        with contextlib.suppress(*_FAULTS_OF_A_FILE):
+            if not (parts[1:] and self.choice.checks_order and self._restart(path)):
+                return parts
+        return [None]
+
+    def is_unusual(self, path: str) -> bool:
+        """Whether the file's beginning shows that it may clash with another."""
+        with contextlib.suppress(TableError), _reading(path) as file:
+            table = TableFile(file, path, self.choice, self.first)
+            return table.lacks_dates or self._default_names(table) != self.usual
+        return False
 
     def contents(self, path: str) -> Contents:
         """Reads a whole file, or as much of it as ``read`` would."""
@@ -78,25 +82,14 @@ class Tables:
         return contents
 
     def read(
-        self,
-        path: str,
-        keeps_rejected: bool,
-        *,
-        part: range | None = None,
-        is_judged: bool = True,
-        refusal: str | None = None,
+        self, path: str, keeps_rejected: bool, part: range | None = None, refusal: str | None = None
     ) -> Iterator[Any]:
         """Gives ``(key, FrameBlock)`` and, tagged, dead letters and each piece's ``Ending``.
 
-        Args:
-            is_judged: If it is not, a file that may clash with another gives only its path.
-            refusal: Why the file clashes with another.
+        ``refusal`` says why the file does not fit another that has one of its streams.
         """
         try:
-            for portion in self._unless_doubtful(path, part, is_judged, refusal):
-                if portion is None:
-                    yield beam.pvalue.TaggedOutput(DOUBTFUL, path)
-                    continue
+            for portion in self._opened(path, part, refusal):
                 for line, fault in sorted(portion.faults.items()):
                     error = TableError(f"{path}, {portion.unit} {line}: {fault}")
                     yield set_aside((path, line), error, keeps_rejected)
@@ -106,23 +99,26 @@ class Tables:
             yield set_aside((path, None), TableError(str(error)), keeps_rejected)
             yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=str(error), share=0))
 
-    def _unless_doubtful(
-        self, path: str, part: range | None, is_judged: bool, refusal: str | None
-    ) -> Iterator[Portion | None]:
+    def _opened(self, path: str, part: range | None, refusal: str | None) -> Iterator[Portion]:
         with _reading(path) as file:
             if refusal:
                 raise TableError(refusal)
-            table = TableFile(file, path, self.choice, self.first, part)
-            is_unusual = table.lacks_dates or self._default_names(table) != self.usual
-            if is_unusual and self.may_clash and not is_judged:
-                yield None
-            else:
-                yield from self._portions(path, part, table)
+            yield from self._portions(
+                path, part, TableFile(file, path, self.choice, self.first, part)
+            )
 
     def _portions(self, path: str, part: range | None, table: TableFile) -> Iterator[Portion]:
         if part is None and self.choice.checks_order:
             return up_to_restart(table.portions(), lambda: self._restart(path))
         return table.portions()
+
+    def _parts_of(self, path: str) -> list[range | None]:
+        # Counted times and local times depend on the rows before.
+        if self.choice.sample_rate is None and self.choice.zone().utcoffset(None) is not None:
+            # If this fails, reading the file will tell the cause.
+            with contextlib.suppress(TableError), _reading(path) as file:
+                return parts_of(file)
+        return [None]
 
     def _restart(self, path: str) -> Restart | None:
         with open_file(path) as file:
