@@ -21,7 +21,7 @@ from beam_dataflow.tables.conversion import Converter
 from beam_dataflow.tables.formats import pieces_of
 from beam_dataflow.tables.numerals import Numerals, is_number
 from beam_dataflow.tables.pieces import Piece
-from beam_dataflow.tables.restarts import Restart, first_restart
+from beam_dataflow.tables.restarts import NO_DATE, Restart, first_restart
 
 _MOST_UNIT_LINES = 3
 #: So many rows under the header are looked at, to tell lines of units.
@@ -29,6 +29,10 @@ _TOP_ROWS = 100
 _LIKE_A_TIME = re.compile(r"^\s*\d|\d.*\d\d")
 #: How a partitioned dataset names the folder of rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_COUNTED = (
+    "With sample_rate every file begins at the same time. Read each file by itself or, if they are "
+    "of one time, give unordered=True."
+)
 _WRONG_HEADER = (
     " If its header is further down, give skip_rows. If it has none, give header=False and the "
     "numbers of the columns. If they are not parted rightly, give its delimiter."
@@ -81,7 +85,15 @@ class TableFile:
         self._piece = piece.without_first(_lines_of_units(piece, choice))
         self._converter = Converter(choice, self._piece, first)
         self.found, self.has_rows = self._converter.found, len(self._piece.table) > 0
-        self.lacks_dates = choice.checks_order and self._converter.lacks_dates
+        self._lacks_dates = choice.checks_order and self._converter.lacks_dates
+
+    @property
+    def doubt(self) -> str | None:
+        """See ``Contents``."""
+        choice = self._choice
+        if choice.sample_rate is not None and choice.seq is None and not choice.unordered:
+            return _COUNTED
+        return NO_DATE if self._lacks_dates else None
 
     def portions(self) -> Iterator[Portion]:
         """Reads the rest of the file, so it or ``restart`` can be called once."""
@@ -105,7 +117,7 @@ class TableFile:
             for portion in self.portions()
             for key, block in portion.blocks
         )
-        return first_restart(runs, self.lacks_dates)
+        return first_restart(runs, self._lacks_dates)
 
     def _widened(self, piece: Piece) -> Piece:
         """Adds the columns that are asked for, and that a struct or a folder's name holds."""

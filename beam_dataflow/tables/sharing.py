@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from beam_dataflow.tables.columns import differing
-from beam_dataflow.tables.restarts import NO_DATE
 from beam_dataflow.times import NEVER
 
 
@@ -15,8 +14,8 @@ class Contents(NamedTuple):
     path: str
     #: The folded names of its default values, or none if they were asked for.
     columns: list[str]
-    #: Whether only the order of its rows shows that they are of one day.
-    lacks_dates: bool
+    #: Why its times may lie over those of another file by mistake, if they may.
+    doubt: str | None
     #: By key: the times of its first and its last row, in microseconds.
     spans: dict[str, tuple[int, int]]
 
@@ -47,10 +46,10 @@ def refusals(files: Iterable[Contents], usual: list[str]) -> dict[str, str]:
 def _clash(file: Contents, key: str, others: list[Contents]) -> str | None:
     if others and others[0].columns != file.columns:
         return differing(file.columns, f"the stream {key!r} in {others[0].path}", others[0].columns)
-    for other in others if file.lacks_dates else ():
+    for other in others if file.doubt else ():
         (start, end), (first, last) = file.spans[key], other.spans[key]
         if start <= last and first <= end:
-            return f"The stream {key!r} has the same hours in {other.path}. {NO_DATE}"
+            return f"The stream {key!r} has the same times in {other.path}. {file.doubt}"
     return None
 
 

@@ -136,7 +136,17 @@ def test_a_streams_files_without_dates_must_not_have_the_same_hours():
         Path(f"{name}.csv").write_text("time,id,x\n" + "".join(f"0{h}:00:00,k,1\n" for h in hours))
     frames, [(element, message)] = read(".", key="id", values=["x"])
     assert sorted(seconds_of((frames, []))) == [3600 * hour for hour in (1, 3, 4, 5)]
-    assert (element, "the same hours in ./a.csv" in message) == (("./c.csv", None), True)
+    assert (element, "the same times in ./a.csv" in message) == (("./c.csv", None), True)
+
+
+def test_files_without_stamps_must_not_share_a_stream():
+    Path("a.csv").write_text("id,x\nk,1\nk,2\n")
+    Path("b.csv").write_text("id,x\nother,3\nk,4\n")
+    options = {"time": None, "sample_rate": 1, "key": "id"}
+    frames, [(element, message)] = read(".", **options)
+    assert (len(frames), element, "each file by itself" in message) == (2, ("./b.csv", None), True)
+    assert seconds_of(read("b.csv", **options)) == [0, 0]
+    assert sorted(seconds_of(read(".", unordered=True, **options))) == [0, 0, 0, 1]
 
 
 def test_a_date_without_marks_is_a_date():

@@ -31,7 +31,7 @@ def judged(paths: beam.PCollection, tables: Tables) -> beam.PCollection:
         return zip(tables.paths, itertools.repeat(any(unusual)))
 
     def contents(path: str, is_needed: bool) -> Contents:
-        return tables.contents(path) if is_needed else Contents(path, tables.usual, False, {})
+        return tables.contents(path) if is_needed else Contents(path, tables.usual, None, {})
 
     def verdicts(files: list[Contents]) -> Iterator[tuple[str, str | None]]:
         refused = refusals(files, tables.usual)

@@ -50,7 +50,7 @@ class Tables:
         table = _first_of(paths, choice)
         self.first, self.usual = table.found, self._default_names(table)
         self.may_share_streams = choice.key is not None and len(paths) > 1
-        self.may_clash = self.may_share_streams and (choice.values is None or table.lacks_dates)
+        self.may_clash = self.may_share_streams and (choice.values is None or bool(table.doubt))
         self.has_long_files = len(paths) > 1 and len(self._parts_of(paths[0])) > 1
 
     def parts(self, path: str) -> list[range | None]:
@@ -65,15 +65,15 @@ class Tables:
         """Whether the file's beginning shows that it may clash with another."""
         with contextlib.suppress(TableError), _reading(path) as file:
             table = TableFile(file, path, self.choice, self.first)
-            return table.lacks_dates or self._default_names(table) != self.usual
+            return bool(table.doubt) or self._default_names(table) != self.usual
         return False
 
     def contents(self, path: str) -> Contents:
         """Reads a whole file, or as much of it as ``read`` would."""
-        contents = Contents(path, self.usual, False, {})
+        contents = Contents(path, self.usual, None, {})
         with contextlib.suppress(TableError), _reading(path) as file:
             table = TableFile(file, path, self.choice, self.first)
-            contents = Contents(path, self._default_names(table), table.lacks_dates, {})
+            contents = Contents(path, self._default_names(table), table.doubt, {})
             spans = contents.spans
             for portion in self._portions(path, None, table):
                 for key, block in portion.blocks:
