@@ -22,6 +22,7 @@ SPREADSHEET = "spreadsheet"
 TIME_UNITS = [*UNITS, SPREADSHEET]
 #: The ``delimiter`` that is any run of spaces and tabs.
 WHITESPACE = "whitespace"
+_PRINTABLE = [chr(code) for code in range(32, 127) if chr(code) != '"']
 #: A name, or a number from 0.
 Column = str | int
 
@@ -64,9 +65,7 @@ class Choice:
             raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.skip_rows < 0:
             raise ValueError(f"skip_rows must be 0 or more, not {self.skip_rows}.")
-        if not re.fullmatch(
-            rf"{WHITESPACE}|[\t !#-~]", "," if self.delimiter is None else self.delimiter
-        ):
+        if self.delimiter not in (None, WHITESPACE, "\t", *_PRINTABLE):
             raise ValueError(
                 f'delimiter must be "{WHITESPACE}", or one ASCII character that is no double quote '
                 f"or line break, not {self.delimiter!r}."
@@ -110,12 +109,12 @@ class Choice:
         check("sample_rate", isinstance(self.sample_rate, numbers.Real | None), "a number")
 
     def _check_dtype(self) -> None:
-        dtypes = self.dtype if isinstance(self.dtype, Mapping) else {None: self.dtype}
-        if dtypes is self.dtype and (
-            wrong := [n for n in dtypes if n is None or n not in self.tensors]
-        ):
-            raise ValueError(f"dtype names {wrong}, which values does not have as tensors.")
-        for dtype in dtypes.values():
+        dtypes = [self.dtype]
+        if isinstance(self.dtype, Mapping):
+            dtypes = list(self.dtype.values())
+            if wrong := [name for name in self.dtype if name not in self.tensors]:
+                raise ValueError(f"dtype names {wrong}, which values does not have as tensors.")
+        for dtype in dtypes:
             if dtype is not None and np.dtype(dtype).kind not in "biufc":
                 raise ValueError(f"dtype must be a type of numbers, not {dtype!r}.")
 

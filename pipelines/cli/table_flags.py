@@ -33,7 +33,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add("--start-time", type=_time, metavar="TIME", help="with --sample-rate: a date, or ms")
     add("--dtype", metavar="TYPE", help="such as float32 (default: the columns' own)")
     add("--no-header", action="store_true", default=None, help="the first line is a row")
-    add("--header", action="store_true", default=None, help="it is not, though it has numbers")
+    add("--header", action="store_true", default=None, help="the first line names the columns")
     add(
         "--delimiter",
         metavar="CHAR",
@@ -72,8 +72,10 @@ def choice_of(args: argparse.Namespace) -> Choice:
     given = {name: v for name, flag in _FLAGS.items() if (v := getattr(args, flag)) is not None}
     if args.time_column is not None and args.sample_rate:
         raise CommandError("give either --time-column or --sample-rate.")
-    if args.no_header and given.setdefault("header", False):
-        raise CommandError("give either --header or --no-header.")
+    if args.no_header:
+        if args.header:
+            raise CommandError("give either --header or --no-header.")
+        given["header"] = False
     try:
         return Choice(**given, sample_rate=args.sample_rate)
     except (TypeError, ValueError) as error:

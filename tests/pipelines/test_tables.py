@@ -80,6 +80,8 @@ def test_bad_rows_and_files_are_listed_and_the_rest_is_done(capsys):
         (["t.csv", "--time-column=when"], "no column 'when'"),
         (["t.csv", "--time-column=t", "--timezone=Mars"], "--timezone must be"),
         (["t.csv", "--time-column=t", "--live"], "for audio"),
+        (["t.csv", "--time-column=t", "--header", "--no-header"], "either --header or --no-header"),
+        (["t.csv", "--time-column=t", "--delimiter=ab"], "--delimiter must be"),
         (["t.csv", "--key-column=id"], "--key-column needs --time-column"),
         ([str(SPEECH), "--batch-size=3"], "either --time-window or --batch-size"),
         ([str(SPEECH), "--slide-stride=3"], "--slide-stride needs --batch-size"),
