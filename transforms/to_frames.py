@@ -13,6 +13,7 @@ from beam_dataflow.frames import Frame
 from beam_dataflow.tables.choice import Choice, Column
 from beam_dataflow.tables.columns import differing
 from beam_dataflow.tables.records import Records, as_mapping
+from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import in_global_window
 
@@ -90,11 +91,9 @@ class ToFrames(RejectingTransform):
                 rows, "Convert", convert, kind, ["main", _CHOSEN]
             )
             chosen.element_type = beam.typehints.Tuple[str, beam.typehints.List[str]]
-            _ = (
-                in_global_window(chosen, "Unwindow")
-                | "Gather" >> beam.GroupByKey()
-                | "Compare" >> beam.MapTuple(_check_alike)
-            )
+            with numbered_apart(rows.pipeline):
+                gathered = in_global_window(chosen, "Unwindow") | "Gather" >> beam.GroupByKey()
+                _ = gathered | "Compare" >> beam.MapTuple(_check_alike)
         else:
             frames, rejected = split_outputs(rows, "Convert", convert, kind)
         return self._finish([frames, rejected], frames, [rejected])

@@ -21,10 +21,16 @@ _OF_TABLES = (
     "encoding(?==)",
     "decimal(?==)",
     "dtype(?==)",
+    "delimiter(?==)",
 )
 _PHRASES = {
     "allow_partial=True": "--allow-partial",
     "header=False": "--no-header",
+    "header=True": "--header",
+    "unordered=True": "--unordered",
+    "ive key=": "ive --key-column ",
+    'delimiter="|"': "--delimiter '|'",
+    "give its delimiter": "give its --delimiter",
     "values=[...]": "--values",
     'time=["Date", "Time"]': "--time-column Date,Time",
     "Choose another dtype": "Choose another --dtype",

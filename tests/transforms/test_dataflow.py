@@ -111,3 +111,19 @@ def test_the_stateful_steps_of_a_chain_have_the_ids_and_inputs_that_flinks_savep
         if step.unique_name.endswith(("Cut/ParDo", "Call/ParDo", "Run/ParDo"))
     }
     assert found == json.loads((GOLDEN / "flink-ids.json").read_text())
+
+
+def test_the_checks_of_tables_move_no_later_steps_number(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"t,device,x\n0,{name},1\n")
+    reading, numbers = {"time": "t", "time_unit": "s", "key": "device"}, []
+    for source in (
+        df.ReadTable(tmp_path, **reading),
+        df.ReadTable(tmp_path / "a.csv", **reading).batched(df.TimeBatch(10)),
+        beam.Impulse() | df.ToFrames(**reading),
+    ):
+        p = beam.Pipeline("FlinkRunner", PipelineOptions(["--streaming"]))
+        p | source | "Live" >> df.TimeBatch(-1)
+        [id] = [each for each in p.to_runner_api().components.transforms if "Live-Cut-" in each]
+        numbers.append(int(id.rpartition("_")[2]))
+    assert numbers == [22, 17, 11]  # As in 8c647c3.

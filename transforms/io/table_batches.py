@@ -23,6 +23,7 @@ from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.emitting import Emit
+from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import into_windows
 
@@ -43,7 +44,9 @@ def read_batches(
 ) -> list[beam.PCollection]:
     """Returns ``(key, Batch)``, an ``Ending`` for each piece, and the dead letters."""
     keys = Keys(beam.typehints.Tuple[key_type, Frame])
-    groups = in_turns(begin | "Paths" >> beam.Create(tables.paths), tables)
+    paths = begin | "Paths" >> beam.Create(tables.paths)
+    with numbered_apart(begin.pipeline):
+        groups = in_turns(paths, tables)
     cut = beam.ParDo(_CutFiles(read, settings, keys, keeps_frames))
     batches, endings, rejected = split_outputs(groups, "Cut", cut, Any, ["main", ENDINGS])
     batches.element_type = keys.element_type(Batch)

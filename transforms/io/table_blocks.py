@@ -10,6 +10,7 @@ from beam_dataflow.tables.choice import Choice
 from beam_dataflow.transforms.io.shared_streams import judged
 from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
+from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 
 
@@ -17,10 +18,11 @@ def read_tables(
     paths: beam.PCollection, tables: Tables, keeps_rejected: bool
 ) -> list[beam.PCollection]:
     """Returns ``(key, FrameBlock)``, an ``Ending`` for each piece, and the dead letters."""
-    if tables.may_clash:
-        paths = judged(paths, tables)
-    if tables.has_long_files:
-        paths = paths | "SpreadFiles" >> beam.Reshuffle()
+    with numbered_apart(paths.pipeline):
+        if tables.may_clash:
+            paths = judged(paths, tables)
+        if tables.has_long_files:
+            paths = paths | "SpreadFiles" >> beam.Reshuffle()
     parts = paths | "Parts" >> beam.FlatMap(_parts, tables) | "Spread" >> beam.Reshuffle()
     read = beam.ParDo(_ReadPart(tables, keeps_rejected))
     blocks, endings, rejected = split_outputs(parts, "Read", read, Any, ["main", ENDINGS])

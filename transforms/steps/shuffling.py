@@ -1,7 +1,7 @@
 """The steps that bring each stream's frames together, for every transform that cuts."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 
@@ -18,6 +18,7 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.handing_over import with_handovers
 from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
+from beam_dataflow.transforms.steps.numbering import number_apart
 from beam_dataflow.transforms.steps.packing import PackGroups, PackLive
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.upstream import Upstream, upstream_of
@@ -103,7 +104,7 @@ def _live(
         )
         if is_nudged:
             merged = (frames, *earlier_nudges) | f"AddNudges{suffix}" >> beam.Flatten()
-            _number_apart(frames.pipeline, frames.producer.parent, frames.producer, merged.producer)
+            number_apart(frames.pipeline, frames.producer.parent, frames.producer, merged.producer)
             # Flink finds a step's state by the name of its input, which must therefore stay.
             frames, _ = split_outputs(merged, f"Pack{suffix}", beam.Map(_unchanged), _PACKED)
         packed.append(frames)
@@ -113,15 +114,6 @@ def _live(
     output = Upstream(slowest(afters).plus(is_node), tuple(dict.fromkeys(first_nudges)))
     frames = in_own_stage(_merged(packed) if is_node else packed[0])
     return Shuffled(frames, rejected, waiting, True, slowest(befores).lag, output)
-
-
-def _number_apart(pipeline: beam.Pipeline, *steps: Any) -> None:
-    """Beam numbers all steps in a row, and Flink's stored timers have their step's number.
-
-    These steps get numbers of their own kind, so that they move no other's.
-    """
-    for step in steps:
-        pipeline.component_id_map.get_or_assign(step, Shuffled, step.full_label)
 
 
 def _merged(packed: list[beam.PCollection]) -> beam.PCollection:
