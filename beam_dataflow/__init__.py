@@ -23,7 +23,9 @@ from beam_dataflow.errors import (
 from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
 from beam_dataflow.plotting.pictures import plot_batches
 from beam_dataflow.signals import frames_from_array
+from beam_dataflow.transforms.collect import Collect
 from beam_dataflow.transforms.count_batch import CountBatch
+from beam_dataflow.transforms.detect_voice import DetectVoice
 from beam_dataflow.transforms.flow_node import FlowNode, FuncProcessPoint
 from beam_dataflow.transforms.io.batch_folders import load_batches
 from beam_dataflow.transforms.play_audio import PlayAudio
@@ -42,7 +44,9 @@ __all__ = [
     "DATA_FLOW_FLAG_SEG",
     "AudioError",
     "Batch",
+    "Collect",
     "CountBatch",
+    "DetectVoice",
     "FlowFlag",
     "FlowNode",
     "Frame",

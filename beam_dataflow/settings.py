@@ -50,6 +50,7 @@ _RANGES = {
     "max_batch_bytes": (1, "at least 1"),
     "max_replay_bytes": (0, "0 or more"),
     "lag": (0, "0 or more milliseconds, or None"),
+    "gathers": (0, "0 (off) or more milliseconds"),
     "reset_on": (0, "flags"),
     "fill_gaps": (0, "0 or more milliseconds, or None"),
 } | dict.fromkeys(_OPTIONAL, (1, "at least 1, or None"))
@@ -87,6 +88,8 @@ class Settings:
     #: No user sets this. Deadlines wait so much longer for earlier steps: see ``streaming.timing``.
     #: With None they never come.
     lag: int | None = 0
+    #: Nor this. Segments are only portions of so many milliseconds: see ``closing.Portions``.
+    gathers: int = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -212,7 +215,7 @@ _ONLY_COUNT = ("batch_size", "slide_stride", "timeout", "padding")
 #: The parameters of each transform.
 OF_COUNT_BATCH = (*_ONLY_COUNT, *_SHARED)
 OF_TIME_BATCH = tuple(
-    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, "lag")
+    f.name for f in dataclasses.fields(Settings) if f.name not in (*_ONLY_COUNT, "lag", "gathers")
 )
 
 
@@ -231,7 +234,7 @@ def checked(name: str, value: Any) -> Any:
             raise _wrong_type(name, wanted, value)
         if value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {wanted}, not {value!r}.")
-    elif name in ("drop_remainder", "padding"):
+    elif name in ("drop_remainder", "padding", "context"):
         if not isinstance(value, bool):
             raise _wrong_type(name, "a bool", value)
     elif isinstance(value, Mapping):

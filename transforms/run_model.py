@@ -1,6 +1,5 @@
 """``RunModel``: batches through a function or a model, with their streams and times kept."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,7 @@ from apache_beam.typehints.typehints import Tuple, TupleConstraint
 from beam_dataflow.frames import Frame
 from beam_dataflow.sequences.rules import Rules
 from beam_dataflow.settings import checked
-from beam_dataflow.streaming.timing import Timing
-from beam_dataflow.times import NEVER
+from beam_dataflow.transforms.model.applying import run_in_order
 from beam_dataflow.transforms.model.filling import FillCalls
 from beam_dataflow.transforms.model.handlers import (
     FunctionHandler,
@@ -25,22 +23,14 @@ from beam_dataflow.transforms.model.handlers import (
     checked_function,
 )
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
-from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup, RunShard
 from beam_dataflow.transforms.model.with_state import ModelWithState
 from beam_dataflow.transforms.runners import (
     guard_checkpoints,
-    guard_state,
-    in_own_stage,
-    is_streaming,
 )
-from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.bounded import group_early
-from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
 from beam_dataflow.transforms.steps.rejecting import (
     RejectingTransform,
     split_outputs,
 )
-from beam_dataflow.transforms.steps.upstream import Upstream, tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
 
 
@@ -70,6 +60,8 @@ class RunModel(RejectingTransform):
             longest, and a bool array that is false for all padding. Both are along the axis of
             the batches' own masks, or else the first.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
+        context: Call the callable with one more argument, after the data and any mask: the list of
+            the call's elements, each ``(key, Batch)`` or a bare batch.
         state: Gives a fresh state for each sequence. The callable then takes the states as its
             last argument, and returns ``(results, states)``. It gets each stream's batches once
             and in order, and one of each stream in a call, of at most 64 unless ``batch_size``
@@ -95,6 +87,7 @@ class RunModel(RejectingTransform):
         max_wait: Any = None,
         collate: bool = False,
         pad_value: Any = 0,
+        context: bool = False,
         state: Callable[[], Any] | None = None,
         finish: Callable[[Any], Any] | None = None,
         reset_on: int | None = None,
@@ -107,6 +100,7 @@ class RunModel(RejectingTransform):
         super().__init__()
         if checked("batch_size", 1 if batch_size is None else batch_size) < 1:
             raise ValueError("batch_size must be at least 1, not 0.")
+        context = checked("context", context)
         rules = _given(
             reset_on=reset_on,
             max_replay_bytes=max_replay_bytes,
@@ -118,7 +112,7 @@ class RunModel(RejectingTransform):
         if state is not None:
             _refuse_with_state(model_handler, [*_given(max_wait=max_wait), *options])
             function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
-            self._model = ModelWithState(function, state, finish, collate, pad_value)
+            self._model = ModelWithState(function, state, finish, collate, pad_value, context)
             self._rules = Rules(**rules, **_given(batch_size=batch_size))
             self._has_idle_time = idle_time is not None
             return
@@ -129,9 +123,14 @@ class RunModel(RejectingTransform):
         if isinstance(model_handler, KeyedModelHandler):
             raise TypeError("RunModel keeps the keys itself: give it the unkeyed model handler.")
         if not isinstance(model_handler, ModelHandler):
-            model_handler = FunctionHandler(model_handler, collate, checked("pad_value", pad_value))
+            model_handler = FunctionHandler(
+                model_handler, collate, checked("pad_value", pad_value), context
+            )
         elif collate:
             raise TypeError("collate needs a callable. A ModelHandler joins its examples itself.")
+        elif context:
+            raise TypeError("context needs a callable. A ModelHandler takes only its examples.")
+        self._context = context
         if max_wait is not None and batch_size is None:
             raise ValueError("max_wait needs batch_size: the number of batches to wait for.")
         if batch_size and model_handler.should_skip_batching():
@@ -145,10 +144,15 @@ class RunModel(RejectingTransform):
     def expand(self, batches: beam.PCollection) -> Any:
         # Step names are part of every savepoint: never change one.
         if self._model:
-            return self._with_state(batches, self._model)
+            results, letters = run_in_order(
+                batches, self._model, self._rules, self._has_idle_time, self._keeps_rejected
+            )
+            return self._finish([batches], results, letters)
         guard_checkpoints(batches)
         keeps, output_type = self._keeps_rejected, _output_type(batches.element_type)
-        label = LabelFn(list(self._handler.get_preprocess_fns()), self._collate, keeps)
+        label = LabelFn(
+            list(self._handler.get_preprocess_fns()), self._collate, self._context, keeps
+        )
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)
@@ -160,39 +164,6 @@ class RunModel(RejectingTransform):
             return results | "Unlabel" >> unlabel.with_output_types(output_type)
         frames, rejected = split_outputs(results, "Unlabel", unlabel, output_type)
         return self._finish([batches], frames, [rejected])
-
-    def _with_state(self, batches: beam.PCollection, model: ModelWithState) -> Any:
-        keys, keeps = Keys(batches.element_type), self._keeps_rejected
-        is_live, result_type = is_streaming(batches), keys.element_type(Frame)
-        pack = WindowedParDo(PackBatches(keys, self._rules.num_shards, is_live, keeps))
-        parcels, nudges, invalid = split_outputs(
-            batches, "Pack", pack, tuple[bytes, bytes], ["main", NUDGES_TAG]
-        )
-        if not is_live:
-            # A group has all its batches in memory anyway, so every rebuild can be exact.
-            rules = dataclasses.replace(self._rules, max_replay_bytes=NEVER)
-            run = WindowedParDo(RunGroup(model, rules, keys, keeps))
-            results, rejected = split_outputs(group_early(parcels), "Run", run, result_type)
-            return self._finish([batches], results, [invalid, rejected])
-
-        guard_state(batches.pipeline)
-        before, first_nudges = upstream_of([batches])
-        rules, after = self._live_rules(before, model)
-        windows = batches.windowing.windowfn
-        slides = before.overlaps or isinstance(windows, beam.window.SlidingWindows)
-        run = WindowedParDo(RunShard(model, rules, keys, keeps, slides=slides))
-        results, rejected = split_outputs(in_own_stage(parcels), "Run", run, result_type)
-        upstream = Upstream(after._replace(overlaps=slides), first_nudges or (nudges,))
-        tell_later_steps(results, upstream)
-        return self._finish([batches], results, [invalid, rejected])
-
-    def _live_rules(self, before: Timing, model: ModelWithState) -> tuple[Rules, Timing]:
-        """The rules for input of this timing, and the timing of the results."""
-        timing = before.given(self._rules.max_delay)
-        lag = 0 if timing.lag is None and self._has_idle_time else timing.lag
-        if model.has_finish:  # Its result starts at the end of a batch, and comes with idleness.
-            timing = timing.plus((lag or 0) + self._rules.idle_time)
-        return dataclasses.replace(self._rules, lag=lag), timing
 
 
 def _given(**values: Any) -> dict[str, Any]:

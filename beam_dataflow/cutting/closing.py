@@ -17,18 +17,34 @@ class Segments(Rule):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._pause_flags = FlowFlag.SEG if settings.max_gap else NO_FLAGS
+        self._longest = (settings.max_duration or 0) * MS
 
     def limits(self, batch: OpenBatch) -> Limits:
-        max_gap, max_duration = self.settings.max_gap, self.settings.max_duration
-        since = batch.window if max_gap or max_duration else BEGINNING_OF_TIME
-        until = batch.window + max_duration * MS if max_duration else NEVER
+        since = batch.window if self.settings.max_gap or self._longest else BEGINNING_OF_TIME
+        until = batch.window + self._longest if self._longest else NEVER
         return Limits(since, until, self._closing_bytes - batch.nbytes, NO_LIMIT)
 
     def _closing_by_time(self, batch: OpenBatch, frame: CheckedFrame) -> Closing | None:
-        max_duration = self.settings.max_duration
-        if max_duration and frame.end - batch.window > max_duration * MS + SLACK:
+        if self._longest and frame.end - batch.window > self._longest + SLACK:
             return Closing(late_before=frame.position)
         return None
+
+
+class Portions(Segments):
+    """Gathers frames for a later step, which alone judges how their times fit together.
+
+    A pause of ``max_gap`` or more ends a portion with SEG. A frame that is longer than a portion
+    is one by itself.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.longest_gap -= 2 * SLACK
+        self.continuity = Continuity(-NEVER, self.longest_gap)
+        self._longest = settings.gathers * MS
+
+    def may_overlap(self, previous: Position, frame: CheckedFrame) -> bool:
+        return True
 
 
 class Count(Rule):
@@ -89,7 +105,7 @@ def rule_for(settings: Settings, is_live: bool = False) -> Rule:
     if settings.batch_size:
         return Count(settings)
     if settings.by_segment:
-        return Segments(settings)
+        return Portions(settings) if settings.gathers else Segments(settings)
     if settings.fill_gaps is not None:
         return FilledWindows(settings)
     if not settings.by_clock:

@@ -1,24 +1,32 @@
 """Where utterances start and end, given how likely each frame is to be speech."""
 
+import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
+from beam_dataflow.media.silero import CHUNK_TIME
 
-# Silero's advice: speech starts above one probability, and goes on above a lower one.
-_STARTS = 0.5
-_GOES_ON = 0.35
+#: Silero's advice: speech starts above one probability, and goes on above one this much lower.
+_LEEWAY = 0.15
 
 # Lengths, in frames of 32 ms.
 #: So many frames of speech in a row start an utterance. A click is shorter.
-_ONSET = 3
-#: The detector is late on a first word and early on a last, so audio is kept on both sides.
-_BEFORE = 7
-_PAUSE = 16
+ONSET = 3
 #: After 20 s a breath ends an utterance: better there than in mid-word at the 30 s limit.
 _LONG = 625
 _BREATH = 3
+
+
+class Limits(NamedTuple):
+    """The detector is late on a first word and early on a last, so sound is kept on both sides."""
+
+    threshold: float = 0.5
+    #: In milliseconds. Each is rounded up to whole frames.
+    min_pause: int = 512
+    pre_roll: int = 224
 
 
 class Utterances:
@@ -27,7 +35,11 @@ class Utterances:
     With each frame it gives whether that is speech, as against the pause around it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits = Limits()) -> None:
+        self._starts = limits.threshold
+        self._goes_on = max(limits.threshold - _LEEWAY, limits.threshold / 2)
+        self._pause = math.ceil(limits.min_pause / CHUNK_TIME)
+        self._before = math.ceil(limits.pre_roll / CHUNK_TIME)
         #: Frames that an utterance would start with, if one started now.
         self.held: list[Frame] = []
         self._length = 0
@@ -37,10 +49,10 @@ class Utterances:
     def push(self, frame: Frame, probability: float) -> list[tuple[Frame, bool]]:
         if not self._length:
             return self._wait(frame, probability)
-        is_speech = probability >= _GOES_ON
+        is_speech = probability >= self._goes_on
         self._length += 1
         self._streak = 0 if is_speech else self._streak + 1
-        if self._streak >= (_BREATH if self._length > _LONG else _PAUSE):
+        if self._streak >= (min(_BREATH, self._pause) if self._length > _LONG else self._pause):
             frame.flags = FlowFlag.SEG
             self._length = self._streak = 0
         return [(frame, is_speech)]
@@ -54,10 +66,11 @@ class Utterances:
         self.held = held
 
     def _wait(self, frame: Frame, probability: float) -> list[tuple[Frame, bool]]:
-        self._streak = self._streak + 1 if probability >= _STARTS else 0
-        self.held = [*self.held, frame][-(_BEFORE + self._streak) :]
-        if self._streak < _ONSET:
+        self._streak = self._streak + 1 if probability >= self._starts else 0
+        self.held.append(frame)
+        del self.held[: max(len(self.held) - self._before - self._streak, 0)]
+        if self._streak < ONSET:
             return []
         frames, self.held = self.held, []
         self._length, self._streak = len(frames), 0
-        return [(held, number >= len(frames) - _ONSET) for number, held in enumerate(frames)]
+        return [(held, number >= len(frames) - ONSET) for number, held in enumerate(frames)]

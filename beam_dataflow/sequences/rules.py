@@ -30,21 +30,31 @@ class Rules:
     lag: int | None = 0
 
     def __post_init__(self) -> None:
-        if not is_int(self.reset_on) or not 0 <= self.reset_on <= 3:
-            raise ValueError(
-                f"reset_on must be FlowFlag.SEG, FlowFlag.EOS, both or 0, not {self.reset_on!r}."
-            )
+        checked_flags("reset_on", self.reset_on)
         for name, value in vars(self).items():
             object.__setattr__(self, name, checked(name, value))
 
 
+def checked_flags(name: str, flags: Any) -> int:
+    if not is_int(flags) or not 0 <= flags <= 3:
+        raise ValueError(f"{name} must be FlowFlag.SEG, FlowFlag.EOS, both or 0, not {flags!r}.")
+    return int(flags)
+
+
 class Model(Protocol):
     has_finish: bool
+    #: Whether it gets markers as it gets batches. If not, they go round it.
+    takes_markers: bool
+
+    def loaded(self) -> "Model":
+        """Each worker process calls it once."""
 
     def start(self) -> Any:
         """A fresh state."""
 
-    def step(self, batches: list[Frame], states: list[Any]) -> tuple[list[Any], list[Any]]:
+    def step(
+        self, keys: list[Any], batches: list[Frame], states: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
         """A result and a state for each batch."""
 
     def finish(self, state: Any) -> Any:

@@ -60,6 +60,7 @@ class Runner:
         self._model, self._codec, self._rules = model, codec, rules
         self._store, self._saves = {} if store is None else store, store is not None
         self._keeps_rejected = keeps_rejected
+        self._kinds_called = (Kind.BATCH, Kind.MARKER) if model.takes_markers else (Kind.BATCH,)
         self.sequences: dict[bytes, Sequence] = {}
         self.counts = Counts()
         #: Of inexact rebuilds, for the handler. Each has its sequence's last batch.
@@ -80,7 +81,7 @@ class Runner:
                 key, own = streams.popleft()
                 while own:
                     kind, stamp, batch = turn = own.popleft()
-                    if batch and kind is Kind.BATCH:
+                    if batch and kind in self._kinds_called:
                         clips.append(_Clip(self.sequence(key), batch, stamp))
                         called.append((key, own))
                         break
@@ -200,7 +201,8 @@ class Runner:
             self.sequences.pop(sequence.key).clear()
 
     def _step(self, sequences: list[Sequence], batches: list[Frame]) -> list[Any]:
-        results, states = self._model.step(batches, [each.state for each in sequences])
+        keys = [self._codec.key(each.key) for each in sequences]
+        results, states = self._model.step(keys, batches, [each.state for each in sequences])
         for sequence, state in zip(sequences, states, strict=True):
             sequence.state = state
         return results
@@ -256,7 +258,7 @@ def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
         )
     return LateFrameError(
         f"{what} is late: the model has been run on one that comes after it. Hold the source's "
-        f"watermark back, or raise RunModel's max_delay ({rules.max_delay} ms). A stream that "
+        f"watermark back, or raise max_delay ({rules.max_delay} ms). A stream that "
         f"starts again recovers after idle_time ({rules.idle_time} ms), or at once under a new key."
     )
 

@@ -357,7 +357,7 @@ class Stream:
         header.gapless_from = frames.ends[-1] - self._rule.overlap
         if is_final and frames.ends[-1] <= frames.starts[0]:
             header.gapless_from = None  # Frames of one instant go by seq, which shows no gap.
-        if settings.batch_size and min(frames.gaps(), default=0) < -SLACK:
+        if (settings.batch_size or settings.gathers) and min(frames.gaps(), default=0) < -SLACK:
             header.gapless_from = None  # Nor do frames that overlap.
 
     # Timers.

@@ -6,58 +6,18 @@ output watermark is the next one's input. ``tests/runners/test_chains.py`` has t
 
 import random
 
-import apache_beam as beam
 from apache_beam.testing.test_stream import TestStream
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_dataflow.pairing.matching import longest_delay
 from beam_dataflow.testing.matching import differences
-from beam_dataflow.times import BEGINNING_OF_TIME, to_micros
-from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunShard
-from beam_dataflow.transforms.steps.packing import PackLive
-from beam_dataflow.transforms.steps.stateful import Stateful
+from beam_dataflow.times import BEGINNING_OF_TIME
 from tests.chains import YEAR, has_a_bound, numbers_in, random_chain, with_a_wrong_time
 from tests.engines import BUNDLE_BASED
-from tests.models import Digest, digest
-from tests.worker import ModelWorker, Worker
+from tests.stages import Stage
 
 seeds = st.integers(0, 2**32)
 examples = settings(max_examples=settings().max_examples // 2)
-
-
-class Stage:
-    """A stateful step of the chain, with the steps that follow it up to the next."""
-
-    def __init__(self, applied):
-        leaves = [each for each in _inside(applied) if isinstance(each.transform, beam.ParDo)]
-        fns = [each.transform.fn for each in leaves]
-        [step] = [fn for fn in fns if isinstance(fn, Stateful | RunShard)]
-        if isinstance(step, RunShard):
-            self.worker = ModelWorker(model=digest, state=Digest)
-            self.max_delay = step._rules.max_delay
-        else:
-            self.worker, self.max_delay = Worker(), longest_delay(step._opener.inputs)
-        self.worker.use([fn for fn in fns if isinstance(fn, PackLive | PackBatches)], step)
-        self.is_nudged = any("AddNudges" in each.full_label for each in _inside(applied))
-        self.plain_steps, self._taken = [], 0
-
-    def send(self, stamped):
-        for input in range(len(self.worker.packs) if stamped else 0):
-            self.worker.send_stamped(stamped, input)
-
-    def new_outputs(self):
-        since, self._taken = self._taken, len(self.worker.outputs)
-        stamped = zip(self.worker.outputs[since:], self.worker.stamps[since:], strict=True)
-        return [
-            (each, to_micros(stamp))
-            for each, stamp in stamped
-            if all(step.by_hand([each]) for step in self.plain_steps)
-        ]
-
-
-def _inside(applied):
-    return [applied, *(each for part in applied.parts for each in _inside(part))]
 
 
 class Job:

@@ -1,7 +1,6 @@
 """What ``ReadAudio``, ``PlayAudio`` and ``ReadVideo`` have in common."""
 
 import functools
-import importlib.util
 import logging
 import math
 import numbers
@@ -14,6 +13,7 @@ import numpy as np
 from beam_dataflow.errors import AudioError, VideoError
 from beam_dataflow.frames import Frame
 from beam_dataflow.media.framers import FixedFramer
+from beam_dataflow.media.silero import check_installed
 from beam_dataflow.media.voice import RATE, VoiceFramer
 from beam_dataflow.times import is_int, plain_duration
 from beam_dataflow.transforms.io.files import AUDIO, Found, Inputs, Kind, as_patterns, find
@@ -112,8 +112,7 @@ def audio_tracks(
 def _check_voice(sample_rate: int | None, channels: str) -> None:
     if sample_rate != RATE or channels == "keep":
         raise ValueError(f'detect_voice needs sample_rate={RATE}, and channels="mono" or "split".')
-    if not all(map(importlib.util.find_spec, ("onnxruntime", "silero_vad"))):
-        raise ImportError('detect_voice needs an extra: run pip install ".[speech]" in a clone.')
+    check_installed("detect_voice")
 
 
 def _account_for(ending: Ending, kind: str, keeps_rejected: bool) -> Iterator[Any]:

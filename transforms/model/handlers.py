@@ -21,10 +21,10 @@ from beam_dataflow.transforms.model.results import (
 class FunctionHandler(ModelHandler):
     """Makes a model of a callable. Beam loads a model once in each process."""
 
-    def __init__(self, function: Any, collate: bool, pad_value: Any) -> None:
+    def __init__(self, function: Any, collate: bool, pad_value: Any, context: bool) -> None:
         super().__init__()
         self.function = checked_function(function)
-        self._collate, self._pad_value = collate, pad_value
+        self._collate, self._pad_value, self._context = collate, pad_value, context
 
     def load_model(self) -> Any:
         if hasattr(self.function, "setup"):
@@ -32,15 +32,21 @@ class FunctionHandler(ModelHandler):
         return functools.partial(self.function)  # Beam needs a weak reference to it.
 
     def run_inference(self, batch: Sequence[Any], model: Any, inference_args: Any = None) -> Any:
-        arguments = collated(batch, self._pad_value) if self._collate else [batch]
-        return model(*arguments, **inference_args or {})
+        examples = self._without_context(batch)
+        arguments = collated(examples, self._pad_value) if self._collate else [examples]
+        elements = [[copied(element) for _, element in batch]] if self._context else []
+        return model(*arguments, *elements, **inference_args or {})
+
+    def _without_context(self, batch: Sequence[Any]) -> Sequence[Any]:
+        return [example for example, _ in batch] if self._context else batch
 
     def validate_inference_args(self, inference_args: Any) -> None:
         pass
 
     def get_num_bytes(self, batch: Sequence[Any]) -> int:
         # By default Beam pickles each call's data, just to count it.
-        return sum(getattr(each[0] if self._collate else each, "nbytes", 0) for each in batch)
+        examples = self._without_context(batch)
+        return sum(getattr(each[0] if self._collate else each, "nbytes", 0) for each in examples)
 
 
 class Labelled(KeyedModelHandler):

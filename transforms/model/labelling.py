@@ -51,8 +51,13 @@ def attempt(keeps_rejected: bool, function: Callable[..., Any], *arguments: Any)
 
 class LabelFn(beam.DoFn):
     def __init__(
-        self, steps: list[Callable[[Any], Any]], with_mask: bool, keeps_rejected: bool
+        self,
+        steps: list[Callable[[Any], Any]],
+        with_mask: bool,
+        context: bool,
+        keeps_rejected: bool,
     ) -> None:
+        self._context = context
         self._steps, self._with_mask, self._keeps_rejected = steps, with_mask, keeps_rejected
 
     def process(
@@ -63,6 +68,8 @@ class LabelFn(beam.DoFn):
     ) -> Iterator[Any]:
         key, batch = unkeyed(element)
         example = attempt(self._keeps_rejected, self._example, batch)
+        if self._context and not isinstance(example, Nothing):
+            example = example, keyed(key, batch)
         if not (self._keeps_rejected or batch.is_marker):
             batch = with_data(batch, None)
         yield Label(key, batch, timestamp, window), example
@@ -112,5 +119,5 @@ def _without_example(result: Any) -> Any:
 def checked_batch(batch: Any) -> Frame:
     if not isinstance(batch, Frame):
         kind = type(batch).__name__
-        raise TypeError(f"RunModel takes batches or (key, batch) pairs, not {kind}.")
+        raise TypeError(f"This step takes batches or (key, batch) pairs, not {kind}.")
     return batch

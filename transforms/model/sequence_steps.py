@@ -25,12 +25,11 @@ from beam_dataflow.errors import InvalidFrameError, LateFrameError
 from beam_dataflow.sequences.live import LiveShard
 from beam_dataflow.sequences.order import turns_of
 from beam_dataflow.sequences.queued import Queued, Queuer
-from beam_dataflow.sequences.rules import Rules, Store
+from beam_dataflow.sequences.rules import Model, Rules, Store
 from beam_dataflow.sequences.running import Output, Runner
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, MS, to_micros
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.model.labelling import checked_batch
-from beam_dataflow.transforms.model.with_state import ModelWithState
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.frame_bytes import PART_BYTES, primitives
 from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys, shard_key
@@ -115,9 +114,7 @@ class _Codec:
 
 
 class _Run(beam.DoFn):
-    def __init__(
-        self, model: ModelWithState, rules: Rules, keys: Keys, keeps_rejected: bool
-    ) -> None:
+    def __init__(self, model: Model, rules: Rules, keys: Keys, keeps_rejected: bool) -> None:
         self._given, self._shared = model, Shared()
         self._rules, self._keys, self._keeps_rejected = rules, keys, keeps_rejected
 
@@ -191,7 +188,7 @@ class RunShard(_Run):
         self._write(key, timers)
         if store.size > max(size, MOST_SHARD_BYTES):
             raise ValueError(
-                f"A shard of RunModel keeps over {MOST_SHARD_BYTES >> 20} MiB, which a runner "
+                f"A shard of sequences keeps over {MOST_SHARD_BYTES >> 20} MiB, which a runner "
                 f"could not read back. Lower max_replay_bytes ({self._rules.max_replay_bytes}), or "
                 f"drain the job and start it with a larger num_shards ({self._rules.num_shards})."
             )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 from beam_dataflow.copying import copied
+from beam_dataflow.elements import keyed
 from beam_dataflow.frames import Frame
 from beam_dataflow.transforms.model.collating import collated
 from beam_dataflow.transforms.model.results import kind_of, name_of, one_for_each
@@ -14,6 +15,8 @@ _REMEDY = "Return a tuple (results, states), with one of each for each batch, in
 class ModelWithState:
     """The three travel together, so ``state`` and ``finish`` may be methods of the model."""
 
+    takes_markers = False
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -21,6 +24,7 @@ class ModelWithState:
         finish: Callable[[Any], Any] | None,
         collate: bool,
         pad_value: Any,
+        context: bool,
     ) -> None:
         if not callable(state):
             raise TypeError(
@@ -30,7 +34,7 @@ class ModelWithState:
         if not (finish is None or callable(finish)):
             raise TypeError(f"finish must be a callable, not {type(finish).__name__}.")
         self._function, self.start, self._finish = function, state, finish
-        self._collate, self._pad_value = collate, pad_value
+        self._collate, self._pad_value, self._context = collate, pad_value, context
         self.has_finish = finish is not None
 
     def loaded(self) -> "ModelWithState":
@@ -38,12 +42,16 @@ class ModelWithState:
             self._function.setup()
         return self
 
-    def step(self, batches: list[Frame], states: list[Any]) -> tuple[list[Any], list[Any]]:
+    def step(
+        self, keys: list[Any], batches: list[Frame], states: list[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        # A result has its batch's other fields, whatever the function does to these.
+        context = [copied(list(map(keyed, keys, batches)))] if self._context else []
         if self._collate:
             masked = [(batch.data, getattr(batch, "mask", None)) for batch in batches]
-            returned = self._function(*collated(masked, self._pad_value), states)
+            returned = self._function(*collated(masked, self._pad_value), *context, states)
         else:
-            returned = self._function([batch.data for batch in batches], states)
+            returned = self._function([batch.data for batch in batches], *context, states)
         name, count = name_of(self._function), len(batches)
         if not isinstance(returned, tuple) or len(returned) != 2:
             raise TypeError(f"{name} gave {kind_of(returned)} for {count} batches. {_REMEDY}")

@@ -54,7 +54,7 @@ class Keys:
                 self._key_type = Any  # numpy scalars in it come out as Python values
         self._coder = coder.as_deterministic_coder("TimeBatch")
 
-    def element_type(self, value_type: type) -> Any:
+    def element_type(self, value_type: Any) -> Any:
         """The type hint for elements with these keys and values of another type."""
         if self._is_bare:
             return value_type

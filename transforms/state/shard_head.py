@@ -23,7 +23,7 @@ _PREFIX = struct.Struct(">BQ16s")
 #: These change no cut and no release.
 _NO_RULES = ("allowed_lateness", "interpolation", "num_shards", "pad_value", "padding")
 #: The frames that a stream has stored can be cut under other values of these.
-_MAY_CHANGE = ("max_delay", "idle_time", "lag", "max_batch_bytes")
+_MAY_CHANGE = ("max_delay", "idle_time", "lag", "max_batch_bytes", "gathers")
 _DEFAULTS = {name: value for name, value in vars(Settings()).items() if name not in _NO_RULES}
 
 
