@@ -43,6 +43,10 @@ class Portions(Segments):
         self.continuity = Continuity(-NEVER, self.longest_gap)
         self._longest = settings.gathers * MS
 
+    def limits(self, batch: OpenBatch) -> Limits:
+        # Most portions are filled exactly, and their last frame then needs no look of its own.
+        return super().limits(batch)._replace(until=batch.window + self._longest + SLACK)
+
     def may_overlap(self, previous: Position, frame: CheckedFrame) -> bool:
         return True
 
