@@ -135,7 +135,7 @@ def prepare() -> None:
     # Beam starts a worker process as plain `python`.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     logging.disable(logging.WARNING)
-    warnings.filterwarnings("ignore", "TimeBatch on unbounded")
+    warnings.filterwarnings("ignore", ".* on unbounded")
 
 
 def main() -> None:

@@ -115,6 +115,9 @@ class _Gather(Batching):
     def _check(self) -> None:
         self._settings.check()
 
+    def _warn_of_late_frames(self, inputs: Any, name: str = "DetectVoice") -> None:
+        super()._warn_of_late_frames(inputs, name)
+
 
 class _Check(beam.DoFn):
     def __init__(self, packets: Packets, keeps_rejected: bool) -> None:

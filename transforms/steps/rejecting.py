@@ -108,10 +108,12 @@ class RejectingTransform(beam.PTransform):
             return self
         return self.with_exception_handling(error_handler=error_handler, **options)
 
-    def _warn_of_late_frames(self, inputs: Sequence[beam.PCollection]) -> None:
+    def _warn_of_late_frames(
+        self, inputs: Sequence[beam.PCollection], name: str = "TimeBatch"
+    ) -> None:
         if not self._keeps_rejected and not all(each.is_bounded for each in inputs):
             warnings.warn(
-                "TimeBatch on unbounded input drops late frames, and any other bad frame fails "
+                f"{name} on unbounded input drops late frames, and any other bad frame fails "
                 "the pipeline. Use with_exception_handling() to collect them instead.",
                 stacklevel=1,
             )
