@@ -52,7 +52,7 @@ class ReadTable(RejectingTransform):
         inputs: Inputs,
         time: Column | Sequence[Column] | None = None,
         *,
-        key: Column | None = None,
+        key: Column | Sequence[Column] | None = None,
         values: Any = None,
         end_time: Column | Sequence[Column] | None = None,
         seq: Column | None = None,

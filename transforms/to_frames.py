@@ -33,7 +33,7 @@ class ToFrames(RejectingTransform):
     Args:
         time: The column of the frames' starts: dates and times, durations or numbers. A list of
             columns is joined with spaces.
-        key: The column that names the stream.
+        key: The column that names the stream. A list of columns gives a tuple.
         values: A list of columns, for one array. A dict of names to a column or a list, for a dict
             of tensors. None for all other columns of numbers. An empty cell is NaN.
         end_time: The column of the frames' ends. Without it they are instants.
@@ -48,13 +48,14 @@ class ToFrames(RejectingTransform):
         na_values: More words that mean empty.
         unordered: True to take times of day without a date as those of one day, and a table's rows
             as one series even if they seem to be of several.
+        meta: A list of columns. Each frame's ``meta`` is a dict of their cells.
     """
 
     def __init__(
         self,
         time: Column | Sequence[Column],
         *,
-        key: Column | None = None,
+        key: Column | Sequence[Column] | None = None,
         values: Any = None,
         end_time: Column | Sequence[Column] | None = None,
         seq: Column | None = None,
@@ -65,6 +66,7 @@ class ToFrames(RejectingTransform):
         decimal: str | None = None,
         na_values: str | Sequence[str] | None = None,
         unordered: bool = False,
+        meta: Sequence[Column] | None = None,
     ) -> None:
         super().__init__()
         self._choice = Choice(
@@ -80,6 +82,7 @@ class ToFrames(RejectingTransform):
             decimal=decimal,
             na_values=na_values,
             unordered=unordered,
+            meta=meta,
         )
 
     def expand(self, rows: beam.PCollection) -> Any:

@@ -39,7 +39,7 @@ class Choice:
     """The arguments of ``ToFrames`` and ``ReadTable``. Building it checks them."""
 
     time: Column | Sequence[Column] | None = None
-    key: Column | None = None
+    key: Column | Sequence[Column] | None = None
     values: Any = None
     end_time: Column | Sequence[Column] | None = None
     seq: Column | None = None
@@ -56,6 +56,7 @@ class Choice:
     start_time: Any = 0
     delimiter: str | None = None
     unordered: bool = False
+    meta: Sequence[Column] | None = None
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -86,10 +87,8 @@ class Choice:
                 value = getattr(self, name)
                 raise TypeError(f"{name} must be {wanted}, not {type(value).__name__} {value!r}.")
 
-        for name in ("key", "seq"):
-            value = getattr(self, name)
-            check(name, value is None or _is_column(value), "a column's name or number")
-        for name in ("time", "end_time"):
+        check("seq", self.seq is None or _is_column(self.seq), "a column's name or number")
+        for name in ("time", "end_time", "key", "meta"):
             value = getattr(self, name)
             check(name, value is None or _are_columns(value), "a column, or a list of columns")
         lists = list(self.tensors.values())
@@ -165,6 +164,10 @@ class Choice:
             return self.values
         return {} if self.values is None else {None: self.values}
 
+    def key_of(self, parts: Sequence[Any]) -> Any:
+        """Takes a row's cells in the columns of ``key``. A list of columns gives a tuple."""
+        return tuple(parts) if isinstance(self.key, list | tuple) else parts[0]
+
     def dtype_of(self, tensor: Any) -> Any:
         return self.dtype.get(tensor) if isinstance(self.dtype, Mapping) else self.dtype
 
@@ -180,7 +183,9 @@ class Choice:
     @property
     def columns(self) -> list[Column]:
         """All that may be asked for."""
-        return spelled_out(self.time, self.end_time, self.key, self.seq, *self.tensors.values())
+        return spelled_out(
+            self.time, self.end_time, self.key, self.seq, self.meta, *self.tensors.values()
+        )
 
     def missing_from(self, names: Sequence[str]) -> set[str]:
         """The folded names that are asked for, and are not among these."""

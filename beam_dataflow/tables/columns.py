@@ -17,10 +17,12 @@ class Found(NamedTuple):
     names: Sequence[str]
     time: list[int]
     end_time: list[int]
-    key: int | None
+    key: list[int]
     seq: int | None
     #: By each tensor's name, or None for a single array: a list of columns, or one for a scalar.
     tensors: dict[Any, list[int] | int]
+    #: By its name in a frame's meta.
+    meta: dict[Any, int]
     #: The columns that are no default values, and so must have no numbers.
     left_out: Sequence[int] = ()
     #: The tensors that are one column of whole numbers.
@@ -55,7 +57,7 @@ class Found(NamedTuple):
 
     @property
     def _spare(self) -> list[int]:
-        taken = {*self.time, *self.end_time, self.key, self.seq}
+        taken = {*self.time, *self.end_time, *self.key, self.seq, *self.meta.values()}
         return [at for at in range(len(self.names)) if at not in taken]
 
     def times(self, side: int) -> list[int]:
@@ -97,12 +99,13 @@ def find(choice: Choice, names: Sequence[str], remedy: str = "") -> Found:
         return list(map(one, (is_list and wanted.parts()) or listed(wanted)))
 
     time, end_time = several(choice.time), several(choice.end_time)
-    key, seq = (None if each is None else one(each) for each in (choice.key, choice.seq))
+    key, seq = list(map(one, listed(choice.key))), None if choice.seq is None else one(choice.seq)
+    meta = {each: one(each) for each in listed(choice.meta)}
     tensors: dict[Any, list[int] | int] = {
         name: several(each) if isinstance(each, list | tuple | Word) else one(each)
         for name, each in choice.tensors.items()
     }
-    return Found(names, time, end_time, key, seq, tensors)
+    return Found(names, time, end_time, key, seq, tensors, meta)
 
 
 def with_default_values(

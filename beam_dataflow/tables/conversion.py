@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_dataflow.blocks import FrameBlock
+from beam_dataflow.cutting.block_columns import part_of
 from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays, cells, numerals
@@ -25,6 +26,9 @@ from beam_dataflow.tables.dates import END, START, Clock, ComesTwice, settled
 from beam_dataflow.tables.pieces import Faults, Piece
 from beam_dataflow.tables.survey import Survey
 from beam_dataflow.times import END_OF_TIME, MS
+
+#: Some values, and for each row the index of its own.
+_Coded = tuple[list[Any], np.ndarray]
 
 
 class Converter:
@@ -106,7 +110,19 @@ class Converter:
             return FrameBlock(tensors.get(None, tensors), starts[rows], ends, seqs=own)
 
         codes[list(faults)] = len(keys)
-        return [(key, block(rows)) for key, rows in _groups(keys, codes)], faults
+        if not found.meta:
+            return [(key, block(rows)) for key, rows in _groups(keys, codes)], faults
+        # A block has one meta, so it ends where that changes.
+        columns = [table.column(at).to_pylist() for at in found.meta.values()]
+        metas = [dict(zip(found.meta, row, strict=True)) for row in zip(*columns, strict=True)]
+        blocks = []
+        for key, rows in _groups(keys, codes):
+            whole, first = block(rows), 0
+            for meta, same in itertools.groupby(rows.tolist(), metas.__getitem__):
+                part = part_of(whole, slice(first, first := first + len(list(same))))
+                part.meta = meta
+                blocks.append((key, part))
+        return blocks, faults
 
     def _reject_short_rows(self, table: pa.Table, faults: Faults) -> None:
         found = self.found
@@ -125,10 +141,13 @@ class Converter:
         texts = (each for each in columns if pa.types.is_string(each.type))
         self._numerals.learn_mark(texts, self._delimiter or "")
 
-    def _keys(self, table: pa.Table, faults: Faults) -> tuple[list[Any], np.ndarray]:
-        """The keys, and for each row the index of its own."""
-        if (at := self.found.key) is None:
+    def _keys(self, table: pa.Table, faults: Faults) -> _Coded:
+        if not self.found.key:
             return [BARE], np.zeros(len(table), np.int32)
+        keys, codes = _combined([self._key_parts(table, at, faults) for at in self.found.key])
+        return list(map(self._choice.key_of, keys)), codes
+
+    def _key_parts(self, table: pa.Table, at: int, faults: Faults) -> _Coded:
         column = arrays.plain(table.column(at))
         if pa.types.is_nested(column.type):
             raise TableError(f"The column {self.found.text(at)} holds {column.type}: it is no key.")
@@ -237,6 +256,18 @@ class Converter:
                 faults.setdefault(row, self.found.fault(cell, error, at))
                 results.append(0)
         return results
+
+
+def _combined(columns: list[_Coded]) -> _Coded:
+    """Its values are the tuples that the rows have."""
+    (firsts, codes), *others = columns
+    tuples = [(each,) for each in firsts]
+    for values, own in others:
+        pairs, codes = np.unique(codes.astype(np.int64) * len(values) + own, return_inverse=True)
+        tuples = [
+            (*tuples[pair // len(values)], values[pair % len(values)]) for pair in pairs.tolist()
+        ]
+    return tuples, codes
 
 
 def _groups(keys: list[Any], codes: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.elements import BARE
+from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
 from beam_dataflow.tables import cells, numerals
@@ -72,11 +72,13 @@ class Records:
         start = self._time(found, row, START)
         end = self._time(found, row, END) if found.end_time else None
         seq = 0 if found.seq is None else _read(found, cells.seq_of, row[found.seq], found.seq)
-        key = BARE if found.key is None else _read(found, cells.key_of, row[found.key], found.key)
+        parts = [_read(found, cells.key_of, row[at], at) for at in found.key]
+        key = self._choice.key_of(parts) if parts else BARE
+        meta = {name: plain_key(row[at]) for name, at in found.meta.items()} if found.meta else None
         if self._choice.values is None:
             check_left_out(found, lambda at: _number_in(row[at]))
             self._check_stream(key, found)
-        return key, Frame(data.get(None, data), start, end, seq=seq)
+        return key, Frame(data.get(None, data), start, end, seq=seq, meta=meta)
 
     def default_names(self, key: Any) -> list[str] | None:
         """The default values of a stream that was just converted."""

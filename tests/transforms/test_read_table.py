@@ -14,7 +14,7 @@ import pytest
 import beam_dataflow as df
 from beam_dataflow.tables import formats
 from beam_dataflow.tables.choice import Choice
-from tests.engines import FN_API, ROOT
+from tests.engines import FN_API, ROOT, Sink
 from tests.tables import read
 
 NOON = 1711368000000  # 2024-03-25 12:00 UTC
@@ -251,3 +251,22 @@ def test_a_parquet_file_that_gives_fewer_rows_than_it_states_is_refused():
     damaged = io.BytesIO(head + fifty + file + none + column + fifty + group)
     with pytest.raises(df.TableError, match="not as many as it states"):
         list(formats.pieces_of(damaged, Choice(time="t")))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_list_of_keys_gives_a_tuple_whichever_file_has_its_rows(batched):
+    Path("1.csv").write_text("time,site,device,x\n0,a,1,1\n0,a,2,2\n0,b,1,3\n")
+    Path("2.csv").write_text("time,site,device,x\n1,b,1,4\n1,b,2,5\n")
+    table, cut = (
+        df.ReadTable("*.csv", "time", time_unit="ms", key=["site", "device"]),
+        df.TimeBatch(9),
+    )
+    sink = Sink(Path("out").absolute())
+    with FN_API.pipeline() as p:
+        (p | table.batched(cut) if batched else p | table | cut) | sink.write()
+    assert sorted((key, batch.data.ravel().tolist()) for key, batch in sink.elements()) == [
+        (("a", "1"), [1]),
+        (("a", "2"), [2]),
+        (("b", "1"), [3, 4]),
+        (("b", "2"), [5]),
+    ]
