@@ -24,7 +24,7 @@ import beam_dataflow as df
 from beam_dataflow.tables.records import Records
 from beam_dataflow.testing import equal_to_batches
 from beam_dataflow.transforms import to_frames
-from beam_dataflow.transforms.yaml_provider import time_batch
+from beam_dataflow.transforms.yaml_provider import collect, time_batch
 from tests.engines import BUNDLE_BASED, FN_API, ROOT, Sink
 from tests.streams import EOS, frame, marker
 from tests.terminals import block
@@ -170,6 +170,55 @@ def test_dtype_may_be_given_by_tensor(form, sink):
     options = {"values": {"x": ["x"], "y": "y"}, "dtype": {"x": "float32"}, "time_unit": "s"}
     [batch] = frames_of(form(MIXED[:1]), sink, **options)
     assert batch == df.Frame({"x": np.float32([[1]]), "y": [2]}, 0)
+
+
+LEGS = [
+    {"t": t, "call": call, "leg": leg, "x": t / 2, "language": language, "gain": t // 5}
+    for t in range(9)
+    for call, leg, language in [("a", 1, "en"), ("a", 2, "fr"), ("b", 1, None), ("b", 3, "de")]
+]
+
+
+@pytest.mark.parametrize("form", [list, lambda records: [pa.Table.from_pylist(records)]])
+def test_a_list_of_keys_gives_a_tuple_and_meta_a_dict_and_neither_is_a_value(form, sink):
+    elements = form(random.Random(0).sample(LEGS, len(LEGS)))
+    convert = df.ToFrames("t", time_unit="ms", key=["call", "leg"], meta=["language", "gain"])
+    with FN_API.pipeline() as p:
+        rows = p | beam.Impulse() | beam.FlatMap(lambda _: elements).with_output_types(Any)
+        rows | convert | df.CountBatch(1) | sink.write()
+    found = [(key, each.data.tolist(), each.meta) for key, each in sink.elements()]
+    expected = [
+        ((r["call"], r["leg"]), [[r["x"]]], {"language": r["language"], "gain": r["gain"]})
+        for r in LEGS
+    ]
+    equal_to(expected)(found)
+
+
+@each_form
+def test_an_empty_part_of_a_key_and_a_missing_field_of_meta_are_named(form, sink):
+    with pytest.raises(Exception, match="'leg' is empty"):
+        frames_of(form([LEGS[0] | {"leg": None}]), sink, time_unit="s", key=["call", "leg"])
+    with pytest.raises(Exception, match="'accent'"):
+        frames_of(form(LEGS[:1]), sink, time_unit="s", meta=["accent"])
+
+
+def test_yaml_collects_each_streams_rows_in_order(sink):
+    def row(stream, start, end, flags=0, data=(0.5,)):
+        return beam.Row(stream=stream, start_time=start, end_time=end, flags=flags, data=[*data])
+
+    a, b = [row("a", t, t + 1.0) for t in (0.0, 1.0, 7.0)], [row("b", 3.0, 3.0, flags=1)]
+    ends = [row("a", 5.0, 5.0, 1, ()), row("c", 0.0, 0.0, 1, ())]
+    with FN_API.pipeline() as p:
+        rows = p | beam.Create(random.Random(0).sample([*a, *a, *b, *ends], 9))
+        lists = rows | collect() | beam.Reshuffle()
+        lists | beam.Map(lambda r: (r.stream, list(map(tuple, r.rows)))) | sink.write()
+    expected = [("a", a[:2]), ("a", a[2:]), ("b", b), ("c", [])]
+    equal_to([(stream, list(map(tuple, rows))) for stream, rows in expected])(sink.elements())
+
+
+def test_yaml_names_the_fields_that_collect_lacks():
+    with pytest.raises(ValueError, match=r"\['end_time', 'flags'\].* append: true"):
+        FN_API.pipeline() | beam.Create([beam.Row(stream="a", start_time=0.0)]) | collect()
 
 
 def test_yaml_invents_no_labels(sink):

@@ -1,13 +1,17 @@
 """``DetectVoice`` on real speech: on FnApiRunner, on test workers, and against Silero by hand."""
 
+import json
 import pickle
 import random
+import shutil
 from importlib.metadata import distribution
 from pathlib import Path
 from unittest import mock
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
@@ -17,12 +21,13 @@ from beam_dataflow.media.utterances import Limits
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.transforms.steps import shard_cache
 from tests.calls import as_int16, packets_of
-from tests.engines import FN_API, Sink
+from tests.engines import FN_API, ROOT, Sink
 from tests.recordings import RATE, joined, sentences
 from tests.stages import LiveChain
 from tests.streams import EOS, SEG, in_blocks
+from tests.terminals import block
 
-pytestmark = [pytest.mark.speech, pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")]
+pytestmark = [pytest.mark.speech, pytest.mark.filterwarnings("ignore:.* on unbounded")]
 GOLDEN = Path(__file__).parent / "golden_listener_1.pickle"
 HOUR = 3_600_000
 
@@ -308,3 +313,27 @@ def test_a_stored_state_goes_on(speech, of_the_file):
     assert frames == in_int16(of_the_file)
     with pytest.raises(ValueError, match="state has format 2"):
         state.__setstate__((2,))
+
+
+def test_the_docs_yaml_gives_each_calls_utterances(speech, of_the_file, tmp_path, monkeypatch):
+    from apache_beam.yaml import yaml_transform
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "beam_dataflow" / "providers.yaml", tmp_path)
+    rows = [
+        {"call": key, "at": each.start_time, "samples": each.data.tolist()}
+        for key, samples in [("talks", speech), ("is silent", 0 * speech[:RATE])]
+        for each in packets_of(samples, RATE)
+    ]
+    random.Random(0).shuffle(rows)
+    pq.write_table(pa.Table.from_pylist(rows), "packets.parquet")
+    with FN_API.pipeline() as p:
+        text = block("yaml.md", "DetectVoice", "yaml")
+        yaml_transform.expand_pipeline(p, text, pipeline_path=str(tmp_path / "pipeline.yaml"))
+    written = "".join(path.read_text() for path in tmp_path.glob("calls*")).splitlines()
+    utterances = [each for each in df.time_batch(of_the_file, -1, 0) if not each.is_marker]
+    assert {row["call"]: row["lengths"] for row in map(json.loads, written)} == {
+        # Rows have no EOS, so silence fills up the last frame.
+        "talks": [len(each.data) + -len(each.data) % 512 for each in utterances],
+        "is silent": [],
+    }
