@@ -29,11 +29,12 @@ test-newest: .venv-newest/.installed
 test-runners: prism
 	$(BIN)/pytest -q -m "runners and not speech"
 
-test-flink: boot
+test-flink: boot .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
+	$(SPEECH)/python -m tests.with_flink pytest -q -m "flink and speech" tests/runners/test_faults.py
 
-test-kafka: .venv/.installed-test
-	$(BIN)/python -m tests.with_flink pytest -q -m kafka
+test-kafka: .venv-speech/.installed
+	$(SPEECH)/python -m tests.with_flink pytest -q -m kafka tests/examples
 
 test-speech: .venv-speech/.installed prism
 	$(SPEECH)/pytest -q -m "speech and not flink" tests/*/speech tests/test_docs.py tests/test_live_models.py
@@ -60,6 +61,7 @@ bench-flink: .venv/.installed-test .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink benchmarks.live_scaling
 	$(BIN)/python -m tests.with_flink benchmarks.latency
 	$(SPEECH)/python -m tests.with_flink benchmarks.live_model
+	$(SPEECH)/python -m tests.with_flink benchmarks.utterances
 
 # Builds a Go program of the installed Beam's version into .tools/NAME-VERSION, unless a variable
 # names one: $(call beam-program,NAME,PACKAGE,VARIABLE). Where Go has no such version yet, it takes

@@ -10,19 +10,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import psutil
-import pyarrow.parquet as pq
 import pytest
+import soundfile
 
+from beam_dataflow.pipelines.command import main
+from examples.kafka_producer import as_ulaw, messages_of, play
 from tests.engines import ROOT, beam_jar, free_port, server, wait_for
 from tests.examples import older_connector
-from tests.examples.rows import bounded_rows, rows_in
+from tests.examples.transcripts import bounded_transcripts, text_of, transcripts_in
+from tests.recordings import MODEL, RATE, joined, sentences, word_error
 
 pytestmark = pytest.mark.kafka
-CALLS, SECONDS, BACKLOG = 50, 90, 2
-#: The JVMs take so many seconds to warm up.
-WARM = 25
 
 
 @pytest.fixture
@@ -51,70 +50,60 @@ def example(log, *flags):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("beam_sink", [False, True], ids=["checkpoints", "WriteToParquet"])
-def test_after_a_bad_message_and_a_killed_worker_the_rows_are_those_of_a_bounded_run(
-    broker, expansion_service, flink, tmp_path, capsys, beam_sink
+def test_after_a_bad_message_and_a_killed_worker_the_transcripts_are_those_of_a_bounded_run(
+    broker, expansion_service, flink, tmp_path, capsys
 ):
     from confluent_kafka import Producer
 
-    from examples.kafka_producer import frames_of, play
-
     producer = Producer({"bootstrap.servers": broker.address, "enable.idempotence": True})
-    out = tmp_path / "out"
-
-    def send(key, frame):
-        producer.produce("calls", frame.to_bytes(), key, timestamp=int(frame.start_time))
-        producer.poll(0)
-
-    def written():
-        return {path: path.stat().st_mtime for path in out.glob("rows*")}
+    out, sounds = tmp_path / "out", {}
+    spoken = {"book": joined(sentences()[:5]), "cards": joined(sentences()[5:])}
+    for call, speech in spoken.items():
+        soundfile.write(tmp_path / f"{call}.wav", speech.samples, RATE)
+        sounds[call] = as_ulaw(tmp_path / f"{call}.wav")
+        (tmp_path / f"{call}.ulaw").write_bytes(sounds[call])
 
     def checkpoints():
         return flink.rest(f"{job}/checkpoints")["counts"]
 
-    backlog = CALLS, BACKLOG, 1000 * (int(time.time()) - 3600)
-    for each in frames_of(*backlog):
-        send(b"backlog", each)
-    producer.produce("calls", b"not a frame", b"call-0")
-    assert not producer.flush(30)
-    flags = [f"--brokers={broker.address}", f"--output={out}"]
-    flags += [f"--expansion-service={expansion_service}"]
-    if beam_sink:
-        flags += ["--beam-sink", "--number_of_execution_retries=3"]
-    else:
-        flags += ["--checkpointing_interval=15000"]
+    backlog = messages_of("backlog", sounds["cards"], "en", 1000 * (int(time.time()) - 3600))
+    producer.produce("calls", b"not a packet", b"book", timestamp=backlog[0].time)
+    play(producer, "calls", backlog)
+    flags = [f"--brokers={broker.address}", f"--output={out}", f"--model={MODEL}"]
+    flags += [f"--expansion-service={expansion_service}", "--checkpointing_interval=5000"]
     flags += [*flink.flags(), "--parallelism=1", "--experiments=use_loopback_process_worker=true"]
     log = tmp_path / "example.log"
     with example(log, *flags) as process, ThreadPoolExecutor() as pool:
         wait_for(lambda: process.poll() is not None or "RUNNING" in log.read_text(), "the job")
         assert process.poll() is None, log.read_text()
         job = flink.running_job()
-        wait_for(lambda: len(rows_in(out)) == BACKLOG, "the backlog")
-        playing = pool.submit(play, send, CALLS, SECONDS)
-        wait_for(lambda: len(rows_in(out)) > CALLS * (WARM + 10), "live rows")
-        if not beam_sink:
-            completed = checkpoints()["completed"]
-            wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
-        saved = len(written())
-        wait_for(lambda: len(written()) > saved, "a file that no checkpoint knows of")
-        before = {path: (moment, pq.read_table(path)) for path, moment in written().items()}
-        assert not playing.done(), "the calls ended before the fault"
+        wait_for(lambda: transcripts_in(out), "the backlog")
+        began, sounds["silent"] = 1000 * (int(time.time()) + 1), b"\xff" * 8000 * 40
+        live = [each for call in sounds for each in messages_of(call, sounds[call], "en", began)]
+        playing = pool.submit(play, producer, "calls", live)
+        wait_for(lambda: "cards" in transcripts_in(out), "the shorter call")
+        delay = time.time() - began / 1000 - len(sounds["cards"]) / 8000
+        completed = checkpoints()["completed"]
+        wait_for(lambda: checkpoints()["completed"] > completed, "a checkpoint")
+        assert "book" not in transcripts_in(out), "the longer call ended before the fault"
         psutil.Process(process.pid).children()[0].kill()
-        killed = time.time()
-        wait_for(lambda: written().get(max(before), 0) > killed, "a file that comes again")
-        assert beam_sink or checkpoints()["restored"]
-        began = playing.result()
-        assert not producer.flush(30)
-        wait_for(lambda: len(rows_in(out)) >= CALLS * SECONDS + BACKLOG, "the last rows")
-        time.sleep(10)
+        wait_for(lambda: checkpoints()["restored"], "the restore")
+        playing.result()
+        wait_for(lambda: len(transcripts_in(out)) == 4, "the last transcripts")
         flink.rest(job, method="PATCH")
 
-    calls = {f"call-{n}": (n, SECONDS, began) for n in range(CALLS)}
-    assert rows_in(out) == bounded_rows(calls | {"backlog": backlog}, tmp_path / "bounded")
+    found = transcripts_in(out)
+    assert found == bounded_transcripts(backlog + live, MODEL, tmp_path / "bounded")
     [letter] = [json.loads(path.read_text()) for path in out.glob("rejected/*")]
-    assert "The bytes are not a frame" in letter["error"]
+    assert "not a packet" in letter["element"]
 
-    ends = [(moment, max(table["end_time"].to_pylist())) for moment, table in before.values()]
-    delays = [moment - end / 1000 for moment, end in ends if end > began + 1000 * WARM]
+    words = ["transcribe", f"{tmp_path}/*.ulaw", f"--model={MODEL}", "--language=en"]
+    assert main([*words, f"--output={tmp_path}/text"]) == 0
+    lines = map(json.loads, (tmp_path / "text" / "transcript.jsonl").read_text().splitlines())
+    said = " ".join(speech.text for speech in spoken.values())
+    ours = word_error(said, text_of(found["book"] + found["cards"]))
+    of_the_command = word_error(said, text_of(lines))
     with capsys.disabled():
-        print(f"\nFrom a file's last frame to the file: median {np.median(delays):.1f} s")
+        print(f"\nWord error {ours:.1%}, and {of_the_command:.1%} with transcribe.")
+        print(f"From a call's end to its transcript: {delay:.1f} s")
+    assert ours <= of_the_command + 0.05

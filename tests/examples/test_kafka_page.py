@@ -10,7 +10,8 @@ from apache_beam.utils.subprocess_server import JavaJarServer
 import beam_dataflow as df
 from tests.engines import Flink, Sink, beam_jar, wait_for
 from tests.examples import older_connector
-from tests.examples.rows import bounded_rows, rows_in
+from tests.examples.transcripts import text_of, transcripts_in
+from tests.recordings import sentences, word_error
 from tests.terminals import block, replaced
 
 pytestmark = pytest.mark.kafka
@@ -35,26 +36,24 @@ def start_job(broker, settings):
     )
 
 
-def test_the_commands_cut_five_calls_on_flink_and_a_fresh_start_cuts_them_again(broker, tmp_path):
+def test_the_commands_transcribe_a_call_on_flink_and_a_fresh_start_does_so_again(broker, tmp_path):
     out = broker.folder / "out"
 
-    def check_rows(job):
-        job.wait_for(lambda: len(rows_in(out / "calls")) >= 50, "the rows")
-        rows = rows_in(out / "calls")
-        calls = {f"call-{n}": (n, 10, int(rows[0]["start_time"])) for n in range(5)}
-        assert rows == bounded_rows(calls, tmp_path / "bounded")
-        assert [row["data"][0] for row in rows] == [*range(1, 11)] * 5
+    def check_transcript(job):
+        [(call, utterances)] = job.wait_for(lambda: transcripts_in(out / "calls"), "it").items()
+        assert call == "speech"
+        assert word_error(sentences()[0].text, text_of(utterances)) < 0.2
         assert not (out / "calls" / "rejected").exists()
 
     job = start_job(broker, tmp_path)
     broker.run(block(PAGE, "kafka_producer.py")).finish()
-    check_rows(job)
+    check_transcript(job)
     saved = set(out.glob("checkpoints/*/*/_metadata"))
     job.wait_for(lambda: set(out.glob("checkpoints/*/*/_metadata")) - saved, "a checkpoint")
     job.close()
 
     shutil.rmtree(out / "calls")
-    check_rows(start_job(broker, tmp_path))
+    check_transcript(start_job(broker, tmp_path))
 
 
 def test_old_json_readings_are_late_on_flink_unless_max_delay_covers_their_age(
