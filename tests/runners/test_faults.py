@@ -7,20 +7,23 @@ import pickle
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import apache_beam as beam
 import numpy as np
 import psutil
 import pytest
+import soundfile
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from tests.audio_samples import write_noise
-from tests.engines import ROOT, Sink, wait_for
+from tests.engines import FN_API, ROOT, Sink, wait_for
 from tests.models import Digest, Native, digest, flat, flush, plain_loop
 from tests.nodes import node
+from tests.recordings import RATE, joined, sentences
 from tests.streams import EOS, SEG
 
 pytestmark = [pytest.mark.flink, pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")]
@@ -192,16 +195,68 @@ class ModelJob(Job):
         return {"clock": results, "native": results, "again": df.time_batch(batches, **AGAIN)}
 
 
+def as_calls(element) -> list[tuple[str, df.Frame]]:
+    """Three calls of one file. The last drops in mid-word, and says nothing of it."""
+    path, frame = element
+    is_dropped = frame.start_time >= 26_000
+    return [(f"{path} {number}", frame) for number in range(3 - is_dropped)]
+
+
+def spelled(clips, elements):
+    """It stands for a recogniser, and hears every sample."""
+    return [
+        f"{key} {zlib.crc32(clip.tobytes())}"
+        for clip, (key, _) in zip(clips, elements, strict=True)
+    ]
+
+
+class VoiceJob(Job):
+    """18 calls go from packets to transcripts."""
+
+    def __init__(self, flink, folder):
+        self.flink, self.folder, self.counts, self.copies = flink, folder, False, 1
+        (folder / "in").mkdir()
+        speech = joined(sentences()).samples
+        for number in range(6):
+            own = speech[number * 11_111 :][: SECONDS * RATE]
+            soundfile.write(folder / "in" / f"{number}.wav", own, RATE)
+        self.sinks = {name: Sink(folder / name) for name in ("clock", "segment")}
+
+    def add_steps(self, files):
+        speech = files | beam.FlatMap(as_calls) | df.DetectVoice()
+        utterances = speech | df.TimeBatch(-1, 0, max_duration=30_000)
+        results = utterances | df.RunModel(spelled, context=True)
+        results | "Results" >> self.sinks["clock"].write()
+        results | df.Collect() | "Transcripts" >> self.sinks["segment"].write()
+
+    def assert_is_unfinished(self):
+        assert not self.sinks["segment"].elements(), "the calls have ended"
+
+    def transcripts(self):
+        lists = self.sinks["segment"].elements()
+        return {(key, *((r.start_time, r.end_time, r.data) for r in own)) for key, own in lists}
+
+    def check(self):
+        undisturbed = copy.copy(self)
+        undisturbed.sinks = {name: Sink(self.folder / f"bounded {name}") for name in self.sinks}
+        with FN_API.pipeline() as p:
+            undisturbed.add_steps(p | df.ReadAudio(self.folder / "in", frame_duration=500))
+        assert [len(each) > 4 for each in undisturbed.transcripts()] == [True] * 18
+        assert self.transcripts() == undisturbed.transcripts()
+
+
 KINDS = "no shards", "shards", "models with state"
 
 
 def job_of(kind, flink, folder, counts=True):
+    if kind == "voice":
+        return VoiceJob(flink, folder)
     if kind == "models with state":
         return ModelJob(flink, folder)
     return Job(flink, folder, 3 if kind == "shards" else None, counts)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[*KINDS, pytest.param("voice", marks=pytest.mark.speech)])
 def job(request, flink, tmp_path):
     return job_of(request.param, flink, tmp_path)
 
@@ -306,7 +361,7 @@ def test_a_savepoint_of_a_past_release_resumes(flink, release, kind, tmp_path):
 
 
 def test_flink_cannot_checkpoint_the_side_inputs_of_beams_own_sink(flink, tmp_path):
-    """Once this fails, the Kafka example needs no sink of its own."""
+    """Once this fails, docs/runners.md need not warn of it."""
     flags = "--checkpointing_interval=1000", "--number_of_execution_retries=0"
     p = flink.pipeline(*flags, "--shutdown_sources_after_idle_ms=60000", streaming=True)
     ticks = p | PeriodicImpulse(stop_timestamp=time.time() + 60, fire_interval=1)
