@@ -72,7 +72,7 @@ def delays(
         live.to_its_end(pipeline)
         seconds = np.fromfile(arrivals) - float(began.read_text())
     batches = job.frames * job.period // job.time_window - 1000 * skipped // job.time_window
-    if len(seconds) != job.streams * batches:
+    if job.time_window > 0 and len(seconds) != job.streams * batches:
         raise SystemExit(f"{job.streams} calls gave {len(seconds)} batches.")
     return seconds
 

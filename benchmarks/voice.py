@@ -32,10 +32,12 @@ def fresh() -> np.ndarray:
     return np.zeros(_MEMORY + _CONTEXT, np.float32)
 
 
-def silero(clips: list[np.ndarray], states: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def silero(
+    clips: list[np.ndarray], states: list[np.ndarray], scale: int = 256
+) -> tuple[np.ndarray, np.ndarray]:
     count, stacked = len(clips), np.array(states)
     memory = np.ascontiguousarray(stacked[:, :_MEMORY].reshape(count, 2, -1).swapaxes(0, 1))
-    samples = np.hstack([stacked[:, _MEMORY:], np.array(clips) / 256])
+    samples = np.hstack([stacked[:, _MEMORY:], np.array(clips) / scale])
     voiced = []
     for at in range(0, samples.shape[1] - _CONTEXT, _CHUNK):
         inputs = {"input": samples[:, at : at + _CONTEXT + _CHUNK], "state": memory, "sr": _RATE}
