@@ -59,9 +59,10 @@ def downloaded_whisper():
 
 
 @pytest.mark.speech
-def test_a_users_own_pipeline_transcribes(downloaded_whisper, run, capsys, monkeypatch):
+@each_of([ROOT / "README.md", ROOT / "docs" / "speech.md", ROOT / "docs" / "live-speech.md"])
+def test_a_users_own_pipeline_transcribes(page, downloaded_whisper, run, capsys, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    run(ROOT / "docs" / "speech.md", "needs torch")
+    run(page, "needs torch")
     assert "leisure to consider" in capsys.readouterr().out
 
 
@@ -80,9 +81,8 @@ def test_collating_gives_each_segment_what_it_would_get_alone(run, sink):
 
 
 @pytest.mark.speech
-@each_of([ROOT / "README.md", ROOT / "docs" / "live-models.md"])
-def test_live_captions_are_printed(page, run, capsys):
-    run(page, "needs pocketsphinx", "needs torch")
+def test_live_captions_are_printed(run, capsys):
+    run(ROOT / "docs" / "live-models.md", "needs pocketsphinx", "needs torch")
     assert "john" in capsys.readouterr().out
 
 
