@@ -41,7 +41,7 @@ def expansion_service() -> BeamJarExpansionService:
     return BeamJarExpansionService("sdks:java:io:expansion-service:shadowJar", ["{{PORT}}", *flags])
 
 
-def decode(record: tuple[bytes, bytes]) -> tuple[str, df.Frame]:
+def decode(record: tuple[Any, Any]) -> tuple[str, df.Frame]:
     call, message = record[0].decode(), json.loads(record[1])
     if message["event"] == "stop":
         return call, df.Frame(None, message["time"], flags=df.FlowFlag.EOS)

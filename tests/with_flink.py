@@ -23,6 +23,15 @@ def isolation():
     return []
 
 
+def download_recognisers():
+    """Those of the Kafka example and of its test, while there still is a network."""
+    from beam_dataflow.transforms.speech.recognition import SpeechModel
+
+    for name in ("openai/whisper-base", "openai/whisper-tiny"):
+        SpeechModel(name, None, may_be_silent=False).load_model()
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
 if __name__ == "__main__":
     if not shutil.which("java"):
         sys.exit("Flink needs Java. Install Java 17, and put `java` on PATH.")
@@ -31,5 +40,7 @@ if __name__ == "__main__":
             os.environ[variable] = os.path.abspath(beam_jar(variable))
     except RuntimeError as error:
         sys.exit(str(error))
+    if "kafka" in sys.argv:
+        download_recognisers()
     command = [*isolation(), sys.executable, "-m", *sys.argv[1:]]
     os.execvp(command[0], command)

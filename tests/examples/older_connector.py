@@ -26,6 +26,6 @@ def older_schema(**given):
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO)
+    logging.basicConfig(level=logging.INFO, force=True)
     kafka.ReadFromKafkaSchema = older_schema
     runpy.run_path(sys.argv.pop(1), run_name="__main__")
