@@ -9,9 +9,6 @@ from unittest import mock
 import numpy as np
 
 import beam_dataflow as df
-from beam_dataflow import twins
-from beam_dataflow.cutting.closing import rule_for
-from beam_dataflow.elements import keyed, unkeyed
 
 SEG, EOS = df.FlowFlag.SEG, df.FlowFlag.EOS
 
@@ -99,6 +96,11 @@ def twin_of(frames, on_error=None, **settings):
 
 def live_twin_of(elements, on_error=None, **settings):
     """With ``hop`` on the clock, a live stream also gives the windows that hold its last frames."""
+    # The tests of savepoints run past releases with this module, and those lack these names.
+    from beam_dataflow import twins
+    from beam_dataflow.cutting.closing import rule_for
+    from beam_dataflow.elements import keyed, unkeyed
+
     if not settings.get("hop") or settings.get("align") == "stream" or settings.get("fill_gaps"):
         return twin_of(elements, on_error, **settings)
     far_ahead = marker(10**15, EOS)
