@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests import engines
@@ -37,3 +39,16 @@ def bundle_based():
 @pytest.fixture(params=[None, 3], ids=["no shards", "shards"])
 def num_shards(request):
     return request.param
+
+
+@pytest.fixture
+def fails_with(caplog):
+    """Prism may report a failed bundle as a stuck job. The worker's log has the cause."""
+
+    @contextlib.contextmanager
+    def expect(cause):
+        with pytest.raises(Exception) as raised:
+            yield
+        assert cause in str(raised.value) + caplog.text
+
+    return expect

@@ -8,6 +8,7 @@ import pytest
 
 import beam_dataflow as df
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
+from beam_dataflow.transforms.runners import is_streaming
 from tests.engines import Sink, assert_counts
 from tests.models import Digest, Native, digest, flat, flush, frail, plain_loop
 from tests.streams import EOS, SEG, frame, live_twin_of, transform_of, twin_of
@@ -45,7 +46,7 @@ def run_and_check(engine, source, folder, streaming):
             sinks[name] = Sink(folder / name), Sink(folder / f"bad {name}")
             results | f"Write {name}" >> sinks[name][0].write()
             letters | f"Reject {name}" >> sinks[name][1].write()
-            twin = live_twin_of if streaming else twin_of
+            twin = live_twin_of if is_streaming(elements) else twin_of
             expected[name] = plain_loop(twin(frames, **mode) if mode else frames, frail)
     for name, (results, failed) in expected.items():
         good, bad = (sink.elements() for sink in sinks[name])

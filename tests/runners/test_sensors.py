@@ -92,10 +92,10 @@ def test_an_interval_of_frames_that_overlap_is_one_segment(engine, sink):
     assert sink.elements() == [(("a", 0, 100, "word"), word)]
 
 
-def test_live_inputs_whose_keys_differ_in_type_are_refused(live_engine, num_shards):
+def test_live_inputs_whose_keys_differ_in_type_are_refused(live_engine, num_shards, fails_with):
     p = live_engine.pipeline(streaming=True)
     texts = p | ShuffledTestStream([("7", df.Frame(1.0, time)) for time in range(20)])
     numbers = texts | beam.MapTuple(lambda key, frame: (int(key), frame))
     _ = {"acc": texts, "gyro": numbers} | df.TimeBatch(10, num_shards=num_shards)
-    with pytest.raises(Exception, match="keys differ in type"):
+    with fails_with("keys differ in type"):
         p.run().wait_until_finish()

@@ -1,7 +1,5 @@
 """What depends on the watermark, on the engines that keep one."""
 
-import contextlib
-
 import apache_beam as beam
 import numpy as np
 import pytest
@@ -22,19 +20,6 @@ def script(p, *steps):
     """Each step is elements, their timestamp and the watermark after them, in milliseconds."""
     bundles = [([(e, stamp * 1000) for e in sent], after * 1000) for sent, stamp, after in steps]
     return play(p, bundles)
-
-
-@pytest.fixture
-def fails_with(caplog):
-    """Prism may report a failed bundle as a stuck job. The worker's log has the cause."""
-
-    @contextlib.contextmanager
-    def expect(cause):
-        with pytest.raises(Exception) as raised:
-            yield
-        assert cause in str(raised.value) + caplog.text
-
-    return expect
 
 
 def test_no_runner_drops_a_late_frame_unseen(portable_engine, num_shards, tmp_path):
