@@ -91,8 +91,9 @@ def save_transcript(transcript: tuple[str, list[df.Batch]], folder: str) -> None
     lines = [
         {"start": each.start_time, "end": each.end_time, "text": each.data} for each in results
     ]
-    name = urllib.parse.quote(call, safe="")
-    save(folder, f"{name}.json", {"call": call, "utterances": lines})
+    # A call that goes on after its idle time has a second transcript.
+    name, start = urllib.parse.quote(call, safe=""), results[0].start_time if results else "silent"
+    save(folder, f"{name}-{start}.json", {"call": call, "utterances": lines})
 
 
 def save_dead_letter(letter: tuple[Any, Any], folder: str) -> None:

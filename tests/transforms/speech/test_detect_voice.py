@@ -251,6 +251,14 @@ def test_on_test_workers_a_call_on_hold_for_an_hour_gets_one_list(speech):
         assert [utterance.start_time // end for utterance in utterances] == [0, 1]
 
 
+def test_on_test_workers_a_call_that_goes_on_after_idle_time_gets_two_lists(speech):
+    chain = transcribing(idle_time=3000)
+    for start in (0, 12_000):
+        chain.advance(start)
+        chain.send(*call(packets_of(speech[: 5 * RATE], RATE, start=start, flags=0)))
+    assert [[each.start_time // 12_000 for each in own] for _, own in chain.finish()] == [[0], [1]]
+
+
 def test_every_stream_gets_one_end_marker(run):
     silence = np.zeros(800, np.float32)
     elements = [
