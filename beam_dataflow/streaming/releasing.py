@@ -342,7 +342,13 @@ class Stream:
         header.late_before = max(header.late_before, late_before)
         if closer and settings.time_window > 0 and not settings.by_clock:
             # Time does not close such a batch against markers, so any up to here was its own.
-            header.markers_late_before = closer.position
+            header.markers_late_before = min(closer.position, self._pause_after(decision))
+
+    def _pause_after(self, decision: Decision) -> Position:
+        """From here on, ``max_gap`` keeps any marker from the batch."""
+        if decision.closed and (frames := decision.closed[-1].frames):
+            return (frames.ends[-1] + self._rule.longest_gap + 1,)
+        return (NEVER,)
 
     def _note_the_end(self, decision: Decision, is_final: bool) -> None:
         """Remembers where the stream has got to, so that the next batch can be gapless."""

@@ -91,6 +91,7 @@ def test_cutting_block_after_block_agrees_with_the_twin(rng):
 
 
 @given(randoms)
+@example(random.Random(12441847509))  # Markers come in the pause after a batch that has left.
 def test_streaming_gives_what_bounded_input_gives(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, most=80, faults=rng.random() < 0.3)
@@ -177,7 +178,7 @@ def test_batches_keep_to_their_limits(rng):
         elif settings.by_segment:
             assert batch.end_time - batch.start_time <= (settings.max_duration or np.inf)
         else:
-            assert batch.spans[-1, 0] - batch.start_time < settings.time_window
+            assert (batch.spans[:, 0] - batch.start_time < settings.time_window).all()
 
 
 @given(

@@ -7,7 +7,7 @@ replayed under these once, and a snapshot then takes its place.
 
 from bisect import bisect_left
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.clock import ClockWindows, SlidingWindows
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Decision
@@ -74,6 +74,10 @@ class _Stream3(Stream):
 
     def _is_refuted_by(self, arrival: CheckedFrame) -> bool:
         return False
+
+    def _pause_after(self, decision: Decision) -> Position:
+        """A marker in the pause between two batches was late."""
+        return (NEVER,)
 
 
 class _Node3(Node):
