@@ -4,6 +4,8 @@ import json
 import pickle
 import random
 import shutil
+import subprocess
+import sys
 from importlib.metadata import distribution
 from pathlib import Path
 from unittest import mock
@@ -345,3 +347,18 @@ def test_the_docs_yaml_gives_each_calls_utterances(speech, of_the_file, tmp_path
         "talks": [len(each.data) + -len(each.data) % 512 for each in utterances],
         "is silent": [],
     }
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = None  # Importing it now fails.
+import apache_beam as beam, soundfile, beam_dataflow as df
+frames = df.frames_from_array(*soundfile.read("examples/speech.wav", dtype="int16"))
+with beam.Pipeline("FnApiRunner") as p:
+    utterances = p | beam.Create(frames[::-1]) | df.DetectVoice() | df.TimeBatch(-1, 0)
+    utterances | beam.Map(lambda each: print(each.end_time))
+"""
+
+
+def test_it_runs_without_torch_on_fn_api():
+    assert subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH], cwd=ROOT) == b"7100\n"
