@@ -10,6 +10,7 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.transforms import coders  # noqa: F401 (registers them)
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import CutGroup
+from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
@@ -58,12 +59,19 @@ class Batching(RejectingTransform):
             raise TypeError(f"Apply {type(self).__name__} to one PCollection of frames.")
         settings, keys = self._fix_settings(), Keys(frames.element_type)
         shuffled = shuffle([frames], [settings], keys, self._keeps_rejected, is_node=False)
-        cut: type[beam.DoFn] = CutGroup
+        [waiting], keeps, batch_type = (
+            shuffled.inputs,
+            self._keeps_rejected,
+            keys.element_type(Batch),
+        )
+        assert waiting is not None
         if shuffled.is_live:
             self._warn_of_late_frames([frames])
-            cut = CutShard if settings.num_shards else CutStream
-        step = WindowedParDo(cut(*shuffled.inputs, keys, self._keeps_rejected))
-        batches, rejected = split_outputs(shuffled.frames, "Cut", step, keys.element_type(Batch))
+            cut = (CutShard if settings.num_shards else CutStream)(waiting, keys, keeps)
+            batches, rejected = live_outputs(shuffled.frames, "Cut", cut, batch_type)
+        else:
+            step = WindowedParDo(CutGroup(waiting, keys, keeps))
+            batches, rejected = split_outputs(shuffled.frames, "Cut", step, batch_type)
         tell_later_steps(batches, shuffled.output)
         batches = into_windows(batches, settings, "Window")
         return self._finish([frames], batches, [*shuffled.rejected, rejected])

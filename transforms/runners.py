@@ -73,6 +73,11 @@ def runs_in_memory(pipeline: beam.Pipeline) -> bool:
     return engines_of(pipeline.runner) == Engine.FN_API
 
 
+def may_be_prism(pipeline: beam.Pipeline) -> bool:
+    """False for a job endpoint, which may as well be Flink's and hold savepoints."""
+    return engines_of(pipeline.runner) & (Engine.PRISM | Engine.FLINK) == Engine.PRISM
+
+
 def has_one_worker(pipeline: beam.Pipeline) -> bool:
     """Whether it is certain that there is nothing to spread a job over."""
     workers = pipeline.options.view_as(DirectOptions).direct_num_workers

@@ -88,6 +88,13 @@ def test_the_first_batch_of_all_is_on_time_for_a_window_that_it_outlasts(live_en
     equal_to_batches(df.time_batch(df.time_batch(frames, **segments), 1000))(sink.elements())
 
 
+@pytest.mark.runners
+@pytest.mark.parametrize("attempt", range(10))
+def test_prisms_timers_do_not_overtake_the_last_batch(prism, attempt, sink):
+    """It is a race, which a keeper among the streams' keys loses one time in three."""
+    test_the_first_batch_of_all_is_on_time_for_a_window_that_it_outlasts(prism, sink)
+
+
 def test_a_model_that_waits_to_fill_its_calls_makes_nothing_late(live_engine, sink):
     with live_engine.pipeline(*IN_STEP, streaming=True) as p:
         seconds = p | ShuffledTestStream(READINGS) | "Seconds" >> df.TimeBatch(1000)

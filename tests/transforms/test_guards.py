@@ -12,6 +12,7 @@ from apache_beam.runners.interactive.interactive_runner import InteractiveRunner
 from apache_beam.runners.worker import bundle_processor
 
 import beam_dataflow as df
+from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from tests.audio_samples import write_noise
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, Engine
 from tests.models import Digest, digest, flat, plain_loop
@@ -74,6 +75,18 @@ def test_so_does_direct_runner_when_it_falls_back_to_it(playing, streaming, no_n
         direct.pipeline(streaming=streaming) as p,
     ):
         p | playing | df.TimeBatch(10)
+
+
+@pytest.mark.parametrize("is_bounded", [False, True], ids=["BundleBased", "FnApi"])
+def test_what_direct_runner_adds_for_prism_works_on_its_other_engines(is_bounded, sink, no_network):
+    direct = Engine("DirectRunner", "--runner=DirectRunner", "--prism_location=no-such-program")
+    frames = [(key, frame(time, time + 100)) for key in "ab" for time in range(0, 9000, 100)]
+    with direct.pipeline(streaming=True) as p:
+        source = p | (beam.Create(frames[::-1]) if is_bounded else ShuffledTestStream(frames))
+        seconds, _ = source | "One" >> df.TimeBatch(1000, max_delay=500).with_exception_handling()
+        threes, _ = seconds | df.TimeBatch(3000).with_exception_handling()
+        threes | beam.GroupByKey() | beam.FlatMapTuple(lambda k, all: [(k, *all)]) | sink.write()
+    equal_to_batches(df.time_batch(df.time_batch(frames, 1000), 3000))(sink.elements())
 
 
 def notebook():

@@ -12,6 +12,7 @@ from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_strea
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
+from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.upstream import Upstream, tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
@@ -49,7 +50,7 @@ def run_in_order(
     if model.has_finish:  # Its result starts at the end of a batch, and comes with idleness.
         timing = timing.plus((rules.lag or 0) + rules.idle_time)
     slides = before.overlaps or isinstance(batches.windowing.windowfn, beam.window.SlidingWindows)
-    run = WindowedParDo(RunShard(model, rules, keys, keeps, slides=slides))
-    results, rejected = split_outputs(in_own_stage(parcels), "Run", run, result_type)
+    step = RunShard(model, rules, keys, keeps, slides=slides)
+    results, rejected = live_outputs(in_own_stage(parcels), "Run", step, result_type)
     tell_later_steps(results, Upstream(timing._replace(overlaps=slides), first_nudges or (nudges,)))
     return results, [invalid, rejected]

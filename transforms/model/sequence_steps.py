@@ -38,9 +38,10 @@ from beam_dataflow.transforms.state.shard_log import MOST_SHARD_BYTES
 from beam_dataflow.transforms.state.versions import BATCHES
 from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.keeper import Keeper, Nudger
+from beam_dataflow.transforms.steps.keeping import Kept
 from beam_dataflow.transforms.steps.rejecting import set_aside, stamped_letter
 from beam_dataflow.transforms.steps.shard_cache import Lease
-from beam_dataflow.transforms.steps.stateful import bag_param, timer_spec
+from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
 from beam_dataflow.transforms.steps.timers import Timers
 from beam_dataflow.transforms.steps.windowing import GLOBAL, stamped
 
@@ -162,12 +163,12 @@ class _Cached(NamedTuple):
         return self.shard.memory
 
 
-class RunShard(_Run):
+class RunShard(_Run, Kept):
     """For streaming. ``slides`` says that the batches of a stream may overlap in time."""
 
     def __init__(self, *arguments: Any, slides: bool) -> None:
         super().__init__(*arguments)
-        self._slides = slides
+        self._slides, self.max_delay = slides, self._rules.max_delay
         #: Equal in all the copies that a runner makes of this step.
         self._name = uuid.uuid4().hex
 
@@ -178,7 +179,7 @@ class RunShard(_Run):
     def process(
         self, element: tuple[bytes, bytes], timer: Any = _TIMER, head: Any = _HEAD, log: Any = _LOG
     ) -> Iterator[Any]:
-        (key, parcel), timers = element, Timers(timer, self._rules.max_delay)
+        (key, parcel), timers = element, self._timers(timer)
         if key == KEEPER_KEY:
             Keeper(head, timers, self._rules.num_shards).nudge(parcel)
             return
@@ -203,7 +204,7 @@ class RunShard(_Run):
         head: Any = _HEAD,
         log: Any = _LOG,
     ) -> Iterator[Any]:
-        timers = Timers(timer, self._rules.max_delay)
+        timers = self._timers(timer)
         if key == KEEPER_KEY:
             Keeper(head, timers, self._rules.num_shards).wake(tag)
             return

@@ -14,7 +14,8 @@ from beam_dataflow.transforms.state.node_state import NODE_BAGS
 from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.steps.keeper import key_in
 from beam_dataflow.transforms.steps.mismatch import check_key_type
-from beam_dataflow.transforms.steps.stateful import Stateful, bag_param, timer_spec
+from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
+from beam_dataflow.transforms.steps.stateful import Stateful
 
 _WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3 = map(bag_param, NODE_BAGS)
 _SPEC = timer_spec()
@@ -28,7 +29,7 @@ class PairStream(Call, Stateful):
         self, wiring: Wiring, keys: Keys, keeps_rejected: bool, lag: int | None = 0
     ) -> None:
         super().__init__(wiring, keys, keeps_rejected)
-        self._opener = Opener(wiring.inputs, is_node=True, lag=lag)
+        self._use(Opener(wiring.inputs, is_node=True, lag=lag))
 
     def process(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
-from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
+from apache_beam.transforms.userstate import on_timer
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -16,7 +16,6 @@ from beam_dataflow.pairing.matching import longest_delay, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release
 from beam_dataflow.times import MS
-from beam_dataflow.transforms.runners import GuardedTimerSpec
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.state.opening import Opener
@@ -24,34 +23,27 @@ from beam_dataflow.transforms.state.stream_state import STREAM_BAGS
 from beam_dataflow.transforms.steps.backends import ShardBackend, StreamBackend
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.keeper import Keeper
+from beam_dataflow.transforms.steps.keeping import Kept
 from beam_dataflow.transforms.steps.rejecting import stamped_letter
-from beam_dataflow.transforms.steps.timers import Timers
-
-
-def bag_param(name: str) -> Any:
-    return beam.DoFn.StateParam(BagStateSpec(name, beam.coders.BytesCoder()))
-
-
-def timer_spec() -> TimerSpec:
-    """A spec has one callback, so each step needs its own. The name is part of every savepoint."""
-    return GuardedTimerSpec("wake", beam.TimeDomain.WATERMARK)
-
+from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
 
 HEAD, BAG0, BAG1, BAG2, BAG3 = map(bag_param, STREAM_BAGS)
 _SPEC = timer_spec()
 _TIMER = beam.DoFn.TimerParam(_SPEC)
 
 
-class Stateful(Emit):
+class Stateful(Emit, Kept):
     """Hands its state backend what Beam gives, and Beam what the backend releases."""
 
-    _opener: Opener
     _backend: ShardBackend | StreamBackend
+
+    def _use(self, opener: Opener) -> None:
+        self._opener = opener
+        self.max_delay = longest_delay(opener.inputs)
+        self._num_shards = shared_shards(opener.inputs)
 
     def start_bundle(self) -> None:
         super().start_bundle()
-        self._max_delay = longest_delay(self._opener.inputs)
-        self._num_shards = shared_shards(self._opener.inputs)
         if shards := self._num_shards:
             self._backend = ShardBackend(self._opener, shards, self._name, self._counts)
         else:
@@ -64,7 +56,7 @@ class Stateful(Emit):
     def _receive(
         self, key: bytes, input: int, frames: bytes, timer: Any, bags: Sequence[Bag]
     ) -> Iterator[Any]:
-        timers = Timers(timer, self._max_delay)
+        timers = self._timers(timer)
         if key == KEEPER_KEY:
             Keeper(bags[0], timers, self._num_shards).nudge(frames)
             return
@@ -74,7 +66,7 @@ class Stateful(Emit):
     def _wake(
         self, key: bytes, now: Timestamp, tag: str, timer: Any, bags: Sequence[Bag]
     ) -> Iterator[Any]:
-        time, timers = now.micros - now.micros % MS, Timers(timer, self._max_delay)
+        time, timers = now.micros - now.micros % MS, self._timers(timer)
         if key == KEEPER_KEY:
             Keeper(bags[0], timers, self._num_shards).wake(tag)
             return
@@ -94,7 +86,8 @@ class CutStream(Stateful):
 
     def __init__(self, settings: Settings, keys: Keys, keeps_rejected: bool) -> None:
         super().__init__(keys, keeps_rejected)
-        self._settings, self._opener = settings, Opener([settings], is_node=False)
+        self._settings = settings
+        self._use(Opener([settings], is_node=False))
 
     def process(
         self,

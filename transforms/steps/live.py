@@ -1,0 +1,22 @@
+"""Applies a step with state and timers, together with what its runner needs after it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from beam_dataflow.transforms.runners import may_be_prism
+from beam_dataflow.transforms.steps.keeping import KeepAfter, Kept
+from beam_dataflow.transforms.steps.rejecting import split_outputs
+from beam_dataflow.transforms.steps.windowing import WindowedParDo
+
+
+def live_outputs(
+    parcels: beam.PCollection, label: str, step: Kept, element_type: Any, tags: Sequence[str] = ()
+) -> list[beam.PCollection]:
+    """As ``split_outputs``."""
+    step.holds_watermark = not may_be_prism(parcels.pipeline)
+    outputs = split_outputs(parcels, label, WindowedParDo(step), element_type, tags)
+    if step.max_delay and not step.holds_watermark:
+        outputs = (parcels, *outputs) | "Keep" >> KeepAfter(step.max_delay)
+    return outputs
