@@ -5,9 +5,10 @@ BIN := .venv/bin
 OLDEST := .venv-oldest/bin
 NEWEST := .venv-newest/bin
 SPEECH := .venv-speech/bin
+BEAM_VERSION := $(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'
 PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism boot
+.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism one-key-prism boot
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
@@ -26,7 +27,7 @@ test-oldest: .venv-oldest/.installed
 test-newest: .venv-newest/.installed
 	$(NEWEST)/pytest -q $(PARALLEL)
 
-test-runners: prism
+test-runners: prism one-key-prism
 	$(BIN)/pytest -q -m "runners and not speech"
 
 test-flink: boot .venv-speech/.installed
@@ -68,7 +69,7 @@ bench-flink: .venv/.installed-test .venv-speech/.installed
 # the one before.
 define beam-program
 	@test -n "$($(3))" && exit 0; \
-	version=$$($(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'); \
+	version=$$($(BEAM_VERSION)); \
 	folder="$(CURDIR)/.tools/$(1)-$$version"; \
 	test -x "$$folder/$(notdir $(2))" && exit 0; \
 	command -v go >/dev/null || { echo "Install Go to build $(1), or set $(3) to its program."; exit 1; }; \
@@ -77,6 +78,14 @@ endef
 
 prism: .venv/.installed-test
 	$(call beam-program,prism,go/cmd/prism,PRISM)
+
+# Prism with one key in each bundle, which stands in for Dataflow.
+one-key-prism: .venv/.installed-test
+	@version=$$($(BEAM_VERSION)); folder=".tools/one-key-prism-$$version"; \
+	test "$$folder/prism" -nt tests/one_key_prism.go && exit 0; \
+	command -v go >/dev/null || { echo "Install Go to build Prism."; exit 1; }; \
+	rm -rf "$$folder" && mkdir -p "$$folder" && cp tests/one_key_prism.go "$$folder" && cd "$$folder" && \
+	go mod init prism && go get github.com/apache/beam/sdks/v2@"<=v$$version" && go build -mod=mod -buildvcs=false
 
 boot: .venv/.installed-test
 	$(call beam-program,boot,python/container,BEAM_BOOT)

@@ -21,6 +21,10 @@ class LateFrameError(FrameError):
     """In streaming, the frame belongs in or before a batch that has already left."""
 
 
+class ShardFullError(FrameError):
+    """In streaming, the shard of the frame's stream holds as much as a runner can read back."""
+
+
 class UnpairedError(FrameError):
     """A batch on one input of a ``FlowNode`` has no partner on another."""
 

@@ -28,6 +28,11 @@ def prism():
 
 
 @pytest.fixture(scope="session")
+def one_key():
+    return engines.one_key_prism_engine()
+
+
+@pytest.fixture(scope="session")
 def flink():
     with engines.flink_engine() as engine:
         yield engine

@@ -21,6 +21,9 @@ FLINK_VERSION = "1.20"
 
 
 class Engine:
+    #: A runner's class, in place of the one that the flags name.
+    runner = None
+
     def __init__(self, name, *flags):
         self.name, self._flags = name, flags
 
@@ -29,7 +32,9 @@ class Engine:
 
     def pipeline(self, *flags, streaming=False):
         flags = [*self.flags(), *flags, *(["--streaming"] if streaming else [])]
-        return beam.Pipeline(options=PipelineOptions(flags, save_main_session=False))
+        return beam.Pipeline(
+            self.runner and self.runner(), PipelineOptions(flags, save_main_session=False)
+        )
 
 
 FN_API = Engine("FnApiRunner", "--runner=FnApiRunner")
@@ -83,6 +88,21 @@ def prism_engine():
     if not shutil.which(binary):
         raise RuntimeError(f"No Prism at {binary}. Run `make test-runners`, or set PRISM.")
     return Engine("Prism", "--runner=PrismRunner", f"--prism_location={shutil.which(binary)}")
+
+
+def one_key_prism_engine():
+    """Prism with one key in each bundle, and with the steps that only Dataflow gets."""
+    from apache_beam.runners.portability.prism_runner import PrismRunner
+
+    from beam_dataflow.transforms import runners
+
+    binary = ROOT / ".tools" / f"one-key-prism-{beam.__version__}" / "prism"
+    if not shutil.which(binary):
+        raise RuntimeError(f"No Prism at {binary}. Run `make test-runners`.")
+    runners._ENGINES["LikeDataflow"] = runners.Engine.PRISM | runners.Engine.DATAFLOW
+    engine = Engine("Prism", "--runner=PrismRunner", f"--prism_location={binary}")
+    engine.runner = type("LikeDataflow", (PrismRunner,), {})
+    return engine
 
 
 def beam_boot():
@@ -235,6 +255,13 @@ def counters(result, step=""):
             name = counter.key.metric.name
             totals[name] = totals.get(name, 0) + counter.result
     return totals
+
+
+def distributions(result):
+    """This package's distributions by name, each of one step."""
+    found = result.metrics().query()["distributions"]
+    ours = [each for each in found if each.key.metric.namespace == "beam_dataflow"]
+    return {each.key.metric.name: each.result for each in ours if each.result.count}
 
 
 def assert_counts(engine, result, **expected):

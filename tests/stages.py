@@ -6,7 +6,8 @@ from apache_beam.utils.windowed_value import create
 
 from beam_dataflow.pairing.matching import longest_delay
 from beam_dataflow.times import to_micros
-from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunShard
+from beam_dataflow.transforms.model.sequence_steps import PackBatches
+from beam_dataflow.transforms.model.shard_steps import RunShard
 from beam_dataflow.transforms.steps.packing import PackLive
 from beam_dataflow.transforms.steps.stateful import Stateful
 from tests.engines import BUNDLE_BASED

@@ -3,7 +3,9 @@
 It keeps an output watermark as Flink does: the input's, or the earliest hold of any timer.
 """
 
+import contextlib
 import inspect
+import random
 import uuid
 from collections import Counter, defaultdict
 from types import SimpleNamespace
@@ -17,12 +19,13 @@ from apache_beam.utils.windowed_value import create
 from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, to_micros
-from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunShard
+from beam_dataflow.transforms.model.sequence_steps import PackBatches
+from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
-from beam_dataflow.transforms.steps import counters, packing
+from beam_dataflow.transforms.steps import metrics, packing, shard_cache
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 from tests.simulation import Bag
@@ -47,13 +50,20 @@ class Worker:
     ``trouble`` is asked before each bundle. It may answer "fail" (the bundle first breaks off),
     "uncommitted" (it first finishes, but the runner drops it) or "twice" (timers fire again).
 
+    With several ``processes``, each bundle goes to one of them at random, as on Dataflow.
+
     Attributes:
         state, timers: Those of the streams. The keeper's stay until the end, and are kept apart.
+        observed: The values of each distribution.
         behind: The outputs and dead letters that left behind the output watermark.
     """
 
-    def __init__(self, *node_inputs, trouble=lambda: None, **settings):
-        self.trouble, self.counts = trouble, Counter()
+    def __init__(self, *node_inputs, trouble=lambda: None, processes=1, **settings):
+        self.trouble, self.counts, self.observed = trouble, Counter(), defaultdict(list)
+        self._caches = [shard_cache.ShardCache() for _ in range(processes - 1)]
+        self._dealer = random.Random(0)
+        #: The wall-clock timer of each key: its time and its hold.
+        self.clocks = {}
         self.timers, self.keeper_timers, self.holds = {}, {}, {}
         self.outputs, self.stamps, self.rejected, self.nudges, self.behind = [], [], [], [], []
         self.state = defaultdict(lambda: [Bag() for _ in self.bag_names])
@@ -106,14 +116,14 @@ class Worker:
                 outputs[_tag(each)].append(_value(each))
         self.rejected += outputs["rejected"]
         self.nudges += outputs["nudges"]
-        self.deliver(outputs[None], input)
+        self.deliver(outputs[None], *[input] if input else [])
 
     def deliver(self, packed, input=0):
         def calls():
             for key, value in packed:
                 element = key, (input, value) if isinstance(self.step, PairStream) else value
                 bags = self._bags_of(key)[: self._taken]
-                yield from self.step.process(element, Timer(self, key), *bags)
+                yield from self.step.process(element, Timer(self, key), *bags, *self._more(key))
 
         self._bundle(calls)
 
@@ -126,7 +136,8 @@ class Worker:
         while True:
             timers = self.timers | self.keeper_timers
             holds = (self.holds.get(name, time) for name, time in timers.items())
-            self._watermark = max(self._watermark, min([limit, *holds]))
+            waits = (hold for _, hold in self.clocks.values())
+            self._watermark = max(self._watermark, min([limit, *holds, *waits]))
             due = sorted((time, *name) for name, time in timers.items() if time < limit)
             if not due or not rounds:
                 return not due
@@ -137,7 +148,7 @@ class Worker:
 
     def finish(self):
         self.advance(None)
-        assert not self.timers and not self.keeper_timers
+        assert not self.timers and not self.keeper_timers and not self.clocks
         assert not self.stored_bytes
         return self.outputs
 
@@ -158,14 +169,25 @@ class Worker:
             elif not again:
                 continue
             now = Timestamp(micros=time)
-            yield from self.step.wake(key, now, tag, Timer(self, key), *self._bags_of(key))
+            yield from self.step.wake(
+                key, now, tag, Timer(self, key), *self._bags_of(key), *self._more(key)
+            )
+
+    def _more(self, key):
+        """The step's arguments after its bags."""
+        return []
 
     def _bundle(self, calls):
         if (trouble := self.trouble()) in ("fail", "uncommitted"):
-            timers = dict(self.timers), dict(self.keeper_timers), dict(self.holds)
+            timers = (
+                dict(self.timers),
+                dict(self.keeper_timers),
+                dict(self.holds),
+                dict(self.clocks),
+            )
             values = {bag: list(bag.values) for bag in self._all_bags()}
             self._run(calls, Counter(), finishes=trouble == "uncommitted")
-            self.timers, self.keeper_timers, self.holds = timers
+            self.timers, self.keeper_timers, self.holds, self.clocks = timers
             for bag in self._all_bags():
                 bag.values = values.get(bag, [])
         for each in self._run(calls, self.counts):
@@ -182,36 +204,65 @@ class Worker:
         return [bag for bags in (self.state | self.keeper_state).values() for bag in bags]
 
     def _run(self, calls, counts, finishes=True):
-        with self._counting(counts):
+        cache = self._dealer.choice([shard_cache.CACHE, *self._caches])
+        with self._counting(counts), mock.patch.object(shard_cache, "CACHE", cache):
             self.step.start_bundle()
             outputs = list(calls())
             if finishes:
                 self.step.finish_bundle()
         return outputs
 
-    @staticmethod
-    def _counting(counts):
+    @contextlib.contextmanager
+    def _counting(self, counts):
         def counter(name):
             return SimpleNamespace(inc=lambda count: counts.update({name: count}))
 
-        return mock.patch.object(counters, "counter", counter)
+        def distribution(name):
+            return SimpleNamespace(update=self.observed[name].append)
+
+        real = metrics.counter, metrics.distribution
+        metrics.counter, metrics.distribution = counter, distribution
+        try:
+            yield
+        finally:
+            metrics.counter, metrics.distribution = real
 
 
 class ModelWorker(Worker):
     """Runs a ``RunModel`` with state, given its arguments."""
 
-    bag_names, inputs, _taken = ("head", "log"), [None], 2
+    bag_names, inputs, _taken = ("head", "log", "old_log"), [None], 3
 
     def restart(self, model, slides=False, keeps_rejected=True, **parameters):
         transform, keys = RunModel(model, **parameters), Keys(Any)
         model, rules = transform._model, transform._rules
-        step = RunShard(model, rules, keys, keeps_rejected, slides=slides)
+        step = (RunWaitingShard if rules.max_wait else RunShard)(
+            model, rules, keys, keeps_rejected, slides=slides
+        )
         self.use([PackBatches(keys, rules.num_shards, True, keeps_rejected)], step)
 
     def use(self, packs, step):
         self.packs, self.step = packs, step
         step.setup()
         packs[0].setup()
+
+    def _more(self, key):
+        def set(time, dynamic_timer_tag):
+            self.clocks[key] = time.micros, time.hold.micros
+
+        clock = SimpleNamespace(set=set, clear=lambda: self.clocks.pop(key, None))
+        return [clock] * isinstance(self.step, RunWaitingShard)
+
+    def stop_waiting(self):
+        """Fires the timers on the wall clock, whatever their times are."""
+
+        def calls():
+            for key in list(self.clocks):
+                del self.clocks[key]
+                arguments = Timer(self, key), *self._bags_of(key), *self._more(key)
+                yield from self.step.waited(key, *arguments)
+
+        self._bundle(calls)
 
     def drop_cache(self):
         self.step._name = uuid.uuid4().hex

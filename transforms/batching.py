@@ -13,6 +13,7 @@ from beam_dataflow.transforms.steps.bounded import CutGroup
 from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
+from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.upstream import tell_later_steps
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
@@ -69,12 +70,14 @@ class Batching(RejectingTransform):
             self._warn_of_late_frames([frames])
             cut = (CutShard if settings.num_shards else CutStream)(waiting, keys, keeps)
             batches, rejected = live_outputs(shuffled.frames, "Cut", cut, batch_type)
+            batches, *too_large = within_size(batches, "Weigh", keeps)
         else:
             step = WindowedParDo(CutGroup(waiting, keys, keeps))
             batches, rejected = split_outputs(shuffled.frames, "Cut", step, batch_type)
+            too_large = []
         tell_later_steps(batches, shuffled.output)
         batches = into_windows(batches, settings, "Window")
-        return self._finish([frames], batches, [*shuffled.rejected, rejected])
+        return self._finish([frames], batches, [*shuffled.rejected, rejected, *too_large])
 
     def _fix_settings(self) -> Settings:
         self._check()

@@ -39,6 +39,7 @@ class Collect(RejectingTransform):
         super().__init__()
         self._rules = Rules(
             reset_on=checked_flags("until", until),
+            max_wait=0,
             num_shards=num_shards,
             max_delay=max_delay,
             idle_time=Rules.idle_time if idle_time is None else idle_time,

@@ -44,7 +44,7 @@ class DetectVoice(RejectingTransform):
         threshold: An utterance starts where Silero VAD rates speech as this likely.
         min_pause: A pause or a gap of so many milliseconds ends an utterance.
         pre_roll: An utterance keeps so many milliseconds before its first speech.
-        num_shards, max_delay: As for a ``RunModel`` with state.
+        num_shards, max_delay, max_wait: As for a ``RunModel`` with state.
         idle_time: In streaming, a stream ends when it has sent no packet for so many milliseconds,
             by default 10 minutes.
     """
@@ -58,6 +58,7 @@ class DetectVoice(RejectingTransform):
         pre_roll: Any = 224,
         num_shards: int = Rules.num_shards,
         max_delay: Any = 0,
+        max_wait: Any = None,
         idle_time: Any = None,
     ) -> None:
         super().__init__()
@@ -76,7 +77,9 @@ class DetectVoice(RejectingTransform):
         )
         self._has_idle_time = idle_time is not None
         idle_time = Rules.idle_time if idle_time is None else idle_time
-        self._rules = Rules(reset_on=FlowFlag.EOS, num_shards=num_shards, idle_time=idle_time)
+        self._rules = Rules(
+            reset_on=FlowFlag.EOS, num_shards=num_shards, idle_time=idle_time, max_wait=max_wait
+        )
         self._gathering = Settings(
             SEGMENTS,
             0,

@@ -137,9 +137,9 @@ class _BatchedTables(Batched):
         def read(turns: list[Turn]) -> Iterator[Iterator[Any]]:
             return (tables.read(each.path, keeps_rows, refusal=each.refusal) for each in turns)
 
-        batches, endings, rejected = read_batches(
+        batches, endings, *rejected = read_batches(
             begin, tables, read, settings, key_type(tables.choice), keeps_frames
         )
         counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + e.unread + bool(e.error)))
         handling = next((each for each in (self, transform, reader) if each._keeps_rejected), self)
-        return handling._finish([counts], batches, [rejected])
+        return handling._finish([counts], batches, rejected)

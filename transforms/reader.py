@@ -8,10 +8,12 @@ from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 from beam_dataflow.frames import Batch
 from beam_dataflow.transforms.batched import Batched
 from beam_dataflow.transforms.batching import Batching
+from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.io.reading import ReadBatches, ReadFrames
 from beam_dataflow.transforms.io.source import ENDINGS, MediaSource
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.rejecting import split_outputs
+from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.threshold import Several
 from beam_dataflow.transforms.steps.windowing import into_windows
 
@@ -26,9 +28,10 @@ class Reader(MediaSource):
         return _BatchedMedia(self, transform)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        paths, tracks = self._paths(begin), self._tracks
-        read = beam.ParDo(ReadFrames(tracks.open)).with_output_types(tracks.element_type)
-        outputs = begin | "Paths" >> beam.Create(paths) | "Read" >> read.with_outputs(ENDINGS)
+        create, tracks = beam.Create(self._paths(begin)), self._tracks
+        paths = begin | "Paths" >> create
+        read = reading_step(paths, ReadFrames(tracks.open)).with_output_types(tracks.element_type)
+        outputs = paths | "Read" >> read.with_outputs(ENDINGS)
         return self._result(outputs[None], outputs[ENDINGS])
 
 
@@ -45,19 +48,18 @@ class _BatchedMedia(Batched):
         settings = transform._fix_settings()
         keys = Keys(convert_to_beam_type(reader._tracks.element_type))
         keeps_frames = self._keeps_rejected or transform._keeps_rejected
-        read = beam.ParDo(ReadBatches(reader._tracks.open, settings, keys, keeps_frames))
-        paths = reader._paths(begin)
-        batches, endings, rejected = split_outputs(
-            begin | "Paths" >> beam.Create(paths), "Cut", read, Any, ["main", ENDINGS]
-        )
+        paths = begin | "Paths" >> beam.Create(reader._paths(begin))
+        read = reading_step(paths, ReadBatches(reader._tracks.open, settings, keys, keeps_frames))
+        batches, endings, rejected = split_outputs(paths, "Cut", read, Any, ["main", ENDINGS])
         batches.element_type = keys.element_type(Batch)
+        batches, *too_large = within_size(batches, "Weigh", keeps_frames)
         unread = reader._report(endings, self._keeps_rejected or reader._keeps_rejected)
         batches = into_windows(batches, settings, "Window")
         if not keeps_frames:
             return reader._finish([endings], batches, [unread]), endings
         counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + bool(e.error)))
         handling = self if self._keeps_rejected else transform
-        return handling._finish([counts], batches, [unread, rejected]), endings
+        return handling._finish([counts], batches, [unread, rejected, *too_large]), endings
 
 
 class BatchedWithEndings(_BatchedMedia):

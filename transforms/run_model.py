@@ -55,7 +55,8 @@ class RunModel(RejectingTransform):
         batch_size: The most batches in a call, from any streams and windows. Without it, the
             handler's own settings hold, and a call has batches of one window.
         max_wait: In streaming, how many milliseconds a call waits to fill. Without it, a call
-            takes what its bundle has. With it, all batches of a worker process go through one key.
+            takes what its bundle has, but on Dataflow a model with state waits 100. A model without
+            state sends all batches of a worker process through one key to wait.
         collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
             longest, and a bool array that is false for all padding. Both are along the axis of
             the batches' own masks, or else the first.
@@ -110,10 +111,10 @@ class RunModel(RejectingTransform):
         )
         self._model: ModelWithState | None = None
         if state is not None:
-            _refuse_with_state(model_handler, [*_given(max_wait=max_wait), *options])
+            _refuse_with_state(model_handler, list(options))
             function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
             self._model = ModelWithState(function, state, finish, collate, pad_value, context)
-            self._rules = Rules(**rules, **_given(batch_size=batch_size))
+            self._rules = Rules(**rules, **_given(batch_size=batch_size, max_wait=max_wait))
             self._has_idle_time = idle_time is not None
             return
         if needless := [*_given(finish=finish), *rules]:
@@ -178,8 +179,8 @@ def _refuse_with_state(model: Any, options: list[str]) -> None:
         )
     if options:
         raise TypeError(
-            f"RunModel with state cannot honour {', '.join(options)}: it fills its calls with the "
-            "streams that are ready, and runs them without RunInference."
+            f"RunModel with state cannot honour {', '.join(options)}: it runs its calls without "
+            "RunInference."
         )
 
 

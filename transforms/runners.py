@@ -22,6 +22,7 @@ class Engine(enum.Flag):
     BUNDLE_BASED = enum.auto()
     PRISM = enum.auto()
     FLINK = enum.auto()
+    DATAFLOW = enum.auto()
 
 
 _ENGINES = {
@@ -29,6 +30,7 @@ _ENGINES = {
     "BundleBasedDirectRunner": Engine.BUNDLE_BASED,
     "PrismRunner": Engine.PRISM,
     "FlinkRunner": Engine.FLINK,
+    "DataflowRunner": Engine.DATAFLOW,
     "PortableRunner": Engine.PRISM | Engine.FLINK,
     # DirectRunner falls back to one of the others, without a word, if Prism does not start.
     "SwitchingDirectRunner": Engine.PRISM | Engine.FN_API | Engine.BUNDLE_BASED,
@@ -76,6 +78,10 @@ def runs_in_memory(pipeline: beam.Pipeline) -> bool:
 def may_be_prism(pipeline: beam.Pipeline) -> bool:
     """False for a job endpoint, which may as well be Flink's and hold savepoints."""
     return engines_of(pipeline.runner) & (Engine.PRISM | Engine.FLINK) == Engine.PRISM
+
+
+def is_streaming_dataflow(pcoll: beam.PCollection) -> bool:
+    return Engine.DATAFLOW in engines_of(pcoll.pipeline.runner) and is_streaming(pcoll)
 
 
 def has_one_worker(pipeline: beam.Pipeline) -> bool:

@@ -16,7 +16,7 @@ from beam_dataflow.settings import checked
 from beam_dataflow.times import LAST_STAMP
 from beam_dataflow.transforms.runners import is_streaming
 from beam_dataflow.transforms.steps.bounded import group_early
-from beam_dataflow.transforms.steps.counters import report
+from beam_dataflow.transforms.steps.metrics import report
 from beam_dataflow.transforms.steps.mismatch import (
     VERDICTS_TAG,
     Verdicts,

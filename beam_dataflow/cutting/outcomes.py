@@ -1,6 +1,7 @@
 """What the cutter decides: cuts, rejections, and the counts that account for every frame."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames
@@ -26,6 +27,7 @@ MARKERS_OUT = "markers_out"
 CLOSED_BY_SIZE = "batches_closed_by_size"
 
 SHARD_REPLAYS = "shard_replays"
+SHARD_CATCH_UPS = "shard_catch_ups"
 
 CALLS = "function_calls"
 CALLS_FAILED = "function_calls_failed"
@@ -77,6 +79,8 @@ class Outcome:
     cuts: list[Cut] = dataclasses.field(default_factory=list)
     rejections: list[Rejection] = dataclasses.field(default_factory=list)
     counts: Counts = dataclasses.field(default_factory=Counts)
+    #: For each live frame that came behind a later one: by how much.
+    disorder: Sequence[int] = ()
 
     def add(self, other: "Outcome") -> None:
         self.cuts += other.cuts

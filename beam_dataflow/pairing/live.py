@@ -35,6 +35,21 @@ from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, SLACK
 _SECOND = 1000 * MS
 
 
+class Parked(Protocol):
+    """Waiting batches that are out of sight, since nothing can happen to them before a timer."""
+
+    @property
+    def timer(self) -> int | None: ...
+
+    def recall(self, others: list[InputBatch], inputs: int, passed: int | None) -> list[InputBatch]:
+        """Removes all that may pair, given the other batches, or whose timer has passed."""
+
+    def park(
+        self, waiting: list[InputBatch], inputs: int, timer_of: Callable[[InputBatch], int | None]
+    ) -> list[InputBatch]:
+        """Returns those that stay. So do all for which ``timer_of`` gives None."""
+
+
 class Waiting(Protocol):
     """What a node stores beside the streams of its inputs."""
 
@@ -47,6 +62,9 @@ class Waiting(Protocol):
     #: How far the watermark is known to have got.
     passed: int | None
     timer: int | None
+
+    @property
+    def parked(self) -> Parked: ...
 
     def store(self, batches: list[InputBatch]) -> None:
         """Keeps these batches, and the attributes. Without a timer, nothing is kept."""
@@ -131,21 +149,30 @@ class Node:
 
     def _settle(self, pairing: Pairing) -> Pairing:
         state, inputs = self._state, len(self._inputs)
+        recalled = state.parked.recall(state.batches + pairing.batches, inputs, state.passed)
         pairing.settlement = settle(
-            inputs, state.batches, pairing.batches, self._is_over, self._gives_up
+            inputs, state.batches + recalled, pairing.batches, self._is_over, self._gives_up
         )
         waiting, paired = pairing.settlement.waiting, pairing.settlement.paired
         paired.update(state.paired)
         state.paired = sorted(paired & {max(paired, default=0), *(each.time for each in waiting)})
-        deadlines = [self._deadline(batch) for batch in waiting]
-        if self._lag != 0:
-            deadlines += [self._last_chance(batch) for batch in waiting if not batch.is_marker]
-        wakes = [deadline for deadline in deadlines if not self._has_passed(deadline)]
-        wakes += [stream.timer for stream in self._streams.values() if stream.timer is not None]
-        wakes += state.seen.values()
-        state.timer = min(wakes, default=None)
+
+        def timer_if_parked(batch: InputBatch) -> int | None:
+            return None if batch.is_marker or batch.time in paired else self._timer_of(batch)
+
+        waiting = state.parked.park(waiting, inputs, timer_if_parked)
+        timers = [*map(self._timer_of, waiting), state.parked.timer, *state.seen.values()]
+        timers += [stream.timer for stream in self._streams.values()]
+        state.timer = min([timer for timer in timers if timer is not None], default=None)
         state.store(waiting)
         return pairing
+
+    def _timer_of(self, batch: InputBatch) -> int | None:
+        """The next time at which the watermark changes something for a batch that waits."""
+        if not self._has_passed(deadline := self._deadline(batch)):
+            return deadline
+        last_chance = deadline if batch.is_marker else self._last_chance(batch)
+        return None if self._has_passed(last_chance) else last_chance
 
     def _is_over(self, batch: InputBatch) -> bool:
         if not self._has_passed(self._deadline(batch)):

@@ -10,6 +10,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
+from typing import Any
 
 from beam_dataflow.cutting.checked import CheckedFrames, Position
 from beam_dataflow.cutting.grid import Grid
@@ -40,6 +41,14 @@ class InputBatch:
     is_next: bool
     #: Gives the frame. Its bytes are joined, or read from state, only when they are needed.
     load: Callable[[], Frame]
+
+    def plain(self) -> tuple[Any, ...]:
+        return self.input, self.time, self.position, self.stamp, self.is_marker, self.is_next
+
+    @staticmethod
+    def of(plain: tuple[Any, ...], load: Callable[[], Frame]) -> "InputBatch":
+        input, time, position, stamp, is_marker, is_next = plain
+        return InputBatch(input, time, position, stamp, is_marker, is_next, load)
 
 
 @dataclasses.dataclass(slots=True)

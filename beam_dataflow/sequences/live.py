@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from beam_dataflow.sequences.order import Order, Progress, Turn
 from beam_dataflow.sequences.queued import Queued
-from beam_dataflow.sequences.rules import ORDER, WAITING, Name, Rules, Store
+from beam_dataflow.sequences.ready import Ready, Wait
+from beam_dataflow.sequences.rules import ORDER, READY, WAIT, WAITING, Name, Rules, Store
 from beam_dataflow.sequences.running import COPIES, Output, Runner
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.timers import SharedTimers, timer_after, watermark_times
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS
 
 #: What the Python objects of a stream take in memory, beside its state.
 _STREAM_MEMORY = 2000
@@ -16,33 +17,38 @@ _BY_THE_SECOND = Settings()
 
 
 class LiveShard:
-    """Starts from what the store has.
+    """Nothing happens until a call's outputs are asked for. ``clock`` is the wall clock, in µs.
 
     After each call, the caller sets the ``timers`` that have changed and the ``watermark_timers``,
-    and empties those.
+    and empties those. It calls ``stop_waiting`` when the ``wait`` is over.
     """
 
     def __init__(self, runner: Runner, rules: Rules, slides: bool, store: Store) -> None:
-        self._runner, self._rules, self._slides, self._store = runner, rules, slides, store
+        self.runner, self._rules, self._slides, self._store = runner, rules, slides, store
         self._orders: dict[bytes, Order] = {}
+        self._ready = Ready(store)
         self._waiting_bytes = 0
-        self.counts = runner.counts
         self.timers = SharedTimers()
         self.watermark_timers: set[int] = set()
-        for name in sorted(store):
-            self._load(name)
-        self.timers.changed.clear()  # The runner has these timers already.
+
+    @property
+    def streams(self) -> int:
+        return len(self._orders)
 
     @property
     def memory(self) -> int:
-        return self._waiting_bytes + _STREAM_MEMORY * len(self._orders)
+        return self._waiting_bytes + self._ready.size + _STREAM_MEMORY * self.streams
 
-    def receive(self, batches: Iterable[tuple[bytes, Queued]]) -> Iterator[Output]:
+    @property
+    def wait(self) -> Wait | None:
+        return self._ready.wait
+
+    def receive(self, batches: Iterable[tuple[bytes, Queued]], clock: int) -> Iterator[Output]:
         arrived = {}
         for key, batch in sorted(batches):
             batch = self._order(key).screened(batch)
             if (name := _name_of(key, batch)) in self._store:
-                self.counts[COPIES] += 1
+                self.runner.counts[COPIES] += 1
                 continue
             self._store[name], arrived[name] = batch.encoded, batch.stamp
             self._add(key, batch)
@@ -52,11 +58,42 @@ class LiveShard:
         dues = [timer_after(stamp, self._rules.max_delay) for stamp in waits]
         for time in watermark_times(dues, _BY_THE_SECOND):
             self.watermark_timers.add(min(time, LAST_ALARM))
-        return self._runner.run(turns)
+        yield from self._run(turns, clock)
 
-    def wake(self, now: int) -> Iterator[Output]:
+    def wake(self, now: int, clock: int) -> Iterator[Output]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
-        return self._runner.run({key: self._turns(key, now) for key in self.timers.take_due(now)})
+        turns = {key: self._turns(key, now) for key in self.timers.take_due(now)}
+        yield from self._run(turns, clock)
+
+    def stop_waiting(self) -> Iterator[Output]:
+        yield from self.runner.run(self._ready.take_all())
+
+    def catch_up(self, changed: set[Name]) -> None:
+        """Loads each stream again of which another process has changed something in the store."""
+        keys, before = {name[0] for name in changed}, {}
+        for key in keys:
+            if order := self._orders.pop(key, None):
+                self._waiting_bytes -= order.size
+            self.timers.move(key, None)
+            self._ready.forget(key)
+            before[key] = self.runner.sequences.pop(key, None)
+        for name in sorted(name for name in self._store if name[0] in keys):
+            self._load(name)
+        for key, old in before.items():
+            if old and key in self.runner.sequences:
+                self.runner.sequences[key].take_state_of(old)
+        self.timers.changed.clear()  # The runner has these timers already.
+
+    def _run(self, turns: dict[bytes, list[Turn]], clock: int) -> Iterator[Output]:
+        if not self._rules.max_wait:
+            yield from self.stop_waiting()  # The job may have had one before a restore.
+            yield from self.runner.run(turns)
+            return
+        for key, own in turns.items():
+            for turn in own:
+                self._ready.add(key, turn, until=clock + self._rules.max_wait * MS)
+        for call in self._ready.full_calls(self._rules.batch_size):
+            yield from self.runner.run(call)
 
     def _turns(self, key: bytes, now: int) -> list[Turn]:
         order = self._orders[key]
@@ -95,8 +132,10 @@ class LiveShard:
             self.timers.move(key, time)
         elif kind == WAITING:
             self._add(key, Queued._make((*numbers, self._store[name])))
+        elif kind in (READY, WAIT):
+            self._ready.load(name)
         else:
-            self._runner.sequence(key).load(name)
+            self.runner.sequence(key).load(name)
 
 
 def _name_of(key: bytes, batch: Queued) -> Name:

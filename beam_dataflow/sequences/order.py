@@ -15,6 +15,8 @@ from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, LAST_STAMP, LEAP,
 
 
 class Kind(enum.Enum):
+    """The values are part of every savepoint: add new ones at the end."""
+
     BATCH = enum.auto()
     MARKER = enum.auto()
     COPY = enum.auto()
@@ -96,6 +98,11 @@ class Order:
         """The timer for its next turn. None if nothing is left of the stream."""
         time = min(self._stamps[0] if self._stamps else NEVER, self.progress.deadline)
         return None if time == NEVER else timer_after(time, self._rules.max_delay)
+
+    @property
+    def size(self) -> int:
+        """The bytes of the batches that wait."""
+        return sum(len(batch.encoded) for batch in self._waiting)
 
     def screened(self, batch: Queued) -> Queued:
         """Takes note of a new batch. Gives it as it is to wait: stamped later, if it is doubted."""

@@ -12,7 +12,7 @@ from beam_dataflow.times import is_int
 Name = tuple[Any, ...]
 #: All that must outlast a worker. Its values are bytes, or tuples of plain values.
 Store = MutableMapping[Name, Any]
-ORDER, WAITING, SEQUENCE, SNAPSHOT, RUN = range(5)
+ORDER, WAITING, SEQUENCE, SNAPSHOT, RUN, READY, WAIT = range(7)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Rules:
     """``RunModel``'s parameters of the same names, with their defaults."""
 
     batch_size: int = 64
+    #: With None it depends on the runner.
+    max_wait: int | None = None
     reset_on: int = FlowFlag.SEG | FlowFlag.EOS
     max_replay_bytes: int = 4 * 2**20
     num_shards: int = 4
@@ -32,7 +34,8 @@ class Rules:
     def __post_init__(self) -> None:
         checked_flags("reset_on", self.reset_on)
         for name, value in vars(self).items():
-            object.__setattr__(self, name, checked(name, value))
+            if not (name == "max_wait" and value is None):
+                object.__setattr__(self, name, checked(name, value))
 
 
 def checked_flags(name: str, flags: Any) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,14 +52,21 @@ class Runner:
     Args:
         store: None if no state will ever have to be rebuilt.
         keeps_rejected: Whether to undo a call that raises, and go on.
+        timed: Gives the context for a call of so many batches.
     """
 
     def __init__(
-        self, model: Model, codec: Codec, rules: Rules, store: Store | None, keeps_rejected: bool
+        self,
+        model: Model,
+        codec: Codec,
+        rules: Rules,
+        store: Store | None,
+        keeps_rejected: bool,
+        timed: Callable[[int], contextlib.AbstractContextManager[None]],
     ) -> None:
         self._model, self._codec, self._rules = model, codec, rules
         self._store, self._saves = {} if store is None else store, store is not None
-        self._keeps_rejected = keeps_rejected
+        self._keeps_rejected, self._timed = keeps_rejected, timed
         self._kinds_called = (Kind.BATCH, Kind.MARKER) if model.takes_markers else (Kind.BATCH,)
         self.sequences: dict[bytes, Sequence] = {}
         self.counts = Counts()
@@ -92,6 +99,13 @@ class Runner:
                 yield from self._take_notices(call[0].stamp)
             streams.extendleft(reversed(called))
 
+    def set_aside(
+        self, key: bytes, batch: Queued, stamp: int, kind: type[FrameError], reason: str
+    ) -> Output:
+        what = f"{'marker' if batch.is_marker else 'batch'} {span_text(batch.start, batch.end)}"
+        error = kind(f"{stream_text(self._codec.key(key))}: {what} {reason}")
+        return Output(key, self._codec.frame(batch.encoded), stamp, error)
+
     def _calls_of(self, clips: list[_Clip]) -> list[list[_Clip]]:
         """A call that raises costs all its states, so one that cannot be rebuilt goes alone."""
         if not self._keeps_rejected:
@@ -120,8 +134,7 @@ class Runner:
             yield from self._pass_marker(key, self._codec.frame(batch.encoded), stamp)
         else:
             self.counts[LATE] += kind is not Kind.CLASH
-            refusal = _refusal(self._codec.key(key), batch, kind, self._rules)
-            yield Output(key, self._codec.frame(batch.encoded), stamp, refusal)
+            yield self.set_aside(key, batch, stamp, *_refusal(kind, self._rules))
 
     def _pass_marker(self, key: bytes, marker: Frame, stamp: int) -> Iterator[Output]:
         tail, error = None, None
@@ -202,26 +215,31 @@ class Runner:
 
     def _step(self, sequences: list[Sequence], batches: list[Frame]) -> list[Any]:
         keys = [self._codec.key(each.key) for each in sequences]
-        results, states = self._model.step(keys, batches, [each.state for each in sequences])
+        with self._timed(len(batches)):
+            results, states = self._model.step(keys, batches, [each.state for each in sequences])
         for sequence, state in zip(sequences, states, strict=True):
             sequence.state = state
         return results
 
     def _rebuild(self, sequences: list[Sequence]) -> None:
-        """Gives a state to each that has none, or if that raises, to none of them."""
+        """Brings each state up to date. If that raises, all that were not are lost."""
         lost = [each for each in sequences if each.state is LOST]
+        behind = [each for each in sequences if each.state is not LOST and each.missed]
         try:
             for each in lost:
                 saved = each.saved_state()
                 each.state = self._model.start() if saved is LOST else saved
             replays = [(each, each.saved_batches()) for each in lost if each.is_whole]
+            replays += [(each, each.saved_batches(each.missed)) for each in behind]
             while replays := [(each, batches) for each, batches in replays if batches]:
                 frames = [self._codec.frame(batches.popleft()) for _, batches in replays]
                 self._step([each for each, _ in replays], frames)
         except Exception:
-            for each in lost:
+            for each in lost + behind:
                 each.state = LOST
             raise
+        for each in lost + behind:
+            each.missed = 0
         for each in lost:
             self.counts[REBUILT] += bool(each.last)
             if not each.is_whole:
@@ -244,20 +262,18 @@ class Runner:
             self._notices.append((sequence.key, _after(sequence, None), error))
 
 
-def _refusal(key: Any, batch: Queued, kind: Kind, rules: Rules) -> FrameError:
-    span = span_text(batch.start, batch.end)
-    what = f"{stream_text(key)}: {'marker' if batch.is_marker else 'batch'} {span}"
+def _refusal(kind: Kind, rules: Rules) -> tuple[type[FrameError], str]:
     if kind is Kind.CLASH:
-        return OverlapError(
-            f"{what} has the times and the seq of another with different data, so their order is "
+        return OverlapError, (
+            "has the times and the seq of another with different data, so their order is "
             "unknown. Give each its own times or seq, and a frame that is split an end_time."
         )
     if kind is Kind.STRAY:
-        return LateFrameError(
-            f"{what} is a stray: its stream has gone on far behind it. Check the producer's clock."
+        return LateFrameError, (
+            "is a stray: its stream has gone on far behind it. Check the producer's clock."
         )
-    return LateFrameError(
-        f"{what} is late: the model has been run on one that comes after it. Hold the source's "
+    return LateFrameError, (
+        "is late: the model has been run on one that comes after it. Hold the source's "
         f"watermark back, or raise max_delay ({rules.max_delay} ms). A stream that "
         f"starts again recovers after idle_time ({rules.idle_time} ms), or at once under a new key."
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
 from beam_dataflow.settings import Settings
-from beam_dataflow.times import BEGINNING_OF_TIME, LEAP, MS, span_text, to_millis
+from beam_dataflow.times import BEGINNING_OF_TIME, LEAP, MS, NEVER, span_text, to_millis
 
 _AN_HOUR = 3_600_000
 _LEAP = LEAP // MS
@@ -100,6 +100,17 @@ def furthest_of(frames: CheckedFrames) -> CheckedFrame:
     if frames.starts.count(latest) == 1:
         return frames[frames.starts.index(latest)]
     return frames[max(range(len(frames)), key=frames.position)]
+
+
+def disorder_of(frames: CheckedFrames, furthest: Furthest) -> list[int]:
+    """For each of the new frames that starts before one that came earlier: by how much."""
+    latest, behind = furthest.position[0] if furthest.position else -NEVER, []
+    for start in frames.starts:
+        if start < latest:
+            behind.append(latest - start)
+        else:
+            latest = start
+    return behind
 
 
 def stamped_start(starts: np.ndarray, stamp: int) -> int:

@@ -43,6 +43,7 @@ from beam_dataflow.streaming.lateness import (
     ahead_of_stream,
     behind_batch,
     clocks_differ,
+    disorder_of,
     furthest_of,
 )
 from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
@@ -93,6 +94,7 @@ class Stream:
     def receive(self, frames: CheckedFrames, input: int = 0) -> Release:
         """Takes new frames, in any order. Only a node has more inputs than one."""
         self._release, arrival = Release(), furthest_of(frames)
+        self._release.outcome.disorder = disorder_of(frames, self._header.furthest)
         frames = self._put_off_a_leap(frames, arrival)
         stored = self._drop_strays(arrival)
         header, frames = self._header, self._in_order(self._without_late(frames))

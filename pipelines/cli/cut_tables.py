@@ -34,9 +34,10 @@ class CutTables(beam.PTransform):
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if self._in_order:
             read = _Read(self._tables, self._needs_eos)
-            batches, endings, bad = read_batches(
+            batches, endings, *letters = read_batches(
                 begin, self._tables, read, self._settings, str, True
             )
+            bad = letters | "Letters" >> beam.Flatten() if letters[1:] else letters[0]
             record(endings, bad | "Rows" >> beam.Filter(_is_not_a_file), self._journal)
             return batches
         paths = begin | "Paths" >> beam.Create(self._paths, reshuffle=False)

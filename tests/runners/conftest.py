@@ -14,13 +14,13 @@ def engine(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=[_param(name) for name in ("bundle_based", "prism", "flink")])
+@pytest.fixture(params=[_param(name) for name in ("bundle_based", "prism", "one_key", "flink")])
 def live_engine(request):
     """The engines that have TestStream."""
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=[_param(name) for name in ("prism", "flink")])
+@pytest.fixture(params=[_param(name) for name in ("prism", "one_key", "flink")])
 def portable_engine(request):
     """The engines that have TestStream and hold the watermark for a timer."""
     return request.getfixturevalue(request.param)

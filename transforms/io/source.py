@@ -18,7 +18,7 @@ from beam_dataflow.media.voice import RATE, VoiceFramer
 from beam_dataflow.times import is_int, plain_duration
 from beam_dataflow.transforms.io.files import AUDIO, Found, Inputs, Kind, as_patterns, find
 from beam_dataflow.transforms.io.tracks import AudioTrack, Ending, OpenTrack
-from beam_dataflow.transforms.steps.counters import counter
+from beam_dataflow.transforms.steps.metrics import counter
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside
 
 #: The tag of the output that has one ``Ending`` for each file. Job graphs hold it.

@@ -18,6 +18,7 @@ from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.tables.sharing import Turn
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
+from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.io.shared_streams import in_turns
 from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
@@ -25,6 +26,7 @@ from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
+from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.windowing import into_windows
 
 #: Takes files that share streams, and gives for each in turn what ``Tables.read`` gives.
@@ -47,10 +49,11 @@ def read_batches(
     paths = begin | "Paths" >> beam.Create(tables.paths)
     with numbered_apart(begin.pipeline):
         groups = in_turns(paths, tables)
-    cut = beam.ParDo(_CutFiles(read, settings, keys, keeps_frames))
+    cut = reading_step(groups, _CutFiles(read, settings, keys, keeps_frames))
     batches, endings, rejected = split_outputs(groups, "Cut", cut, Any, ["main", ENDINGS])
     batches.element_type = keys.element_type(Batch)
-    return [into_windows(batches, settings, "Window"), endings, rejected]
+    batches, *too_large = within_size(batches, "Weigh", keeps_frames)
+    return [into_windows(batches, settings, "Window"), endings, rejected, *too_large]
 
 
 class _CutFiles(Emit):

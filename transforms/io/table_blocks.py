@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.tables.choice import Choice
+from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.io.shared_streams import judged
 from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
@@ -24,7 +25,7 @@ def read_tables(
         if tables.has_long_files:
             paths = paths | "SpreadFiles" >> beam.Reshuffle()
     parts = paths | "Parts" >> beam.FlatMap(_parts, tables) | "Spread" >> beam.Reshuffle()
-    read = beam.ParDo(_ReadPart(tables, keeps_rejected))
+    read = reading_step(parts, _ReadPart(tables, keeps_rejected))
     blocks, endings, rejected = split_outputs(parts, "Read", read, Any, ["main", ENDINGS])
     blocks.element_type = beam.typehints.Tuple[key_type(tables.choice), FrameBlock]
     return [blocks, endings, rejected]
@@ -45,4 +46,4 @@ class _ReadPart(beam.DoFn):
 
     def process(self, element: tuple[str, range | None, str | None]) -> Iterator[Any]:
         path, part, refusal = element
-        return self._tables.read(path, self._keeps_rejected, part, refusal)
+        yield from self._tables.read(path, self._keeps_rejected, part, refusal)

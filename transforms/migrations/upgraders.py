@@ -9,7 +9,7 @@ from apache_beam.coders import coders
 _primitives = coders.FastPrimitivesCoder().get_impl()
 _FRAMES, _HEAD, _DELAYS = struct.Struct("<BII"), struct.Struct(">BHI"), struct.Struct(">qq")
 _NEVER = 2**63 - 1
-_ORDER, _SEQUENCE = 0, 2
+_ORDER, _SEQUENCE, _RUN = 0, 2, 4
 
 
 def frame_to_2(encoded: bytes) -> bytes:
@@ -87,24 +87,31 @@ def node_index_to_2(encoded: bytes) -> bytes:
 
 
 def node_index_to_3(encoded: bytes) -> bytes:
-    """Format 2 lacks the times that have had a pair."""
-    return b"\3" + _primitives.encode((*_primitives.decode(encoded[1:]), []))
+    """Format 2 lacks the times that have had a pair, and parks no batch."""
+    return b"\3" + _primitives.encode((*_primitives.decode(encoded[1:]), [], None))
 
 
 def sequences_to_2(entry: bytes) -> bytes:
     """In format 1, a sequence lacks the end of its last frames and whether it is exact, and a
-    stream's progress lacks its furthest batch.
+    stream's progress lacks its furthest batch. No state has a mark, and no entry names its bundle.
     """
     changes = []
     for name, encoded in _primitives.decode(entry[9:]):
         if encoded is not None and name[1] == _SEQUENCE:
             last, *others = _primitives.decode(encoded)
-            encoded = _primitives.encode(((*last, last[0]), *others, True))
+            encoded = _primitives.encode(((*last, last[0]), *others, True, 0))
         elif encoded is not None and name[1] == _ORDER:
             time, progress = _primitives.decode(encoded)
             encoded = _primitives.encode((time, (*progress, ())))
+        elif name[1] == _RUN:
+            name = *name[:-1], 0, name[-1]
         changes.append((name, encoded))
-    return b"\2" + entry[1:9] + _primitives.encode(changes)
+    return b"\2" + entry[1:9] + bytes(8) + _primitives.encode(changes)
+
+
+def shard_entry_to_4(entry: bytes) -> bytes:
+    """In formats 1 to 3, an entry of the log does not name its bundle."""
+    return b"\4" + entry[1:9] + bytes(8) + entry[9:]
 
 
 def shard_parameters(version: int, stored: bytes, todays: bytes) -> bytes:

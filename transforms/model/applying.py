@@ -7,8 +7,14 @@ import apache_beam as beam
 from beam_dataflow.frames import Frame
 from beam_dataflow.sequences.rules import Model, Rules
 from beam_dataflow.times import NEVER
-from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup, RunShard
-from beam_dataflow.transforms.runners import guard_state, in_own_stage, is_streaming
+from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup
+from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
+from beam_dataflow.transforms.runners import (
+    guard_state,
+    in_own_stage,
+    is_streaming,
+    is_streaming_dataflow,
+)
 from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
@@ -16,6 +22,9 @@ from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.upstream import Upstream, tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
+
+#: The default ``max_wait`` there. Each of its bundles has the batches of one stream.
+WAIT_ON_DATAFLOW = 100
 
 
 def run_in_order(
@@ -50,7 +59,11 @@ def run_in_order(
     if model.has_finish:  # Its result starts at the end of a batch, and comes with idleness.
         timing = timing.plus((rules.lag or 0) + rules.idle_time)
     slides = before.overlaps or isinstance(batches.windowing.windowfn, beam.window.SlidingWindows)
-    step = RunShard(model, rules, keys, keeps, slides=slides)
+    if rules.max_wait is None and is_streaming_dataflow(batches):
+        rules = dataclasses.replace(rules, max_wait=WAIT_ON_DATAFLOW)
+    step = (RunWaitingShard if rules.max_wait else RunShard)(
+        model, rules, keys, keeps, slides=slides
+    )
     results, rejected = live_outputs(in_own_stage(parcels), "Run", step, result_type)
     tell_later_steps(results, Upstream(timing._replace(overlaps=slides), first_nudges or (nudges,)))
     return results, [invalid, rejected]

@@ -20,7 +20,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS
 from beam_dataflow.transforms.model.labelling import Label, Nothing
 from beam_dataflow.transforms.runners import GuardedTimerSpec, guard_state
-from beam_dataflow.transforms.state.bags import refill
+from beam_dataflow.transforms.state.bags import CachedBag, refill
 from beam_dataflow.transforms.state.versions import CALL
 from beam_dataflow.transforms.steps.holds import set_with_hold
 from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
@@ -116,7 +116,7 @@ class _Wait(beam.DoFn):
         fresh = 0, round(time.time() * 1e6) + 1000 * self._max_wait, stamp.micros
         count, until, earliest = _STATUS.unpack(stored[0]) if stored else fresh
         count += entry[1]
-        waiting.add(entry)
+        CachedBag(waiting).add(entry)
         if count == 0 or count >= self._size:
             due.clear()
             end.clear()
@@ -142,7 +142,7 @@ class _Wait(beam.DoFn):
         return self._release(waiting, status)
 
     def _release(self, waiting: Any, status: Any) -> Iterable[Any]:
-        examples = list(map(_example, waiting.read()))
+        examples = list(map(_example, CachedBag(waiting).read()))
         waiting.clear()
         status.clear()
         return [_call(examples)] if examples else []

@@ -16,6 +16,7 @@ from beam_dataflow.transforms.model.results import (
     refuse_ambiguous,
     results_of,
 )
+from beam_dataflow.transforms.steps.metrics import timed_call
 
 
 class FunctionHandler(ModelHandler):
@@ -110,12 +111,14 @@ class Guarded:
     def _infer(self, examples: list[Any], model: Any, args: Any) -> list[Any]:
         name = _name(self._handler)
         if not self._handler.should_skip_batching():
-            return one_for_each(self._call(examples, model, args), len(examples), name)
+            with timed_call(len(examples)):
+                return one_for_each(self._call(examples, model, args), len(examples), name)
         results = []
         for call in examples:
-            returned = self._call(call, model, args)
-            refuse_ambiguous(returned, length_hint(call), name)
-            results.append(results_of(returned, name))
+            with timed_call(1):
+                returned = self._call(call, model, args)
+                refuse_ambiguous(returned, length_hint(call), name)
+                results.append(results_of(returned, name))
         return results
 
     def _call(self, examples: Any, model: Any, args: Any) -> Any:

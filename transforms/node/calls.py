@@ -88,7 +88,7 @@ class Call(Emit):
         frames = [batch.load() for batch in batches]
         for batch, frame in zip(batches, frames, strict=True):
             if (settings := self._wiring.inputs[batch.input]) and isinstance(frame, Batch):
-                self._advisor.review_batch(key, frame, settings)
+                self._review(key, frame, settings)
         results: Sequence[Any] = [None] * len(self._wiring.results)
         if not frames[0].is_marker:
             if names := self._wiring.names:

@@ -17,7 +17,9 @@ from beam_dataflow.transforms.steps.mismatch import check_key_type
 from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
 from beam_dataflow.transforms.steps.stateful import Stateful
 
-_WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3 = map(bag_param, NODE_BAGS)
+_WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3, _PARKED0, _PARKED1, _PARKED2 = map(
+    bag_param, NODE_BAGS
+)
 _SPEC = timer_spec()
 _TIMER = beam.DoFn.TimerParam(_SPEC)
 
@@ -41,11 +43,15 @@ class PairStream(Call, Stateful):
         bag1: Any = _BAG1,
         bag2: Any = _BAG2,
         bag3: Any = _BAG3,
+        parked0: Any = _PARKED0,
+        parked1: Any = _PARKED1,
+        parked2: Any = _PARKED2,
     ) -> Iterator[Any]:
         key, (input, frames) = element
         if key == KEEPER_KEY and self._drops_unpaired and (stream := key_in(frames)):
             check_key_type(head, self._wiring.names, input, self._keys.decode(stream))
-        return self._receive(key, input, frames, timer, (waiting, head, bag0, bag1, bag2, bag3))
+        bags = waiting, head, bag0, bag1, bag2, bag3, parked0, parked1, parked2
+        return self._receive(key, input, frames, timer, bags)
 
     @on_timer(_SPEC)
     def wake(
@@ -60,8 +66,12 @@ class PairStream(Call, Stateful):
         bag1: Any = _BAG1,
         bag2: Any = _BAG2,
         bag3: Any = _BAG3,
+        parked0: Any = _PARKED0,
+        parked1: Any = _PARKED1,
+        parked2: Any = _PARKED2,
     ) -> Iterator[Any]:
-        return self._wake(key, now, tag, timer, (waiting, head, bag0, bag1, bag2, bag3))
+        bags = waiting, head, bag0, bag1, bag2, bag3, parked0, parked1, parked2
+        return self._wake(key, now, tag, timer, bags)
 
     def _outputs(self, key: bytes, release: Pairing) -> Iterator[Any]:
         decoded = self._keys.decode(key)

@@ -13,6 +13,7 @@ from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.mismatch import VERDICTS_TAG, refuse_unless_any_matched
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs
 from beam_dataflow.transforms.steps.shuffling import shuffle
+from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.upstream import tell_later_steps
 from beam_dataflow.transforms.steps.windowing import WindowedParDo, into_windows
 
@@ -31,11 +32,15 @@ def paired(
         return outputs[: len(tags)], [failed]
 
     shuffled = shuffle(sources, wiring.inputs, keys, keeps, is_node=True)
+    rejected = list(shuffled.rejected)
     if shuffled.is_live:
         transform._warn_of_late_frames(sources)
         waiting = dataclasses.replace(wiring, inputs=shuffled.inputs)
         step = PairStream(waiting, keys, keeps, shuffled.lag)
         *outputs, failed = live_outputs(shuffled.frames, "Call", step, output_type, tags)
+        for number in range(len(tags)):
+            outputs[number], *too_large = within_size(outputs[number], f"Weigh{number}", keeps)
+            rejected += too_large
     else:
         is_judged = wiring.names and not keeps
         all_tags = [*tags, VERDICTS_TAG] if is_judged else tags
@@ -49,4 +54,4 @@ def paired(
         tell_later_steps(output, shuffled.output)
     if clock := shared_clock(wiring.inputs):
         outputs = [into_windows(each, clock, f"Window{n}") for n, each in enumerate(outputs)]
-    return outputs, [*shuffled.rejected, failed]
+    return outputs, [*rejected, failed]

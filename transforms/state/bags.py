@@ -1,8 +1,16 @@
 """Beam's bag state, as the stored formats use it."""
 
 import dataclasses
+import itertools
+import os
+import struct
 from collections.abc import Iterable
 from typing import Protocol
+
+#: Dataflow stalls on a value of over 80 MB, so a larger value than this is stored in pieces.
+PIECE_BYTES = 32 * 2**20
+#: A piece begins with a mark that no whole value begins with, its value's random id, and its place.
+_PIECE, _MARK = struct.Struct(">2s8sI"), b"\xff\xff"
 
 
 class Bag(Protocol):
@@ -14,7 +22,7 @@ class Bag(Protocol):
 
 
 class CachedBag:
-    """A bag for one bundle. Beam would ask the runner again for each read; this asks once."""
+    """One of Beam's bags for one bundle. It asks the runner once, and takes values of any size."""
 
     __slots__ = ("_bag", "_entries")
 
@@ -24,17 +32,32 @@ class CachedBag:
 
     def read(self) -> list[bytes]:
         if self._entries is None:
-            self._entries = list(self._bag.read())
+            self._entries = _put_together(self._bag.read())
         return self._entries
 
     def add(self, value: bytes) -> None:
-        self._bag.add(value)
+        if len(value) <= PIECE_BYTES:
+            self._bag.add(value)
+        else:
+            id = os.urandom(8)
+            for place, at in enumerate(range(0, len(value), PIECE_BYTES)):
+                self._bag.add(_PIECE.pack(_MARK, id, place) + value[at : at + PIECE_BYTES])
         if self._entries is not None:
             self._entries.append(value)
 
     def clear(self) -> None:
         self._bag.clear()
         self._entries = []
+
+
+def _put_together(stored: Iterable[bytes]) -> list[bytes]:
+    values: list[bytes] = []
+    pieces: list[bytes] = []
+    for each in stored:
+        (pieces if each.startswith(_MARK) else values).append(each)
+    for _, own in itertools.groupby(sorted(pieces), lambda piece: _PIECE.unpack_from(piece)[1]):
+        values.append(b"".join(piece[_PIECE.size :] for piece in own))
+    return values
 
 
 @dataclasses.dataclass(slots=True)

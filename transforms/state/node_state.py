@@ -5,7 +5,7 @@ a byte that names its owner: an input, or the index of the waiting batches::
 
     index, format 3            u8 version, and in Beam's primitives coding: how far the watermark is
                                known to have got, the timer, each waiting batch with its number,
-                               the frames seen, and the times that have had a pair
+                               the frames seen, the times that have had a pair, and what is parked
     waiting entry, format 1    u8 version, u64 number (big-endian), the frame coder's bytes
 """
 
@@ -19,11 +19,12 @@ from beam_dataflow.pairing.matching import InputBatch
 from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.state.bags import Bag, Share, refill
 from beam_dataflow.transforms.state.frame_bytes import primitives
+from beam_dataflow.transforms.state.parked import PARKING_BAGS, Parked
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS, StreamStore
 from beam_dataflow.transforms.state.versions import NODE_BATCH, NODE_INDEX
 
 #: A shard's snapshot numbers them in this order.
-NODE_BAGS = ("waiting", *STREAM_BAGS)
+NODE_BAGS = ("waiting", *STREAM_BAGS, *PARKING_BAGS)
 #: The owner of the index. Inputs have the numbers below it.
 INDEX = 255
 _PREFIX = struct.Struct(">BQ")
@@ -31,9 +32,9 @@ _PREFIX = struct.Struct(">BQ")
 
 def node_stores(bags: Sequence[Bag], inputs: int) -> tuple[list[StreamStore], "WaitingStore"]:
     """Each input's store and the waiting batches, on the bags that ``NODE_BAGS`` names."""
-    batches, *shared = bags
+    batches, *shared = bags[: -len(PARKING_BAGS)]
     stores = [StreamStore([Share(bag, input) for bag in shared]) for input in range(inputs)]
-    return stores, WaitingStore(Share(shared[0], INDEX), batches)
+    return stores, WaitingStore(Share(shared[0], INDEX), batches, bags[-len(PARKING_BAGS) :])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,7 @@ class _Stored:
 class WaitingStore:
     """The index is small, so a batch's data is read only when the batch goes."""
 
-    def __init__(self, index: Bag, batches: Bag) -> None:
+    def __init__(self, index: Bag, batches: Bag, parking: Sequence[Bag]) -> None:
         self.batches: list[InputBatch] = []
         self.seen: dict[bytes, int] = {}
         self.paired: list[int] = []
@@ -58,12 +59,12 @@ class WaitingStore:
         self.timer: int | None = None
         self._index, self._batches = index, batches
         self._encoded = b"".join(self._index.read())
+        parked = None
         if self._encoded:
             fields = primitives.decode(NODE_INDEX.current(self._encoded)[1:])
-            self.passed, self.timer, listed, self.seen, self.paired = fields
-            for number, (input, time, position, stamp, is_marker, is_next) in listed:
-                fields = input, time, position, stamp, is_marker, is_next
-                self.batches.append(InputBatch(*fields, _Stored(batches, number)))
+            self.passed, self.timer, listed, self.seen, self.paired, parked = fields
+            self.batches = [InputBatch.of(plain, _Stored(batches, n)) for n, plain in listed]
+        self.parked = Parked(parking, parked)
 
     def store(self, batches: list[InputBatch]) -> None:
         before, kept = _by_number(self.batches), _by_number(batches)
@@ -79,11 +80,11 @@ class WaitingStore:
                 prefix = _PREFIX.pack(NODE_BATCH.version, number)
                 self._batches.add(prefix + FrameCoder().encode(batch.load()))
                 batch.load = _Stored(self._batches, number)
-            listed.append((batch.load.number, _fields(batch)))
+            listed.append((batch.load.number, batch.plain()))
         encoded = b""
         if self.timer is not None:
             encoded = bytes((NODE_INDEX.version,)) + primitives.encode(
-                (self.passed, self.timer, listed, self.seen, self.paired)
+                (self.passed, self.timer, listed, self.seen, self.paired, self.parked.plain())
             )
         if encoded != self._encoded:
             refill(self._index, [encoded] if encoded else [])
@@ -102,7 +103,3 @@ def _decode(entry: bytes) -> Frame:
 
 def _by_number(batches: list[InputBatch]) -> dict[int, InputBatch]:
     return {batch.load.number: batch for batch in batches if isinstance(batch.load, _Stored)}
-
-
-def _fields(batch: InputBatch) -> tuple[object, ...]:
-    return batch.input, batch.time, batch.position, batch.stamp, batch.is_marker, batch.is_next

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from beam_dataflow.pairing.live import Node, RuleSet
-from beam_dataflow.pairing.matching import Inputs
-from beam_dataflow.streaming.releasing import Stream
+from beam_dataflow.cutting.outcomes import Outcome
+from beam_dataflow.pairing.live import Node, Pairing, RuleSet
+from beam_dataflow.pairing.matching import UNBATCHED, Inputs
+from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.transforms.migrations.rules import PAST_RULES
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.node_state import NODE_BAGS, node_stores
@@ -33,6 +34,10 @@ class Opener:
         inputs = zip(self._rules, stores, strict=True)
         streams = [stream(rule, store) if rule else None for rule, store in inputs]
         return self._rule_set.node(streams, waiting, self._lag)
+
+    def release_of(self, outcome: Outcome) -> Release | Pairing:
+        """As one of its streams would give an outcome that has only rejections."""
+        return Pairing(outcomes=[(outcome, UNBATCHED)]) if self._is_node else Release(outcome)
 
     def writer_of(self, head: Head) -> "Opener":
         """One with the rules and the parameters that wrote a shard's log."""

@@ -2,16 +2,16 @@
 
 The same events in the same order give the same state, so a replay with the outputs left out
 rebuilds it. When the log has grown to several times the state's size, a snapshot replaces it.
-Formats 1 to 4, big-endian::
+Format 4, big-endian::
 
-    log entry  u8 version, u64 serial, u8 kind, u8 input, and by kind:
+    contents of an entry  u8 kind, u8 input, and by kind:
       0 snapshot  records of u32 size of the key, u8 bag, u32 size of the value, the key, the value:
                   what a stream's own bags would hold without shards
       1 parcel    the parcel
       2 timer     i64 its time
 
-Bags keep no order, so entries are numbered. A log is only as stable as the release rules that
-replay it, and their parameters. The shard's head names both.
+A log is only as stable as the release rules that replay it, and their parameters. The shard's head
+names both.
 """
 
 import gc
@@ -24,38 +24,51 @@ from typing import Any
 
 from beam_dataflow.cutting.checked import FRAME_BYTES
 from beam_dataflow.streaming.shards import Releases, Shard
-from beam_dataflow.transforms.state.bags import Bag, MemoryBag, Meter, refill
+from beam_dataflow.transforms.state.bags import MemoryBag, Meter
+from beam_dataflow.transforms.state.log import CHUNK_BYTES, Log
 from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.state.parcels import Parcel
-from beam_dataflow.transforms.state.versions import SHARD
 
-#: The bags that hold the head and the log.
-SHARD_BAGS = ("head", "shelf0")
+#: The bags that hold the head, and the recent and the old entries of the log.
+SHARD_BAGS = ("head", "shelf0", "shelf1")
 #: A snapshot replaces a log that is this many times as large as the state, plus the slack.
 GROWTH = 3
 SLACK_BYTES = 64 * 2**10
 #: A runner may return the whole log in one message, and protobuf stops at 2 GiB.
-MOST_LOG_BYTES = 2**30
-MOST_SHARD_BYTES = MOST_LOG_BYTES // 2
-#: A snapshot is cut into entries of about this size, far below what any runner takes in one.
-CHUNK_BYTES = 4 * 2**20
+MOST_SHARD_BYTES = 512 * 2**20
 
 #: What the Python objects of a stream take in memory, and those of a payload, beside their data.
 _STREAM_MEMORY, _PAYLOAD_MEMORY = 3000, 120
 
 _SNAPSHOT, _PARCEL, _TIMER = range(3)
-_ENTRY, _RECORD, _TIME = struct.Struct(">BQBB"), struct.Struct(">IBI"), struct.Struct(">q")
+_ENTRY, _RECORD, _TIME = struct.Struct(">BB"), struct.Struct(">IBI"), struct.Struct(">q")
+
+
+def longest_log(size: int, growth: int, slack: int = 0) -> int:
+    """The bytes that a log may have, if it holds a state of this size."""
+    return min(growth * size + slack, size + MOST_SHARD_BYTES)
+
+
+def has_room(size: int, has_flags: bool) -> bool:
+    """Whether a shard of this size takes a frame or batch. A flag may well make it smaller."""
+    return size <= MOST_SHARD_BYTES * (1 + has_flags)
+
+
+def why_full(remedy: str) -> str:
+    return (
+        f"does not fit: its shard holds over {MOST_SHARD_BYTES >> 20} MiB. If the job is stuck on "
+        "this, resume or update it with the pipeline option --no_shard_limit, and drain it. Then "
+        f"start it afresh with a larger num_shards, or {remedy}."
+    )
 
 
 class LoggedShard:
     """A shard whose streams have their bags in memory. It writes each of its events to a log."""
 
-    def __init__(self, opener: Opener, log: Iterable[bytes]) -> None:
-        self._opener, self._meter = opener, Meter()
+    def __init__(self, opener: Opener, log: Log) -> None:
+        self._opener, self._log, self._meter = opener, log, Meter()
         self._bags: dict[bytes, list[MemoryBag]] = defaultdict(self._new_bags)
         self.shard: Shard[Any] = Shard(lambda key: opener.open(self._bags[key]), self._bags.pop)
-        self._serial = self._log_bytes = 0
-        self._replay(sorted(log))
 
     @property
     def is_empty(self) -> bool:
@@ -67,21 +80,37 @@ class LoggedShard:
         return self._meter.size + self.shard.tail_bytes
 
     @property
+    def streams(self) -> int:
+        return len(self._bags)
+
+    @property
     def memory(self) -> int:
-        return self.size + _STREAM_MEMORY * len(self._opener.inputs) * len(self._bags)
+        return self.size + _STREAM_MEMORY * len(self._opener.inputs) * self.streams
 
-    def receive(self, parcel: bytes, input: int, log: Bag) -> Releases[Any]:
+    def receive(self, parcel: bytes, input: int) -> Releases[Any]:
         yield from self._apply(_PARCEL, input, parcel)
-        yield from self._record(_PARCEL, input, parcel, log)
+        yield from self._record(_PARCEL, input, parcel)
 
-    def wake(self, now: int, log: Bag) -> Releases[Any]:
+    def wake(self, now: int) -> Releases[Any]:
         yield from self.shard.wake(now)
-        yield from self._record(_TIMER, 0, _TIME.pack(now), log)
+        yield from self._record(_TIMER, 0, _TIME.pack(now))
 
-    def snapshot(self, log: Bag) -> None:
+    def snapshot(self) -> None:
         deque(self.shard.flush_tails(), maxlen=0)
-        self._serial = self._log_bytes = 0
-        refill(log, (self._entry(_SNAPSHOT, 0, *chunk) for chunk in self._chunks()))
+        self._log.replace([_ENTRY.pack(_SNAPSHOT, 0), *chunk] for chunk in self._chunks())
+
+    def replay(self, entries: Iterable[bytes]) -> None:
+        """Takes the entries that it has not seen. All that they release has left already."""
+        entries = deque(entries)
+        if entries and entries[0][0] == _SNAPSHOT:
+            while entries and entries[0][0] == _SNAPSHOT:
+                self._restore(entries.popleft())
+            for key in self._bags:
+                self.shard.add(key)
+        for entry in entries:
+            kind, input = _ENTRY.unpack_from(entry)
+            deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)
+        self.shard.timers.changed.clear()
 
     def _apply(self, kind: int, input: int, event: bytes) -> Releases[Any]:
         if kind == _TIMER:
@@ -96,26 +125,13 @@ class LoggedShard:
     def _new_bags(self) -> list[MemoryBag]:
         return [MemoryBag(self._meter) for _ in self._opener.bag_names]
 
-    def _record(self, kind: int, input: int, event: bytes, log: Bag) -> Releases[Any]:
-        longest = min(GROWTH * self.size + SLACK_BYTES, MOST_LOG_BYTES)
-        if self.is_empty or self._log_bytes + len(event) > longest:
+    def _record(self, kind: int, input: int, event: bytes) -> Releases[Any]:
+        longest = longest_log(self.size, GROWTH, SLACK_BYTES)
+        if self.is_empty or self._log.size + len(event) > longest:
             yield from self.shard.flush_tails()
-            self.snapshot(log)
+            self.snapshot()
         else:
-            log.add(self._entry(kind, input, event))
-        # A timer only makes a shard smaller, and must get through so that the job can be drained.
-        if kind == _PARCEL and self.size > MOST_SHARD_BYTES:
-            raise ValueError(
-                f"A shard buffers over {MOST_SHARD_BYTES >> 20} MiB, which a runner could not read "
-                "back. Drain the job, and start it with a larger num_shards or with none. Or "
-                "buffer less: end long segments with max_duration, and lower max_delay."
-            )
-
-    def _entry(self, kind: int, input: int, *contents: bytes) -> bytes:
-        entry = b"".join((_ENTRY.pack(SHARD.version, self._serial, kind, input), *contents))
-        self._serial += 1
-        self._log_bytes += len(entry)
-        return entry
+            self._log.add(_ENTRY.pack(kind, input), event)
 
     def _chunks(self) -> Iterator[list[bytes]]:
         chunk: list[bytes] = []
@@ -129,23 +145,6 @@ class LoggedShard:
                         chunk, size = [], 0
         if chunk:
             yield chunk
-
-    def _replay(self, log: list[bytes]) -> None:
-        events = []
-        for entry in log:
-            SHARD.check(entry[0])
-            _, _, kind, input = _ENTRY.unpack_from(entry)
-            if kind == _SNAPSHOT:
-                self._restore(entry)
-            else:
-                events.append((kind, input, entry))
-        for key in self._bags:
-            self.shard.add(key)
-        for kind, input, entry in events:
-            deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)  # All that has left.
-        self._serial, self._log_bytes = len(log), sum(map(len, log))
-        # The release or the parameters that wrote the log may have set other timers.
-        self.shard.timers.changed = set(self.shard.timers.streams)
 
     def _restore(self, chunk: bytes) -> None:
         at = _ENTRY.size

@@ -40,7 +40,7 @@ HEAD = Format(
 )
 PENDING = Format("A stream's pending frames", 2)
 PARCEL = Format("A parcel of frames", 1)
-SHARD = Format("A shard's state", 4)
+SHARD = Format("A shard's state", 4, dict.fromkeys((1, 2, 3), upgraders.shard_entry_to_4))
 NUDGE = Format("A nudge for a step's keeper", 1)
 KEEPER = Format("The record of a step's keeper", 1)
 KEY_TYPE = Format("The type of an input's keys", 1)
@@ -50,6 +50,7 @@ NODE_INDEX = Format(
     {1: upgraders.node_index_to_2, 2: upgraders.node_index_to_3},
 )
 NODE_BATCH = Format("A node's waiting batch", 1)
+PARKED = Format("A node's parked batch", 1)
 CALL = Format("A batch that waits for its model", 1)
 BATCHES = Format("A parcel of batches", 1)
 SEQUENCES = Format("The state of a model's sequences", 2, {1: upgraders.sequences_to_2})

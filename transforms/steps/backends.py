@@ -8,14 +8,17 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.cutting.checked import CheckedFrames
+from beam_dataflow.cutting.outcomes import Counts, Outcome, Rejection
+from beam_dataflow.errors import ShardFullError
 from beam_dataflow.streaming.shards import Live, Releases
-from beam_dataflow.transforms.state.bags import Bag, CachedBag, MemoryBag, Meter, refill
+from beam_dataflow.transforms.state.bags import Bag, CachedBag
 from beam_dataflow.transforms.state.frame_bytes import decode_frames
 from beam_dataflow.transforms.state.keys import SHARD_PREFIX
 from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.shard_head import Head, changed
-from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard
+from beam_dataflow.transforms.state.parcels import Parcel
+from beam_dataflow.transforms.state.shard_head import changed
+from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard, has_room, why_full
 from beam_dataflow.transforms.state.versions import SHARD
 from beam_dataflow.transforms.steps.shard_cache import Lease
 from beam_dataflow.transforms.steps.timers import Timers
@@ -73,15 +76,16 @@ class _Open:
 
     lease: Lease
     logged: LoggedShard
-    log: Bag
     watermark_timers: set[int] = dataclasses.field(default_factory=set)
 
 
 class ShardBackend:
     """Keeps each shard in memory, and its log in state."""
 
-    def __init__(self, opener: Opener, num_shards: int, step: str, counts: Counts) -> None:
-        self._opener, self._num_shards = opener, num_shards
+    def __init__(
+        self, opener: Opener, num_shards: int, step: str, counts: Counts, is_limited: bool
+    ) -> None:
+        self._opener, self._num_shards, self._is_limited = opener, num_shards, is_limited
         self._step, self._counts = step, counts
         self._shards: dict[bytes, _Open] = {}
 
@@ -89,7 +93,9 @@ class ShardBackend:
         self, key: bytes, parcel: bytes, input: int, timers: Timers, bags: Sequence[Bag]
     ) -> Releases[Any]:
         shard = self._shards.get(key) or self._open(key, timers, bags)
-        return self._change(shard, shard.logged.receive(parcel, input, shard.log), timers)
+        if self._is_limited and not has_room(shard.logged.size, False):
+            return self._overflow(shard, Parcel.decode(parcel), input, timers)
+        return self._change(shard, shard.logged.receive(parcel, input), timers)
 
     def wake(
         self, key: bytes, now: int, tag: str, timers: Timers, bags: Sequence[Bag]
@@ -99,7 +105,7 @@ class ShardBackend:
         shard = self._shards.get(key) or self._open(key, timers, bags)
         shard.watermark_timers.discard(now)
         if shard.logged.shard.timers.is_due(now):
-            yield from self._change(shard, shard.logged.wake(now, shard.log), timers)
+            yield from self._change(shard, shard.logged.wake(now), timers)
 
     def finish(self) -> None:
         while self._shards:
@@ -108,25 +114,45 @@ class ShardBackend:
 
     def _open(self, key: bytes, timers: Timers, bags: Sequence[Bag]) -> _Open:
         named = dict(zip(self._opener.bag_names, bags, strict=False))
-        head_bag, log = (named[name] for name in SHARD_BAGS)
-        lease = Lease((self._step, key), head_bag, self._num_shards, self._counts)
-        if (head := lease.head) is None:
-            logged = LoggedShard(self._opener, [])
-        elif (head.version, head.parameters) == (SHARD.version, self._opener.parameters):
-            logged = lease.cached or LoggedShard(self._opener, log.read())
+        own = [named[name] for name in SHARD_BAGS]
+        lease = Lease((self._step, key), own, SHARD, self._num_shards)
+        if lease.is_behind:
+            logged = self._caught_up(lease)
+            timers.set_changed(logged.shard.timers)
         else:
-            logged = self._migrated(log, head)
-            lease.renew(self._opener.parameters)
-        timers.set_changed(logged.shard.timers)
-        self._shards[key] = _Open(lease, logged, log)
+            logged = lease.copy or LoggedShard(self._opener, lease.log)
+        self._shards[key] = _Open(lease, logged)
         return self._shards[key]
 
-    def _migrated(self, log: Bag, head: Head) -> LoggedShard:
-        """Only the rules and parameters that wrote a log can replay it. Any read a snapshot."""
-        snapshot = MemoryBag(Meter())
-        LoggedShard(self._opener.writer_of(head), log.read()).snapshot(snapshot)
-        refill(log, snapshot.read())
-        return LoggedShard(self._opener, snapshot.read())
+    def _caught_up(self, lease: Lease) -> LoggedShard:
+        opener, head = self._opener, lease.head
+        entries, goes_on = lease.catch_up(self._counts, opener.parameters)
+        if goes_on:
+            lease.copy.replay(entries)
+            return lease.copy
+        if head and (head.version, head.parameters) != (SHARD.version, opener.parameters):
+            # Only the rules and parameters that wrote a log can replay it. Any read a snapshot.
+            writer = LoggedShard(opener.writer_of(head), lease.log)
+            writer.replay(entries)
+            writer.snapshot()
+            entries = list(lease.log.newest_first())[::-1]
+        logged = LoggedShard(opener, lease.log)
+        logged.replay(entries)
+        # The release or the parameters that wrote the log may have set other timers.
+        logged.shard.timers.changed = set(logged.shard.timers.streams)
+        return logged
+
+    def _overflow(self, shard: _Open, parcel: Parcel, input: int, timers: Timers) -> Releases[Any]:
+        """Rejects the frames that a full shard has no room for."""
+        reason = why_full("end long segments with max_gap and max_duration")
+        for key, first, stop in parcel.streams():
+            for frame in parcel.frames.slice(first, stop):
+                if has_room(shard.logged.size, bool(frame.rank)):
+                    [alone] = Parcel(CheckedFrames.of([frame]), [key], [1]).encode(0)
+                    yield from self._change(shard, shard.logged.receive(alone, input), timers)
+                elif not frame.payload.rejected:
+                    outcome = Outcome(rejections=[Rejection(frame, ShardFullError, reason)])
+                    yield key, self._opener.release_of(outcome)
 
     def _change(self, shard: _Open, releases: Releases[Any], timers: Timers) -> Releases[Any]:
         for key, release in releases:

@@ -12,9 +12,11 @@ from beam_dataflow.cutting.joining import join, output_stamp
 from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
 from beam_dataflow.elements import keyed
 from beam_dataflow.errors import LateFrameError
+from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
+from beam_dataflow.times import MS
 from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.steps.counters import report
+from beam_dataflow.transforms.steps.metrics import observe, observe_batch, report
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
 
@@ -43,19 +45,28 @@ class Emit(beam.DoFn):
         self, key_bytes: bytes, outcome: Outcome, settings: Settings, stamps: Sequence[int] = ()
     ) -> Iterator[Any]:
         """Live batches come with their Beam timestamps. Any other has its last instant."""
-        if not (outcome.cuts or outcome.rejections or any(outcome.counts.values())):
+        if not (
+            outcome.cuts or outcome.rejections or outcome.disorder or any(outcome.counts.values())
+        ):
             return
         key = self._keys.decode(key_bytes)
         yield from self._account(key, outcome, settings)
         stamps = stamps or [output_stamp(cut, settings) for cut in outcome.cuts]
         for cut, stamp in zip(outcome.cuts, stamps, strict=True):
-            self._advisor.review_batch(key, batch := join(cut, settings), settings)
+            self._review(key, batch := join(cut, settings), settings)
             yield stamped(keyed(key, batch), stamp)
+
+    def _review(self, key: Any, batch: Batch, settings: Settings) -> None:
+        if batch.data is not None:
+            self._advisor.review_batch(key, batch, settings)
+            observe_batch(batch, settings)
 
     def _account(self, key: Any, outcome: Outcome, settings: Settings) -> list[Any]:
         """Counts and logs an outcome. Returns its dead letters."""
         self._counts.add(outcome.counts)
         self._advisor.review(key, outcome.counts, settings)
+        for behind in outcome.disorder:
+            observe("frame_disorder_ms", behind // MS)
         letters, dropped = [], []
         for rejection in outcome.rejections:
             is_late = rejection.kind is LateFrameError

@@ -28,6 +28,8 @@ class Kept(beam.DoFn):
     max_delay: int
     #: False if ``KeepAfter`` sees to that.
     holds_watermark = True
+    #: False after --no_shard_limit.
+    limits_shards = True
 
     def _timers(self, timer: Any) -> Timers:
         return Timers(timer, self.max_delay if self.holds_watermark else 0)

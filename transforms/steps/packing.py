@@ -7,6 +7,7 @@ this step pays for each parcel instead.
 import functools
 import operator
 import struct
+import time
 import zlib
 from array import array
 from collections import defaultdict
@@ -35,12 +36,20 @@ from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.lateness import stamped_start
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, NEVER, span_text, to_millis
+from beam_dataflow.times import (
+    BEGINNING_OF_TIME,
+    LAST_ALARM,
+    LAST_STAMP,
+    MS,
+    NEVER,
+    span_text,
+    to_millis,
+)
 from beam_dataflow.transforms.state.frame_bytes import encode_frames, in_parts, primitives
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.parcels import Parcel
-from beam_dataflow.transforms.steps.counters import report
 from beam_dataflow.transforms.steps.keeper import Nudger
+from beam_dataflow.transforms.steps.metrics import observe, report
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 
@@ -218,9 +227,20 @@ class PackLive(_Pack):
     With shards it gives parcels. Without, the address is a stream's key, and its frames go bare.
     """
 
-    def __init__(self, *arguments: Any, num_shards: int | None) -> None:
+    def __init__(self, *arguments: Any, num_shards: int | None, is_unbounded: bool = True) -> None:
         super().__init__(*arguments)
+        self._is_unbounded = is_unbounded
         self._num_shards, self._advisor, self._nudger = num_shards, Advisor(), Nudger()
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        #: The earliest time of the bundle that the watermark is compared with.
+        self._oldest = NEVER
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        yield from super().finish_bundle()
+        if self._is_unbounded and self._oldest < LAST_STAMP:
+            observe("frame_lag_ms", round(1000 * time.time()) - self._oldest // MS)
 
     def process(self, element: Any, whole: Any = beam.DoFn.WindowedValueParam) -> Iterable[Any]:
         # Asking for the timestamp would have Beam build a slow object for each frame.
@@ -251,6 +271,7 @@ class PackLive(_Pack):
 
     def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
         frames, stamp = parcel.frames, min(parcel.frames.stamps)
+        self._oldest = min(self._oldest, min(frames.starts) if self._settings.by_clock else stamp)
         if self._settings.by_clock and max(frames.starts) - stamp > _AN_HOUR:
             self._warn_of_frames_ahead(frames)
         parts = (

@@ -1,8 +1,8 @@
 """Keeps shards in this process's memory between bundles. Losing one only costs a replay.
 
-A token makes that safe. A bundle takes the shard of the state's token out of the cache, or else
-rebuilds it from its log. It writes a new token, and files the shard under that once it has
-finished. After a failed bundle, a restore or a move, the state's token finds nothing.
+A token makes that safe. Each bundle that changes a shard writes a new token into its state, and
+files its copy under that token once it has finished. If the state has another token, some other
+process has had the shard, or a bundle has failed. The shard's log then shows what the copy lacks.
 """
 
 import logging
@@ -10,13 +10,15 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from beam_dataflow.cutting.outcomes import SHARD_REPLAYS, Counts
+from beam_dataflow.cutting.outcomes import SHARD_CATCH_UPS, SHARD_REPLAYS, Counts
 from beam_dataflow.transforms.state.bags import Bag, refill
+from beam_dataflow.transforms.state.log import Log
 from beam_dataflow.transforms.state.shard_head import Head, changed
-from beam_dataflow.transforms.state.versions import SHARD
+from beam_dataflow.transforms.state.versions import SHARD, Format
+from beam_dataflow.transforms.steps.metrics import observe
 
 MOST_BYTES = 2**30
 #: A shard that has had no bundle for so long has probably moved to another worker.
@@ -31,11 +33,19 @@ class Cached(Protocol):
     @property
     def memory(self) -> int: ...
 
+    @property
+    def size(self) -> int:
+        """The bytes that count towards its limit."""
+
+    @property
+    def streams(self) -> int: ...
+
 
 class _Entry(NamedTuple):
     #: That of the state which the shard mirrors.
     token: bytes
     shard: Cached
+    log: Log
     memory: int
     until: float
 
@@ -51,23 +61,25 @@ class ShardCache:
         self._misses: deque[bool] = deque(maxlen=RECENT_REQUESTS)
         self._warnings: set[str] = set()
 
-    def take(self, name: Hashable, token: bytes) -> Any:
-        """Removes a shard, and gives it if it mirrors the state that has this token."""
+    def take(self, name: Hashable, token: bytes) -> _Entry | None:
+        """Removes a copy. ``token`` is that of the state."""
         with self._lock:
             entry = self._pop(name)
-            shard = entry.shard if entry and entry.token == token else None
-            self._misses.append(shard is None)
-            if shard is None and 2 * sum(self._misses) > RECENT_REQUESTS:
+            self._misses.append(not entry or entry.token != token)
+            if self._misses[-1] and 2 * sum(self._misses) > RECENT_REQUESTS:
                 self._warn_once(
-                    "Most bundles have to rebuild their shard from state, which is about ten times "
-                    "as slow. Keep each key in one Python process: on Flink, leave out "
-                    "--load_balance_bundles. The counter shard_replays shows how often it happens."
+                    "Most bundles find that another process has had their shard, so each process "
+                    "repeats the others' work. To keep a key in one process, leave out "
+                    "--load_balance_bundles on Flink, or give Dataflow "
+                    "--experiments=no_use_multiple_sdk_containers."
                 )
-            return shard
+            return entry
 
-    def put(self, name: Hashable, token: bytes, shard: Cached, more_seconds: float = 0) -> None:
+    def put(
+        self, name: Hashable, token: bytes, shard: Cached, log: Log, more_seconds: float = 0
+    ) -> None:
         now = time.monotonic()
-        entry = _Entry(token, shard, shard.memory, now + MOST_SECONDS + more_seconds)
+        entry = _Entry(token, shard, log, shard.memory, now + MOST_SECONDS + more_seconds)
         with self._lock:
             self._pop(name)
             for moved in [each for each, old in self._entries.items() if old.until < now]:
@@ -98,21 +110,37 @@ CACHE = ShardCache()
 
 
 class Lease:
-    """One bundle's hold on a shard. ``name`` is that of its step, and its key."""
+    """One bundle's hold on a shard.
 
-    def __init__(self, name: Hashable, head_bag: Bag, num_shards: int, counts: Counts) -> None:
-        self._name, self._bag, self._num_shards = name, head_bag, num_shards
+    Args:
+        name: That of its step, and its key.
+        bags: Its head, and the recent and the old entries of its log.
+
+    Attributes:
+        head: None while the shard has no state.
+        copy: What this process has in memory, or None.
+    """
+
+    def __init__(
+        self, name: Hashable, bags: Sequence[Bag], format: Format, num_shards: int
+    ) -> None:
+        self._name, self._bag, self._num_shards = name, bags[0], num_shards
         self._is_renewed = False
-        #: None while the shard has no state.
-        self.head = next(map(Head.decode, list(head_bag.read())), None)
-        #: What this process has in memory, if that mirrors the state.
-        self.cached: Any = None
-        if self.head:
-            if self.head.num_shards != num_shards:
-                raise changed(f"with num_shards={self.head.num_shards}", f"num_shards={num_shards}")
-            self.cached = CACHE.take(name, self.head.token)
-            if self.cached is None:
-                counts[SHARD_REPLAYS] += 1
+        self.head = head = next(map(Head.decode, list(self._bag.read())), None)
+        if head and head.num_shards != num_shards:
+            raise changed(f"with num_shards={head.num_shards}", f"num_shards={num_shards}")
+        entry = CACHE.take(name, head.token) if head else None
+        self.copy: Any = entry and entry.shard
+        self.is_behind = bool(head and not (entry and entry.token == head.token))
+        self.log = entry.log if entry else Log(format)
+        self.log.open(*bags[1:])
+
+    def catch_up(self, counts: Counts, parameters: bytes = b"") -> tuple[list[bytes], bool]:
+        """As ``Log.catch_up``. Call it if the copy is behind."""
+        entries, goes_on = self.log.catch_up()
+        counts[SHARD_CATCH_UPS if goes_on else SHARD_REPLAYS] += 1
+        self.renew(parameters)  # Entries may have moved, which no other copy knows.
+        return entries, goes_on
 
     def renew(self, parameters: bytes = b"") -> None:
         """Call it when the shard has changed."""
@@ -128,5 +156,8 @@ class Lease:
 
     def give_back(self, shard: Cached, more_seconds: float = 0) -> None:
         """Call it when the bundle has finished."""
+        self.log.close()
+        observe("shard_bytes", shard.size)
+        observe("shard_streams", shard.streams)
         if self.head:
-            CACHE.put(self._name, self.head.token, shard, more_seconds)
+            CACHE.put(self._name, self.head.token, shard, self.log, more_seconds)

@@ -93,7 +93,13 @@ def _live(
         afters.append(timing_of_cutter(before, settings) if settings else before)
 
         suffix = str(number) if is_node else ""
-        pack = PackLive(settings or UNBATCHED, keys, keeps, num_shards=shared_shards(inputs))
+        pack = PackLive(
+            settings or UNBATCHED,
+            keys,
+            keeps,
+            num_shards=shared_shards(inputs),
+            is_unbounded=not frames.is_bounded,
+        )
         frames = in_global_window(frames, f"DiscardWindows{suffix}")
         # The very first batch from an earlier step may start in a window that the watermark has
         # passed by then. So that step's first *frame* must wake this one's keeper.

@@ -45,7 +45,9 @@ class Stateful(Emit, Kept):
     def start_bundle(self) -> None:
         super().start_bundle()
         if shards := self._num_shards:
-            self._backend = ShardBackend(self._opener, shards, self._name, self._counts)
+            self._backend = ShardBackend(
+                self._opener, shards, self._name, self._counts, self.limits_shards
+            )
         else:
             self._backend = StreamBackend(self._opener)
 
@@ -127,6 +129,11 @@ class CutShard(CutStream):
     """
 
     def process(  # type: ignore[override]
-        self, element: tuple[bytes, bytes], timer: Any = _TIMER, head: Any = HEAD, log: Any = BAG0
+        self,
+        element: tuple[bytes, bytes],
+        timer: Any = _TIMER,
+        head: Any = HEAD,
+        recent: Any = BAG0,
+        old: Any = BAG1,
     ) -> Iterator[Any]:
-        return self._receive(element[0], 0, element[1], timer, (head, log))
+        return self._receive(element[0], 0, element[1], timer, (head, recent, old))

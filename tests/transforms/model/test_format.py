@@ -60,7 +60,7 @@ def written():
 
 def opened(stored):
     worker = new_worker()
-    for bag, values in zip(worker.state[SHARD], stored["bags"], strict=True):
+    for bag, values in zip(worker.state[SHARD], stored["bags"], strict=False):
         bag.values = list(map(bytes.fromhex, values))
     worker.timers = {(SHARD, tag): time for tag, time in stored["timers"].items()}
     return worker

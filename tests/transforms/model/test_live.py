@@ -9,7 +9,6 @@ from apache_beam.transforms.window import IntervalWindow
 
 import beam_dataflow as df
 from beam_dataflow.times import END_OF_TIME
-from beam_dataflow.transforms.model import sequence_steps
 from beam_dataflow.transforms.steps import shard_cache
 from tests.models import Digest, Native, by_key, digest, plain_loop
 from tests.streams import EOS, SEG, frame, marker
@@ -351,21 +350,42 @@ def test_a_state_with_a_local_class_or_a_lambda_pickles():
     assert seen(worker)[-1] == [0, 1, 2, 3]
 
 
-def test_a_shard_that_outgrows_what_a_runner_can_read_fails_with_the_remedy(monkeypatch):
-    monkeypatch.setattr(sequence_steps, "MOST_SHARD_BYTES", 20_000)
-    worker = worker_of(model=digest, state=Native)
-    run_for(worker, 18)
-    worker.trouble = lambda: "fail"
-    with pytest.raises(ValueError, match=r"Lower max_replay_bytes .* larger num_shards"):
-        run_for(worker, 1, start=18)
-    worker.trouble = lambda: None
-    worker.restart(model=digest, state=Native, num_shards=1, max_replay_bytes=5000)
-    assert run_for(worker, 30, start=19) < 15_000
-
-
 def test_state_of_another_num_shards_is_refused():
     worker = worker_of()
     send(worker, 0)
     worker.restart(model=remember, state=list, num_shards=2)
     with pytest.raises(ValueError, match="written with num_shards=1"):
         worker.advance(1)
+
+
+class Refusing(list):
+    """It does not pickle while its length is in ``refuses``."""
+
+    refuses, tries = range(10**6), 0
+
+    def __reduce__(self):
+        Refusing.tries += 1
+        if len(self) in self.refuses:
+            raise TypeError("Not now.")
+        return Refusing, (list(self),)
+
+
+def grow(datas, states):
+    for state in states:
+        state.append(len(state))
+    return [len(state) for state in states], states
+
+
+def test_a_state_that_does_not_pickle_is_tried_ever_more_seldom(monkeypatch):
+    monkeypatch.setattr(Refusing, "tries", 0)
+    run_for(worker_of(model=grow, state=Refusing), 200)
+    assert Refusing.tries == 8
+
+
+def test_it_is_tried_once_more_before_its_oldest_batch_is_dropped(monkeypatch):
+    monkeypatch.setattr(Refusing, "refuses", range(9))
+    worker = worker_of(model=grow, state=Refusing, max_replay_bytes=11_000)
+    run_for(worker, 14)
+    worker.drop_cache()
+    run_for(worker, 1, start=14)
+    assert (seen(worker)[-1], worker.outputs[-1][1].is_exact) == (15, True)

@@ -223,7 +223,7 @@ def test_a_parameter_for_state_is_refused_without_it(name):
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"max_wait": 5}, "cannot honour max_wait"),
+        ({"max_wait": -1}, "max_wait must be 0 or more"),
         ({"inference_args": {}}, "cannot honour inference_args"),
         ({"model_handler": ModelHandler()}, "ModelHandler cannot take a state"),
         ({"state": np.zeros(3)}, "state must be a callable that gives a fresh state, not ndarray"),

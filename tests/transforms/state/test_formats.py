@@ -24,9 +24,10 @@ from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import BlockCoder, FrameCoder
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state import frame_bytes, shard_log
+from beam_dataflow.transforms.state import bags, frame_bytes, shard_log
 from beam_dataflow.transforms.state.frame_bytes import decode_frames, encode_frames
 from beam_dataflow.transforms.state.keys import Keys, shard_key
+from beam_dataflow.transforms.state.node_state import NODE_BAGS
 from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.transforms.steps.keeper import Nudger
@@ -109,7 +110,7 @@ class Node:
     """Calls a node's stateful step as a runner would."""
 
     def __init__(self):
-        self.bags = [Bag() for _ in range(6)]
+        self.bags = [Bag() for _ in NODE_BAGS]
         self.step = PairStream(NODE, Keys(Any), False)
 
     def send(self, input, *frames):
@@ -152,6 +153,20 @@ def node_shard_with_a_waiting_frame():
     return worker
 
 
+def node_with_a_parked_batch():
+    node = Node()
+    with mock.patch("beam_dataflow.transforms.state.parked.NEAREST", 1):
+        node.send(0, frame(0, 10, [1]), frame(10, 20, [2]))
+        assert not node.wake(0)
+    return node
+
+
+def value_in_pieces():
+    with mock.patch.object(bags, "PIECE_BYTES", 3), mock.patch("os.urandom", bytes):
+        bags.CachedBag(bag := Bag()).add(b"\1value")
+    return bag.values
+
+
 def shard_bags():
     with mock.patch("os.urandom", bytes):
         workers = {"shard": shard_with_a_log(), "node shard": node_shard_with_a_waiting_frame()}
@@ -183,6 +198,8 @@ def written():
         "frames": [FrameCoder().encode(each) for each in [*FRAMES, BATCH]],
         "keys": [Keys(Any).encode(key) for key in KEYS],
         **shard_bags(),
+        **{f"parking {n}": node_with_a_parked_batch().bags[n].values for n in (0, 1, 8)},
+        "pieces": value_in_pieces(),
         "keeper and nudge": keeper_and_nudge(),
         "key type and nudge": key_type_and_nudge(),
         **{f"silent {n}": bag.values for n, bag in enumerate(silent_stream().bags[:2])},
@@ -240,6 +257,21 @@ def test_a_node_goes_on_from_its_state(release):
     results = [output.value.value for output in node.wake(LAST_ALARM)]
     assert results == [frame(0, 10, [[11]]), frame(10, 12, [[22]])]
     assert not any(bag.values for bag in node.bags)
+
+
+def test_a_node_goes_on_from_its_parked_batches():
+    node = Node()
+    for number in (0, 1, 8):
+        node.bags[number].values = golden("format-5", f"parking {number}")
+    node.send(1, frame(0, 10, [10]), frame(10, 20, [20]))
+    results = [output.value.value for output in node.wake(LAST_ALARM)]
+    assert results == [frame(0, 10, [[11]]), frame(10, 20, [[22]])]
+
+
+def test_a_value_is_read_from_its_pieces():
+    bag = Bag()
+    bag.values = golden("format-5", "pieces")[::-1]
+    assert bags.CachedBag(bag).read() == [b"\1value"]
 
 
 @pytest.mark.parametrize("decode", [FrameCoder().decode, decode_frames])

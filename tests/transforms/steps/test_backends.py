@@ -17,7 +17,7 @@ from beam_dataflow.streaming import pending
 from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.state import frame_bytes, shard_log, stream_state
+from beam_dataflow.transforms.state import bags, frame_bytes, log, shard_log, stream_state
 from beam_dataflow.transforms.steps import shard_cache
 from tests.streams import EOS, SEG, frame, live_twin_of, random_frames, random_settings
 from tests.worker import Worker
@@ -38,6 +38,8 @@ def troubled(rng):
     with (
         mock.patch.multiple(shard_log, GROWTH=growth, SLACK_BYTES=slack),
         mock.patch.object(stream_state, "HEAD_ENTRIES", rng.choice([1, 3, 32])),
+        mock.patch.object(log, "RECENT_ENTRIES", rng.choice([1, 4, 128])),
+        mock.patch.object(bags, "PIECE_BYTES", rng.choice([200, 10**6])),
         mock.patch.object(pending, "SMALLEST_PORTION", 1),
         mock.patch.object(shard_log, "CHUNK_BYTES", rng.choice([300, 10**6])),
     ):
@@ -59,13 +61,18 @@ def test_lost_memory_failed_bundles_and_repeated_timers_change_no_batch(rng):
     frames = random_streams(rng, parameters, faults=rng.random() < 0.3)
     expected = live_twin_of(frames, **parameters, on_error=lambda _, e: errors.append(str(e)))
     with troubled(rng) as trouble:
-        worker = Worker(**parameters, num_shards=rng.choice([1, 3]), trouble=trouble)
+        worker = Worker(
+            **parameters,
+            num_shards=rng.choice([1, 3]),
+            trouble=trouble,
+            processes=rng.randint(1, 3),
+        )
         worker.play(deliveries(frames, rng.random(), rng.choice([0, 50]), rng.choice([1, 4, 30])))
         assert not differences(expected, worker.finish())
     assert causes(worker) == Counter(errors)
 
 
-def assert_same_under_any_watermark(rng, sent, make):
+def assert_same_with_shards(rng, sent, make, watermark_lag=0):
     script = [(each, rng.random() < 0.2) for each in sent]
     with troubled(rng) as trouble:
         plain, sharded = make(None, lambda: None), make(2, trouble)
@@ -73,10 +80,10 @@ def assert_same_under_any_watermark(rng, sent, make):
             for (element, input), advances in script:
                 worker.send(element, input=input)
                 if advances:
-                    worker.advance(element[1].start_time)
+                    worker.advance(element[1].start_time - watermark_lag)
             worker.finish()
     assert not differences(plain.outputs, sharded.outputs)
-    del sharded.counts["shard_replays"]
+    del sharded.counts["shard_replays"], sharded.counts["shard_catch_ups"]
     assert (causes(plain), plain.counts) == (causes(sharded), sharded.counts)
 
 
@@ -90,9 +97,9 @@ def test_batches_rejections_and_counters_are_those_without_shards(rng):
     frames.sort(key=lambda element: element[1].start_time + rng.uniform(0, disorder))
 
     def make(shards, trouble):
-        return Worker(**parameters, num_shards=shards, trouble=trouble)
+        return Worker(**parameters, num_shards=shards, trouble=trouble, processes=2)
 
-    assert_same_under_any_watermark(rng, [(each, 0) for each in frames], make)
+    assert_same_with_shards(rng, [(each, 0) for each in frames], make)
 
 
 @settings(max_examples=40)
@@ -110,9 +117,10 @@ def test_so_are_a_nodes(rng):
     second = rng.choice([first, None])
 
     def make(shards, trouble):
-        return Worker(first | {"num_shards": shards}, second, trouble=trouble)
+        return Worker(first | {"num_shards": shards}, second, trouble=trouble, processes=2)
 
-    assert_same_under_any_watermark(rng, sent, make)
+    # Whether a partner that is behind the watermark still pairs depends on which timers have fired.
+    assert_same_with_shards(rng, sent, make, watermark_lag=7)
 
 
 @pytest.mark.parametrize(("before", "after"), [(None, 2), (2, None), (2, 3), (3, 2)])
@@ -254,16 +262,3 @@ def test_what_only_shapes_a_batch_may_change_on_a_restore():
     worker.send(("s", frame(0, 2, [7])))
     worker.restart(time_window=4, pad_to=2, num_shards=1, pad_value=-1, allowed_lateness=9)
     assert worker.finish() == [("s", frame(0, 4, [[7], [-1]]))]
-
-
-def test_a_shard_that_a_runner_could_not_read_back_names_num_shards_and_can_be_drained():
-    worker, sent = Worker(time_window=-1, num_shards=1), 0
-    with mock.patch.multiple(shard_log, MOST_LOG_BYTES=100_000, MOST_SHARD_BYTES=50_000):
-        with pytest.raises(ValueError, match="larger num_shards"):
-            for sent in range(100):
-                ends = [(key, frame(sent, sent + 1, [0] * 100, SEG)) for key in range(3)]
-                worker.send(("long", frame(sent, sent + 1, [0] * 100)), *ends)
-                worker.advance(sent + 1)
-                assert worker.stored_bytes < 101_000
-        assert sent > 40
-        assert [len(b.data) for key, b in worker.finish() if key == "long"] == [sent + 1]

@@ -20,19 +20,23 @@ def cache(monkeypatch):
 
 
 def test_it_keeps_to_its_cap_and_forgets_what_has_moved_away(cache, monkeypatch, caplog):
+    def take(name):
+        entry = cache.take(name, b"")
+        return entry and entry.shard
+
     shards = [mock.Mock(memory=2**29) for _ in range(4)]
     for name in range(3):
-        cache.put(name, b"", shards[name])
-    assert [cache.take(name, b"") for name in (0, 1, 1)] == [None, shards[1], None]
+        cache.put(name, b"", shards[name], None)
+    assert list(map(take, (0, 1, 1))) == [None, shards[1], None]
     assert "Add workers" in caplog.text
     patient = mock.Mock(memory=0)
-    cache.put("patient", b"", patient, more_seconds=600)
+    cache.put("patient", b"", patient, None, more_seconds=600)
     later = time.monotonic() + 121
     monkeypatch.setattr(shard_cache, "time", mock.Mock(monotonic=lambda: later))
-    cache.put(3, b"", shards[3])
-    assert [cache.take(name, b"") for name in (2, 3, "patient")] == [None, shards[3], patient]
-    cache.put(4, b"", mock.Mock(memory=2**30 + 1))
-    assert cache.take(4, b"") is None
+    cache.put(3, b"", shards[3], None)
+    assert list(map(take, (2, 3, "patient"))) == [None, shards[3], patient]
+    cache.put(4, b"", mock.Mock(memory=2**30 + 1), None)
+    assert take(4) is None
 
 
 def freed_with_the_cache():
@@ -78,7 +82,7 @@ def test_a_shard_that_moves_between_processes_leaves_one_entry_and_a_warning(mon
         monkeypatch.setattr(shard_cache, "CACHE", processes[tick % 2])
         worker.send(("s", frame(tick, tick + 1)))
     assert [len(each._entries) for each in processes] == [1, 1]
-    assert worker.counts["shard_replays"] == 249
+    assert (worker.counts["shard_replays"], worker.counts["shard_catch_ups"]) == (1, 248)
     assert caplog.text.count("--load_balance_bundles") == len(processes)
 
 
