@@ -155,10 +155,7 @@ def with_copy(rng, frame):
 
 
 def with_rival(rng, frame):
-    """Which of two rivals is kept is left open, as long as it is always the same. It goes first."""
-    rivals = [frame, changed(frame, data=-frame.data)]
-    kept = df.count_batch(rivals, 1, on_error=lambda *_: None)[0]
-    return rivals if np.array_equal(kept.data[0], frame.data) else rivals[::-1]
+    return [frame, changed(frame, data=-frame.data)]
 
 
 def with_flagged_twin(rng, frame):

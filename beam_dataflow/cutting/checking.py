@@ -52,7 +52,7 @@ SMALLEST_BLOCK = 8
 _DEFAULT = 0
 
 
-class _Fault(Exception):
+class Fault(Exception):
     """Ends a sentence that begins with the frame."""
 
 
@@ -99,7 +99,7 @@ class Checker:
         self.counts[FRAMES_IN] += 1
         try:
             start, end, seq, rank, layout, data = self._fields(frame)
-        except _Fault as fault:
+        except Fault as fault:
             return self._flags_of(frame, stamp, meta), [self._invalid(key, frame, fault)]
         if layout is NO_DATA and not rank:
             self.counts[EMPTY] += 1
@@ -115,28 +115,13 @@ class Checker:
                 valid.append(piece)
                 continue
             rejected = frame if piece is checked else piece.to_frame()
-            too_large = _Fault(
+            too_large = Fault(
                 f"has {piece.layout.nbytes} bytes of data, more than a batch may have. Send "
                 f"smaller frames, or raise max_batch_bytes ({self._settings.max_batch_bytes})."
             )
             invalid.append(self._invalid(key, rejected, too_large))
             valid += self._flags_of(rejected, stamp, meta)
         return valid, invalid
-
-    def check_usual(self, frame: Frame) -> Fields | None:
-        """Spares a valid frame with data, which stays whole, the objects that ``check`` builds.
-
-        Any other frame gives None, and is left to ``check``.
-        """
-        try:
-            start, end, _, _, layout, _ = fields = self._fields(frame)
-        except _Fault:
-            return None
-        has_mask = isinstance(frame, Batch) and frame.mask is not None
-        if layout is NO_DATA or has_mask or not self._stays_whole(start, end, layout):
-            return None
-        self.counts[FRAMES_IN] += 1
-        return fields
 
     def count_stranger(self) -> None:
         """Counts an element that is not a frame at all."""
@@ -165,18 +150,18 @@ class Checker:
         axis = self._settings.batch_dim
         for dtype, shape in zip(dtypes, shapes, strict=True):
             if dtype.hasobject:
-                raise _Fault(
+                raise Fault(
                     f"has object data (dtype {dtype}). Give a numeric array, and put other "
                     "values in meta."
                 )
             if axis >= len(shape):
-                raise _Fault(
+                raise Fault(
                     f"has shape {shape}, which has no axis {axis} to concatenate along. "
                     "Lower batch_dim, or set it to -1 to stack."
                 )
         layout = layout_of(names, dtypes, shapes, axis)
         if self._settings.counts_items and (fault := padding_fault(layout, self._settings)):
-            raise _Fault(fault)
+            raise Fault(fault)
         return layout
 
     # One frame.
@@ -189,7 +174,7 @@ class Checker:
         if rank is not _DEFAULT:
             rank = _rank(rank)
         if seq is not _DEFAULT and not _is_seq(seq):
-            raise _Fault(f"has seq {seq!r}. Use an int that fits in 64 bits.")
+            raise Fault(f"has seq {seq!r}. Use an int that fits in 64 bits.")
         if type(data) is np.ndarray:
             layout, data = self._layout(None, (data.dtype,), (data.shape,)), self._bytes_of(data)
         else:
@@ -198,26 +183,24 @@ class Checker:
             if self._settings.is_unbatched and not frame.is_marker:
                 layout = _empty_layout(frame.data)
             elif frame.data is None and not rank and frame.is_marker:
-                raise _Fault(
+                raise Fault(
                     "has neither data nor a flag. Give it data, or SEG or EOS for a marker."
                 )
             else:
                 return end, end, seq, MARKER_RANK + rank if rank else 0, NO_DATA, b""
         if not self._is_short_enough(start, end):
-            raise _Fault(
+            raise Fault(
                 f"is longer than max_duration ({self._settings.max_duration} ms). "
                 "Send shorter frames, or raise max_duration."
             )
         return start, end, seq, rank, layout, data
 
-    def _fault_of_times(self, start: int | None, end: int | None) -> _Fault:
+    def _fault_of_times(self, start: int | None, end: int | None) -> Fault:
         if start is None or end is None:
-            return _Fault(
-                "has a time that is not a finite number. Give milliseconds or a datetime."
-            )
+            return Fault("has a time that is not a finite number. Give milliseconds or a datetime.")
         if start > end:
-            return _Fault("starts after it ends. Give start_time, then end_time (not a duration).")
-        return _Fault(
+            return Fault("starts after it ends. Give start_time, then end_time (not a duration).")
+        return Fault(
             f"lies outside Beam's range, {to_millis(self._earliest)} to "
             f"{to_millis(self._latest)} ms. Give milliseconds, not a finer unit."
         )
@@ -252,7 +235,7 @@ class Checker:
         payload.rejected = True
         return [CheckedFrame(start, end, seq, rank, stamp, 0, payload)]
 
-    def _invalid(self, key: Any, frame: Frame, fault: _Fault) -> Invalid:
+    def _invalid(self, key: Any, frame: Frame, fault: Fault) -> Invalid:
         self.counts[REJECTED] += 1
         start, end = to_micros(frame.start_time), to_micros(frame.end_time)
         if start is None or end is None:
@@ -274,7 +257,7 @@ class Checker:
             names, arrays = _tensors(block.data)
             dtypes, shapes = tuple(a.dtype for a in arrays), tuple(a.shape[1:] for a in arrays)
             layout, last_rank = self._layout(names, dtypes, shapes), _rank(block.flags)
-        except _Fault:
+        except Fault:
             return CheckedFrames(), block
         if layout is NO_DATA or not all(layout.sizes):
             return CheckedFrames(), block
@@ -314,7 +297,7 @@ def _empty_layout(data: Any) -> Layout:
 
 def _rank(flags: Any) -> int:
     if not is_int(flags) or not 0 <= flags <= 3:
-        raise _Fault(f"has flags {flags!r}. Use 0, FlowFlag.EOS (1), FlowFlag.SEG (2) or both.")
+        raise Fault(f"has flags {flags!r}. Use 0, FlowFlag.EOS (1), FlowFlag.SEG (2) or both.")
     return RANK_OF_FLAGS[flags]
 
 
@@ -329,6 +312,6 @@ def _tensors(data: Any) -> tuple[tuple[Any, ...] | None, list[np.ndarray]]:
             return names, [as_tensor(data[name]) for name in names]
         return None, [] if data is None else [as_tensor(data)]
     except (TypeError, ValueError, RuntimeError) as error:
-        raise _Fault(
+        raise Fault(
             f"has data that numpy cannot make an array of ({error}). Give an array."
         ) from None

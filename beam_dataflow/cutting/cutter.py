@@ -37,7 +37,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from beam_dataflow.cutting import outcomes
+from beam_dataflow.cutting import bulk, outcomes
 from beam_dataflow.cutting.checked import (
     NO_FRAMES,
     CheckedFrame,
@@ -135,7 +135,10 @@ class Cutter:
         frames, copies = in_order(frames)
         self._decision.outcome.counts[outcomes.COPIES] += copies
         self.feed(frames)
+        self._bulk_from = 0 if bulk.suits(self._rule) else NEVER
         while True:
+            while self.taken >= self._bulk_from and self._take_in_bulk():
+                yield self._hand_over().outcome
             if self._take_plain_frames():
                 self._take_next_frame()
             elif is_all and self._rule.owes(self.batch):
@@ -193,6 +196,29 @@ class Cutter:
             batch.items += (stop - first) * layout.items
             self._previous, self.taken = frames.position(stop - 1), stop
         return self.taken < len(frames.payloads)
+
+    def _take_in_bulk(self) -> bool:
+        """Cuts many windows, if the open batch lies in a plain stretch. Returns whether it did."""
+        frames, batch, outcome = self._input, self.batch, self._decision.outcome
+        stop, first = self._plain_until(), self.taken - len(batch.frames)
+        if stop == self.taken or not batch.frames.payloads:
+            return False
+        if first < self._breaks[bisect_left(self._breaks, self.taken) - 1]:
+            return False
+        if frames[first] != batch.frames[0]:  # A frame in between was rejected.
+            return False
+        arguments = range(first, stop), self.taken, batch.window, self._rule, _CUTS_AT_ONCE
+        cuts, until = bulk.cut_in_bulk(frames, *arguments)
+        if not cuts:
+            self._bulk_from = until
+            return False
+        outcome.cuts += cuts
+        outcome.counts[outcomes.BATCHED] += until - first - batch.carried
+        outcome.counts[outcomes.BATCHES_OUT] += len(cuts)
+        self._previous, self.taken = frames.position(until - 1), until
+        last = OpenBatch.of(cuts[-1].frames, cuts[-1].window, 0)
+        self.batch = self._rule.next_batch(last, Closing())
+        return True
 
     def _take_next_frame(self) -> None:
         """If the frame only closes the batch before it, it stays the next."""

@@ -183,6 +183,12 @@ class Rule(abc.ABC):
         """The Beam time at which a batch that this frame opens has been open for too long."""
         return self._deadline(first, first.start, self._longest_open)
 
+    def open_until(self, stamp: int) -> int:
+        """The same for a whole frame with this Beam timestamp."""
+        if not self._longest_open or self.settings.lag is None:
+            return NEVER
+        return min(stamp + (self._longest_open + self.settings.lag) * MS, NEVER)
+
     def timeout_of(self, batch: OpenBatch) -> int:
         return self.timeout_deadline(batch.frames[batch.carried]) if batch.has_new_frames else NEVER
 

@@ -111,7 +111,8 @@ def hollow(frame: CheckedFrame) -> CheckedFrame:
     counts, origin = frame.layout.counts, frame.payload.origin
     shapes = tuple((count, 0) for count in counts)
     layout = layout_of(None, (np.dtype(np.uint8),) * len(counts), shapes, 0)
-    return frame._replace(number=0, payload=Payload(layout, b"", None, origin))
+    meta = frame.payload.meta if frame.rank else None  # A marker may take its place.
+    return frame._replace(number=0, payload=Payload(layout, b"", meta, origin))
 
 
 def origin_of(frame: CheckedFrame) -> Origin:

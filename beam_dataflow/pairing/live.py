@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from beam_dataflow.cutting import closing
 from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import fingerprint_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
 from beam_dataflow.cutting.rule import Rule
@@ -109,9 +110,17 @@ class Node:
             self._add_frames(input, frames, pairing)
         return self._settle(pairing)
 
+    def opening_tail(self, layout: Layout) -> None:
+        """Pairing must see a batch open."""
+
     def tail_after(self, frame: CheckedFrame, input: int) -> Tail | None:
-        tail = self._streams[input].tail_after(frame) if input in self._streams else None
-        return tail if tail and tail.timer is None else None  # Pairing must see a batch open.
+        return self._streams[input].tail_after(frame) if input in self._streams else None
+
+    def cut_tail(self, tail: Tail) -> None:
+        """Only an opening tail cuts."""
+
+    def save(self) -> None:
+        """Its stores are never behind."""
 
     def wake(self, now: int) -> Pairing:
         state = self._state

@@ -35,8 +35,17 @@ from beam_dataflow.cutting.checked import (
     just_after,
 )
 from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import in_order
-from beam_dataflow.cutting.outcomes import BATCHED, BATCHES_OUT, COPIES, Cut, Outcome, Rejection
+from beam_dataflow.cutting.outcomes import (
+    BATCHED,
+    BATCHES_OUT,
+    COPIES,
+    Counts,
+    Cut,
+    Outcome,
+    Rejection,
+)
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.streaming.lateness import (
@@ -49,7 +58,7 @@ from beam_dataflow.streaming.lateness import (
 from beam_dataflow.streaming.next_batch import UNKNOWN, NextBatch
 from beam_dataflow.streaming.pending import Pending, event_times
 from beam_dataflow.streaming.stored import Header, Store
-from beam_dataflow.streaming.tails import Tail, tail_after
+from beam_dataflow.streaming.tails import Tail, cut_tail, opening_tail, tail_after
 from beam_dataflow.streaming.timers import EMPTY_AT_ONCE, timer_after, watermark_times
 from beam_dataflow.streaming.timing import live_stamp
 from beam_dataflow.streaming.trial import Trial
@@ -75,7 +84,7 @@ class Stream:
         self._begin(store.read_header() or Header())
 
     def _begin(self, header: Header) -> None:
-        self._header = header
+        self._header, self._is_saved = header, True
         self._pending = Pending(self._store, header.bags, self.settings)
 
     @property
@@ -87,9 +96,6 @@ class Stream:
     def next_start(self) -> int:
         """The start of the batch that leaves next, as far as its frames have come."""
         return self._header.next_batch.start
-
-    def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
-        return tail_after(frame, self._header, self._rule)
 
     def receive(self, frames: CheckedFrames, input: int = 0) -> Release:
         """Takes new frames, in any order. Only a node has more inputs than one."""
@@ -115,6 +121,26 @@ class Stream:
         else:
             self._write(inbox, NO_FRAMES)
         return self._release
+
+    # For a shard: see ``tails``.
+
+    def opening_tail(self, layout: Layout) -> Tail | None:
+        return opening_tail(layout, self._header, self._rule)
+
+    def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
+        return tail_after(frame, self._header, self._rule)
+
+    def cut_tail(self, tail: Tail) -> Release | None:
+        """Its store is then behind, until the next ``receive``, ``wake`` or ``save``."""
+        if not (cuts := cut_tail(tail, self._header, self._rule)):
+            return None
+        self._header.timer, self._is_saved = self._next_timer(), False
+        counts = Counts({BATCHED: sum([len(cut.frames) for cut in cuts]), BATCHES_OUT: len(cuts)})
+        return Release(Outcome(cuts, [], counts), [self._stamp(cut, 0) for cut in cuts], [])
+
+    def save(self) -> None:
+        if not self._is_saved:
+            self._write_header(self._store.take_inbox())
 
     # Frames that are set aside.
 
@@ -381,7 +407,11 @@ class Stream:
             due = [header.next_batch.due + MS]
             self._look_at_watermark(watermark_times(due, self.settings, hops=EMPTY_AT_ONCE))
         header.timer = self._next_timer()
-        self._store.write(header, inbox)
+        self._write_header(inbox)
+
+    def _write_header(self, inbox: CheckedFrames) -> None:
+        self._store.write(self._header, inbox)
+        self._is_saved = True
 
     def _look_at_watermark(self, times: list[int]) -> None:
         for timer in map(self._timer_after, times):

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.layouts import Layout
+from beam_dataflow.cutting.rows import Row, frames_by_stream, frames_of
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.timers import SharedTimers
-
-#: A stream takes more frames at once faster than its tail takes them one by one.
-_MOST_FOR_A_TAIL = 16
 
 
 class Released(Protocol):
@@ -32,11 +31,20 @@ class Live(Protocol[R]):
 
     def wake(self, now: int) -> R: ...
 
+    def opening_tail(self, layout: Layout) -> Tail | None: ...
+
     def tail_after(self, frame: CheckedFrame, input: int) -> Tail | None: ...
+
+    def cut_tail(self, tail: Tail) -> R | None: ...
+
+    def save(self) -> None: ...
 
 
 class Shard(Generic[R]):
     """Hands frames and timers to its streams. The same calls give the same state.
+
+    A stream's frames are those that it has been given, and then those in its tail. Between two
+    calls, no tail is over, and each stream's timer is its tail's or else its own.
 
     Once it has used up a call's releases, the caller sets the ``timers`` that have changed.
 
@@ -50,8 +58,9 @@ class Shard(Generic[R]):
         self._streams: dict[bytes, Live[R]] = {}
         #: For each input, by key.
         self._tails: dict[int, dict[bytes, Tail]] = defaultdict(dict)
-        #: The memory that their frames take.
+        #: The memory that their rows take.
         self.tail_bytes = 0
+        self._calls = 0
         self.timers = SharedTimers()
 
     def add(self, key: bytes) -> Live[R]:
@@ -60,43 +69,31 @@ class Shard(Generic[R]):
         return stream
 
     def receive(
-        self,
-        frames: CheckedFrames,
-        streams: Iterable[tuple[bytes, int, int]],
-        input: int,
-        overhead: int,
+        self, rows: Iterable[Row], others: dict[bytes, CheckedFrames], input: int, overhead: int
     ) -> Releases[R]:
-        """Takes new frames.
+        """Takes new frames. Those of one stream arrive together.
 
         Args:
-            streams: Each key, and the slice of the frames that is its own.
-            overhead: The memory that a frame takes beside its data.
+            others: Each stream's frames after its rows.
+            overhead: The memory that a row takes beside its data.
         """
-        tails = self._tails[input]
-        for key, first, stop in streams:
-            tail, at = tails.get(key), first
-            while tail and at < stop <= first + _MOST_FOR_A_TAIL and tail.add(frames, at):
-                if not tail.size and tail.timer is not None:
-                    self.timers.move(key, tail.timer)
-                size = tail.layout.nbytes + overhead
-                tail.size += size
-                self.tail_bytes += size
-                at += 1
-            if at == stop:
-                continue
-            stream, own = self._streams.get(key) or self.add(key), frames.slice(at, stop)
-            # One call serves for both, unless the stream must see that a frame came behind.
-            if tail and (at > first or own.starts[-1] > tail.last[0]):
-                own = self._frames_of(tails.pop(key)) + own
-            yield from self._flush_tails(key)
-            yield key, self._give(key, own, input)
-            if stream.timer is not None and (tail := stream.tail_after(own[-1], input)):
-                tails[key] = tail
+        self._calls += 1
+        return self._take(rows, others, input, overhead)
 
-    def flush_tails(self) -> Releases[R]:
-        """Gives every stream its tails, so that its own state is complete."""
-        for key in [key for tails in self._tails.values() for key in tails if tails[key].size]:
-            yield from self._flush_tails(key)
+    def _take(
+        self, rows: Iterable[Row], others: dict[bytes, CheckedFrames], input: int, overhead: int
+    ) -> Releases[R]:
+        refused, over = self._collect(rows, self._tails[input], overhead)
+        if refused:
+            others = others | {
+                key: frames + others.get(key, NO_FRAMES)
+                for key, frames in frames_by_stream(refused).items()
+            }
+        for key in over:
+            if key not in others:
+                yield from self._cut_tail(key, input)
+        for key, frames in others.items():
+            yield from self._receive(key, frames, input)
 
     def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
@@ -105,15 +102,84 @@ class Shard(Generic[R]):
             yield key, self._streams[key].wake(now)
             self._move_timer(key)
 
+    def settle(self) -> Releases[R]:
+        """Leaves a shard that its streams' stores and ``open_rows`` are enough to build again."""
+        tails = [each for own in self._tails.values() for each in own.items()]
+        for key in [key for key, tail in tails if tail.timer is None]:
+            yield from self._flush_tails(key)
+        for stream in self._streams.values():
+            stream.save()
+
+    def open_rows(self) -> Iterator[list[Row]]:
+        """Those of each tail that began while its stream was idle."""
+        return (tail.rows for tail in self._tails[0].values())
+
+    def _collect(
+        self, rows: Iterable[Row], tails: dict[bytes, Tail], overhead: int
+    ) -> tuple[list[Row], dict[bytes, None]]:
+        """Adds rows to tails. Returns those that were refused, and whose tails are over."""
+        refused, refusing, over, call = [], set(), dict[bytes, None](), self._calls
+        for row in rows:
+            key = row[0]
+            if key in refusing:
+                tail = None
+            elif (tail := tails.get(key)) is None:
+                tail = self._open_tail(row, tails)
+            elif not tail.add(row):
+                tail = None
+            if tail is None:
+                refused.append(row)
+                refusing.add(key)
+                continue
+            size = len(row[8]) + overhead
+            tail.size += size
+            self.tail_bytes += size
+            tail.call = call
+            if tail.end >= tail.until or len(tail.rows) > tail.most_rows:
+                over[key] = None
+        return refused, over
+
+    def _open_tail(self, row: Row, tails: dict[bytes, Tail]) -> Tail | None:
+        key = row[0]
+        tail = self._streams[key].opening_tail(row[6]) if key in self._streams else None
+        if tail is None or not tail.add(row):
+            return None
+        tails[key] = tail
+        self.timers.move(key, tail.timer)
+        return tail
+
+    def _cut_tail(self, key: bytes, input: int) -> Releases[R]:
+        tail = self._tails[input][key]
+        overhead = tail.size // len(tail.rows) - tail.layout.nbytes
+        if (release := self._streams[key].cut_tail(tail)) is None:
+            yield from self._receive(key, NO_FRAMES, input)
+            return
+        self._pop_tail(key, input)
+        self._move_timer(key)
+        yield key, release
+        if tail.rows:
+            yield from self._take(tail.rows, {}, input, overhead)
+
+    def _receive(self, key: bytes, frames: CheckedFrames, input: int) -> Releases[R]:
+        stream, tail = self._streams.get(key) or self.add(key), self._tails[input].get(key)
+        # One call serves for both, unless the stream must see that a frame came behind.
+        if tail and (tail.call == self._calls or frames.starts[-1] > tail.start):
+            frames = frames_of(self._pop_tail(key, input).rows) + frames
+        yield from self._flush_tails(key)
+        yield key, self._give(key, frames, input)
+        if stream.timer is not None and (tail := stream.tail_after(frames[-1], input)):
+            self._tails[input][key] = tail
+
     def _flush_tails(self, key: bytes) -> Releases[R]:
         """A tail releases no batch, but storing it may find copies among the earlier frames."""
         for input, tails in self._tails.items():
-            if (tail := tails.pop(key, None)) and tail.size:
-                yield key, self._give(key, self._frames_of(tail), input)
+            if key in tails and (rows := self._pop_tail(key, input).rows):
+                yield key, self._give(key, frames_of(rows), input)
 
-    def _frames_of(self, tail: Tail) -> CheckedFrames:
+    def _pop_tail(self, key: bytes, input: int) -> Tail:
+        tail = self._tails[input].pop(key)
         self.tail_bytes -= tail.size
-        return tail.collector.frames()
+        return tail
 
     def _give(self, key: bytes, frames: CheckedFrames, input: int) -> R:
         release = self._streams[key].receive(frames, input)

@@ -1,6 +1,5 @@
 """Batches as files and lines of the manifest: a ``.npy`` for each, or rows of Parquet."""
 
-import base64
 import io
 import itertools
 from collections.abc import Iterable, Iterator
@@ -58,7 +57,7 @@ def write_batch(
         np.save(buffer := io.BytesIO(), batch.data, allow_pickle=False)
         folder.write(record["path"], buffer.getvalue())
     else:
-        record["data"] = base64.b64encode(batch.data.tobytes()).decode()
+        record["data"] = batch.data.tobytes()
     yield record
 
 
@@ -114,7 +113,7 @@ def _table(lines: list[Record]) -> pa.Table:
     kinds = {"stream": pa.string(), "start_time": pa.float64(), "end_time": pa.float64()}
     kinds |= {"flags": pa.int64(), "shape": pa.list_(pa.int64())}
     columns = {name: pa.array([line[name] for line in lines], kind) for name, kind in kinds.items()}
-    arrays = [np.frombuffer(base64.b64decode(line["data"]), line["dtype"]) for line in lines]
+    arrays = [np.frombuffer(line["data"], line["dtype"]) for line in lines]
     columns["data"] = pa.array(arrays)
     masks: list[Any] = [[] if (mask := mask_of(line)) is None else mask for line in lines]
     columns["mask"] = pa.array(masks, pa.list_(pa.bool_()))

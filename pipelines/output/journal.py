@@ -5,6 +5,7 @@ is retried writes its records again; reading them back gives each once.
 """
 
 import heapq
+import io
 import itertools
 import json
 import time
@@ -47,7 +48,7 @@ class Journal:
         records = sorted(records, key=_identity)
         page = f"{_times(records[0])[0]}_{_times(records[-1])[1]}_{uuid.uuid4().hex}"
         name = f"{self._folder.scratch}/{book}/{stream_name(stream)}/{page}"
-        self._folder.write(name, b"".join(map(json_line, records)))
+        self._folder.write(name, b"".join(map(_encoded, records)))
 
     def records(self, book: str, stream: str) -> Iterator[Record]:
         """A stream's records in order and once each, holding only the pages that overlap."""
@@ -91,8 +92,7 @@ class Journal:
         for page in sorted(self._folder.names(folder), key=_page_times):
             while waiting and _times(waiting[0][2])[0] < _page_times(page)[0]:
                 yield heapq.heappop(waiting)[2]
-            for line in self._folder.read(f"{folder}/{page}").splitlines():
-                record = json.loads(line)
+            for record in _decoded(self._folder.read(f"{folder}/{page}")):
                 heapq.heappush(waiting, (_identity(record), next(ticket), record))
         while waiting:
             yield heapq.heappop(waiting)[2]
@@ -120,6 +120,21 @@ class RecordFn(beam.DoFn):
         for stream, records in self._held.items():
             self._journal.add(self._book, stream, records)
         self.start_bundle()
+
+
+def _encoded(record: Record) -> bytes:
+    """A line of JSON. It has only the size of any ``data``, whose bytes follow it."""
+    if "data" not in record:
+        return json_line(record)
+    return json_line(record | {"data": len(record["data"])}) + record["data"]
+
+
+def _decoded(page: bytes) -> Iterator[Record]:
+    file = io.BytesIO(page)
+    for record in map(json.loads, file):
+        if "data" in record:
+            record["data"] = file.read(record["data"])
+        yield record
 
 
 def _identity(record: Record) -> tuple[float, float, int, int, str]:

@@ -1,7 +1,9 @@
 """Every path gives what the manual says, as the model in ``tests.reference`` works it out."""
 
+import contextlib
 import random
 from collections import Counter
+from unittest import mock
 
 import apache_beam as beam
 import numpy as np
@@ -10,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import beam_dataflow as df
+from beam_dataflow.cutting import bulk, rows
+from beam_dataflow.streaming import tails
 from beam_dataflow.testing.shuffling import deliveries
 from tests import edge_streams
 from tests.engines import FN_API, Sink
@@ -24,6 +28,20 @@ randoms = st.randoms(use_true_random=True)
 with_and_without_shards = pytest.mark.parametrize(
     "shards", [{}, {"num_shards": 2}], ids=["no shards", "shards"]
 )
+
+
+@contextlib.contextmanager
+def without_fast_paths():
+    with contextlib.ExitStack() as stack:
+        for module in (bulk, rows, tails):
+            stack.enter_context(mock.patch.object(module, "IS_ON", False))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module", params=["fast paths", "no fast paths"])
+def both_ways(request):
+    with without_fast_paths() if request.param == "no fast paths" else contextlib.nullcontext():
+        yield
 
 
 def examples(share):

@@ -38,6 +38,8 @@ class Batcher:
         self.current = None
         #: The last frame that was accepted, and the last one set aside for lying inside it.
         self.previous, self.last_inside = None, None
+        #: That of the last piece that was not set aside.
+        self.last_meta = None
 
     def take(self, piece):
         self.current = piece
@@ -71,7 +73,9 @@ class Batcher:
         """One that is too much is set aside, and still takes its place."""
         if self.is_too_large_with(piece):
             self.rejected.append((piece.as_frame(), df.InvalidFrameError))
-            piece = replace(piece, is_set_aside=True)
+            piece = replace(piece, is_set_aside=True, meta_before=self.last_meta)
+        else:
+            self.last_meta = piece.meta
         self.open.append(piece)
 
     def kept(self):

@@ -73,7 +73,8 @@ def in_window(pieces, start, rules):
 
 
 def empty_batch(start, last, rules):
-    batch = Output(start, start + rules.time_window, 0, 0, repr(last.meta), None, [], [], "[]")
+    meta = last.meta_before if last.is_set_aside else last.meta
+    batch = Output(start, start + rules.time_window, 0, 0, repr(meta), None, [], [], "[]")
     if rules.resample_to:
         return batch
     tensors = {}

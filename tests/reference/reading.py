@@ -30,7 +30,7 @@ def read(frames, rules):
                     pieces.append(just_flags(piece))
     pieces = [piece for piece in pieces if piece.tensors or piece.flags]
     rejected = [(frame, df.InvalidFrameError) for frame in invalid]
-    return without_copies(sorted(pieces, key=order)), rejected
+    return without_copies(sorted(sorted(pieces, key=contents), key=order)), rejected
 
 
 def has_usable_times(frame):
@@ -93,6 +93,14 @@ def is_within_limits(piece, rules):
 def order(piece):
     flag_order = [0, SEG, EOS, SEG | EOS].index(piece.flags)
     return piece.start, piece.end, piece.seq, piece.is_marker, flag_order
+
+
+def contents(piece):
+    """The manual says only that contents decide among the frames of one place. This is how."""
+    tensors = [piece.tensors[name] for name in sorted(piece.tensors, key=repr)]
+    kinds = [f"{tensor.dtype} {tensor.shape}" for tensor in tensors]
+    is_rest_of_a_bad_frame = piece.is_marker and not piece.is_sent_as_marker
+    return is_rest_of_a_bad_frame, kinds, [each.tobytes() for each in tensors], repr(piece.meta)
 
 
 def without_copies(pieces):

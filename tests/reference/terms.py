@@ -106,6 +106,8 @@ class Piece:
     carried: bool = False
     #: Whether it did not fit its batch.
     is_set_aside: bool = False
+    #: If so, the meta of the last one that did.
+    meta_before: object = None
     #: False for the flags of an invalid frame that had data.
     is_sent_as_marker: bool = False
 

@@ -58,7 +58,7 @@ def negated(arrays):
 
 
 class Job:
-    """Six files, each as one stream or, with shards, as 20.
+    """Six files, each as one stream or, with shards, as 35.
 
     With ``counts`` it has what the second release added: a count, and a model that waits.
     """
@@ -66,7 +66,7 @@ class Job:
     def __init__(self, flink, folder, num_shards=None, counts=True):
         self.flink, self.folder, self.counts = flink, folder, counts
         self.extra = {"num_shards": num_shards} if num_shards else {}
-        self.copies = 20 if num_shards else 1
+        self.copies = 35 if num_shards else 1
         self.frames = []
         for number in range(6):
             path = folder / "in" / f"{number}.wav"

@@ -13,6 +13,7 @@ from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import output_stamp
+from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rule import NO_LIMIT, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import origin_of
@@ -65,6 +66,9 @@ class _Stream3(Stream):
         release = super().wake(now)
         release.stamps = [END_OF_TIME - 1 if now == LAST_ALARM else now] * len(release.stamps)
         return release
+
+    def cut_tail(self, tail: Tail) -> None:
+        """A tail cuts by today's rules."""
 
     def _stamp(self, cut: Cut, due: int) -> int:
         return due
@@ -119,9 +123,8 @@ def _rule_1(settings: Settings) -> Rule:
 
 
 class _Stream1(_Stream3):
-    def tail_after(self, frame: CheckedFrame, input: int = 0) -> Tail | None:
+    def opening_tail(self, layout: Layout) -> None:
         """No tail opened a batch."""
-        return None if self._header.is_idle else super().tail_after(frame, input)
 
     def _cut(self, arrivals: CheckedFrames, now: int | None = None) -> CheckedFrames:
         """Frames that were carried over kept a stream alive."""

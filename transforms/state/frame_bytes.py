@@ -81,7 +81,7 @@ def decode_frames(encoded: bytes, offset: int = 0) -> CheckedFrames:
         if length < count:
             column[:] = column * count if length else frames.starts
     for size, encoded_layout, meta, origin, mask, rejected in groups:
-        layout = _decode_layout(encoded_layout)
+        layout = decode_layout(encoded_layout)
         data = view[at : (at := at + size * layout.nbytes)]
         origin, mask = origin and Origin(*origin), mask and np.ndarray(mask[0], bool, mask[1])
         frames.payloads += [Payload(layout, data, metas[meta], origin, mask, rejected)] * size
@@ -121,14 +121,14 @@ def _table(groups: Groups, lengths: list[int]) -> bytes:
             continue
         number, _ = metas.setdefault(id(meta), (len(metas), meta))
         mask = None if payload.mask is None else (payload.mask.shape, payload.mask.tobytes())
-        plain = _encode_layout(layout), number, origin and tuple(origin), mask
+        plain = encode_layout(layout), number, origin and tuple(origin), mask
         described.append([count, *plain, payload.rejected])
         last = payload if is_whole else None
     return primitives.encode(([meta for _, meta in metas.values()], described, lengths))
 
 
 @functools.lru_cache(maxsize=4096)
-def _encode_layout(layout: Layout) -> bytes | None:
+def encode_layout(layout: Layout) -> bytes | None:
     if layout is NO_DATA:
         return None
     dtypes = tuple(map(dtype_to_plain, layout.dtypes))
@@ -136,7 +136,7 @@ def _encode_layout(layout: Layout) -> bytes | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _decode_layout(encoded: bytes | None) -> Layout:
+def decode_layout(encoded: bytes | None) -> Layout:
     if encoded is None:
         return NO_DATA
     names, dtypes, shapes, axis = primitives.decode(encoded)

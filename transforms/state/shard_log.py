@@ -6,7 +6,8 @@ Format 4, big-endian::
 
     contents of an entry  u8 kind, u8 input, and by kind:
       0 snapshot  records of u32 size of the key, u8 bag, u32 size of the value, the key, the value:
-                  what a stream's own bags would hold without shards
+                  what a stream's own bags would hold without shards. Parcels with the rows of
+                  its open batch may follow.
       1 parcel    the parcel
       2 timer     i64 its time
 
@@ -22,12 +23,12 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from beam_dataflow.cutting.checked import FRAME_BYTES
+from beam_dataflow.cutting.rows import Row
 from beam_dataflow.streaming.shards import Releases, Shard
 from beam_dataflow.transforms.state.bags import MemoryBag, Meter
 from beam_dataflow.transforms.state.log import CHUNK_BYTES, Log
 from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.parcels import Parcel
+from beam_dataflow.transforms.state.parcels import decode_for_shard, encode_rows
 
 #: The bags that hold the head, and the recent and the old entries of the log.
 SHARD_BAGS = ("head", "shelf0", "shelf1")
@@ -37,8 +38,8 @@ SLACK_BYTES = 64 * 2**10
 #: A runner may return the whole log in one message, and protobuf stops at 2 GiB.
 MOST_SHARD_BYTES = 512 * 2**20
 
-#: What the Python objects of a stream take in memory, and those of a payload, beside their data.
-_STREAM_MEMORY, _PAYLOAD_MEMORY = 3000, 120
+#: What the Python objects of a stream take in memory, and those of a row, beside their data.
+_STREAM_MEMORY, _ROW_MEMORY = 3000, 280
 
 _SNAPSHOT, _PARCEL, _TIMER = range(3)
 _ENTRY, _RECORD, _TIME = struct.Struct(">BB"), struct.Struct(">IBI"), struct.Struct(">q")
@@ -96,8 +97,17 @@ class LoggedShard:
         yield from self._record(_TIMER, 0, _TIME.pack(now))
 
     def snapshot(self) -> None:
-        deque(self.shard.flush_tails(), maxlen=0)
+        deque(self.shard.settle(), maxlen=0)
         self._log.replace([_ENTRY.pack(_SNAPSHOT, 0), *chunk] for chunk in self._chunks())
+        rows: list[Row] = []
+        size = 0
+        for own in self.shard.open_rows():
+            rows += own
+            if (size := size + len(own) * len(own[0][8])) >= CHUNK_BYTES:
+                self._log.add(_ENTRY.pack(_PARCEL, 0), encode_rows(rows))
+                rows, size = [], 0
+        if rows:
+            self._log.add(_ENTRY.pack(_PARCEL, 0), encode_rows(rows))
 
     def replay(self, entries: Iterable[bytes]) -> None:
         """Takes the entries that it has not seen. All that they release has left already."""
@@ -115,12 +125,10 @@ class LoggedShard:
     def _apply(self, kind: int, input: int, event: bytes) -> Releases[Any]:
         if kind == _TIMER:
             return self.shard.wake(*_TIME.unpack(event))
-        parcel = Parcel.decode(event)
-        payloads = set(parcel.frames.payloads)
-        metas = [each.meta for each in payloads if each.meta is not None]
-        objects = _PAYLOAD_MEMORY * len(payloads) + _memory_of(metas)
-        overhead = FRAME_BYTES + objects // len(parcel.frames)
-        return self.shard.receive(parcel.frames, parcel.streams(), input, overhead)
+        rows, others = decode_for_shard(event)
+        metas = [row[7] for row in rows if row[7] is not None]
+        overhead = _ROW_MEMORY + (_memory_of(metas) // len(rows) if metas else 0)
+        return self.shard.receive(rows, others, input, overhead)
 
     def _new_bags(self) -> list[MemoryBag]:
         return [MemoryBag(self._meter) for _ in self._opener.bag_names]
@@ -128,7 +136,7 @@ class LoggedShard:
     def _record(self, kind: int, input: int, event: bytes) -> Releases[Any]:
         longest = longest_log(self.size, GROWTH, SLACK_BYTES)
         if self.is_empty or self._log.size + len(event) > longest:
-            yield from self.shard.flush_tails()
+            yield from self.shard.settle()
             self.snapshot()
         else:
             self._log.add(_ENTRY.pack(kind, input), event)

@@ -39,7 +39,7 @@ HEAD = Format(
     "A stream's header", 5, dict.fromkeys((1, 2, 3), upgraders.head_to_4) | {4: upgraders.head_to_5}
 )
 PENDING = Format("A stream's pending frames", 2)
-PARCEL = Format("A parcel of frames", 1)
+PARCEL = Format("A parcel of frames", 2)
 SHARD = Format("A shard's state", 4, dict.fromkeys((1, 2, 3), upgraders.shard_entry_to_4))
 NUDGE = Format("A nudge for a step's keeper", 1)
 KEEPER = Format("The record of a step's keeper", 1)

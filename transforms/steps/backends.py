@@ -10,13 +10,14 @@ from typing import Any
 
 from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.outcomes import Counts, Outcome, Rejection
+from beam_dataflow.cutting.rows import frames_by_stream
 from beam_dataflow.errors import ShardFullError
 from beam_dataflow.streaming.shards import Live, Releases
 from beam_dataflow.transforms.state.bags import Bag, CachedBag
 from beam_dataflow.transforms.state.frame_bytes import decode_frames
 from beam_dataflow.transforms.state.keys import SHARD_PREFIX
 from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.parcels import Parcel
+from beam_dataflow.transforms.state.parcels import Parcel, decode_for_shard
 from beam_dataflow.transforms.state.shard_head import changed
 from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard, has_room, why_full
 from beam_dataflow.transforms.state.versions import SHARD
@@ -94,7 +95,7 @@ class ShardBackend:
     ) -> Releases[Any]:
         shard = self._shards.get(key) or self._open(key, timers, bags)
         if self._is_limited and not has_room(shard.logged.size, False):
-            return self._overflow(shard, Parcel.decode(parcel), input, timers)
+            return self._overflow(shard, parcel, input, timers)
         return self._change(shard, shard.logged.receive(parcel, input), timers)
 
     def wake(
@@ -142,11 +143,12 @@ class ShardBackend:
         logged.shard.timers.changed = set(logged.shard.timers.streams)
         return logged
 
-    def _overflow(self, shard: _Open, parcel: Parcel, input: int, timers: Timers) -> Releases[Any]:
+    def _overflow(self, shard: _Open, parcel: bytes, input: int, timers: Timers) -> Releases[Any]:
         """Rejects the frames that a full shard has no room for."""
         reason = why_full("end long segments with max_gap and max_duration")
-        for key, first, stop in parcel.streams():
-            for frame in parcel.frames.slice(first, stop):
+        rows, others = decode_for_shard(parcel)
+        for key, frames in [*frames_by_stream(rows).items(), *others.items()]:
+            for frame in frames:
                 if has_room(shard.logged.size, bool(frame.rank)):
                     [alone] = Parcel(CheckedFrames.of([frame]), [key], [1]).encode(0)
                     yield from self._change(shard, shard.logged.receive(alone, input), timers)

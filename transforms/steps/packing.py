@@ -11,7 +11,7 @@ import time
 import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -28,9 +28,9 @@ from beam_dataflow.cutting.checked import (
     column_of,
     failing_neighbours,
 )
-from beam_dataflow.cutting.checking import Checker, Fields
-from beam_dataflow.cutting.collecting import Collector, pack_numbers
 from beam_dataflow.cutting.grid import Grid
+from beam_dataflow.cutting.outcomes import FRAMES_IN
+from beam_dataflow.cutting.rows import Row, RowChecker, frames_of
 from beam_dataflow.elements import key_and_frame, keyed
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
@@ -45,9 +45,14 @@ from beam_dataflow.times import (
     span_text,
     to_millis,
 )
-from beam_dataflow.transforms.state.frame_bytes import encode_frames, in_parts, primitives
+from beam_dataflow.transforms.state.frame_bytes import (
+    PART_BYTES,
+    encode_frames,
+    in_parts,
+    primitives,
+)
 from beam_dataflow.transforms.state.keys import Keys, shard_key
-from beam_dataflow.transforms.state.parcels import Parcel
+from beam_dataflow.transforms.state.parcels import Parcel, encode_rows
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import observe, report
 from beam_dataflow.transforms.steps.rejecting import set_aside
@@ -72,39 +77,37 @@ _AN_HOUR = 3_600_000 * MS
 class _OpenParcel:
     """The frames that wait to go to one address."""
 
+    __slots__ = ("keys", "keys_of_others", "others", "rows", "size")
+
     def __init__(self) -> None:
-        self._usual, self._others = Collector(), NO_FRAMES
-        #: A number for each stream, and for each frame that of its own.
-        self.streams: dict[bytes, int] = {}
-        self._streams_of_usual, self._streams_of_others = array("q"), array("q")
-        #: About how many bytes they have.
+        self.rows: list[Row] = []
+        self.others = NO_FRAMES
+        #: Those of all its streams, in the order of their first frames.
+        self.keys: dict[bytes, None] = {}
+        #: Each has so many of the other frames.
+        self.keys_of_others: list[tuple[bytes, int]] = []
+        #: About how many bytes they all have.
         self.size = 0
 
     def __len__(self) -> int:
-        return len(self._streams_of_usual) + len(self._others)
+        return len(self.rows) + len(self.others)
 
-    def add_usual(self, key: bytes, fields: Fields, stamp: int, meta: Any) -> int:
-        """Returns about how many bytes that adds, as ``add_others`` does."""
-        start, end, seq, rank, layout, data = fields
-        self._usual.add(pack_numbers(start, end, seq, rank, stamp), data, layout, meta)
-        self._streams_of_usual.append(self.streams.setdefault(key, len(self.streams)))
-        return layout.nbytes + FRAME_BYTES
-
-    def add_others(self, key: bytes, frames: CheckedFrames) -> int:
-        stream = self.streams.setdefault(key, len(self.streams))
-        self._others = self._others or CheckedFrames()
-        self._others.extend(frames)
-        self._streams_of_others += array("q", [stream]) * len(frames)
-        return frames.size()
+    def add_others(self, key: bytes, frames: CheckedFrames) -> None:
+        self.others = self.others or CheckedFrames()
+        self.others.extend(frames)
+        self.keys_of_others.append((key, len(frames)))
 
     def to_parcel(self) -> Parcel:
-        frames = self._usual.frames() + self._others
-        if len(self.streams) == 1:
-            return Parcel(frames, list(self.streams), [len(frames)])
-        streams = self._streams_of_usual + self._streams_of_others
+        frames = frames_of(self.rows) + self.others
+        if len(self.keys) == 1:
+            return Parcel(frames, list(self.keys), [len(frames)])
+        numbers = {key: number for number, key in enumerate(self.keys)}
+        streams = array("q", [numbers[row[0]] for row in self.rows])
+        for key, count in self.keys_of_others:
+            streams += array("q", [numbers[key]]) * count
         if failing_neighbours(operator.le, streams):
             frames = frames.take(np.argsort(streams, kind="stable"))
-        return Parcel(frames, list(self.streams), np.bincount(streams).tolist())
+        return Parcel(frames, list(self.keys), np.bincount(streams).tolist())
 
 
 class _Pack(beam.DoFn):
@@ -117,7 +120,7 @@ class _Pack(beam.DoFn):
         self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
 
     def setup(self) -> None:
-        self._checker = Checker(self._settings)
+        self._checker = RowChecker(self._settings)
         self._route = functools.lru_cache(maxsize=2**16)(self._find_route)
 
     def start_bundle(self) -> None:
@@ -137,35 +140,41 @@ class _Pack(beam.DoFn):
             return [self._set_aside(element, error)]
         name = key if type(key) in _NAMES else self._keys.encode(key)
         meta = value.meta if type(value.meta) in _IMMUTABLE else _copy_of(value.meta)
-        if isinstance(value, Frame) and (fields := self._checker.check_usual(value)):
-            section = self._grid.section_of(fields[0]) if self._grid else 0
-            address, key_bytes = self._route(name, section)
-            size = self._open[address].add_usual(key_bytes, fields, stamp, meta)
-            return self._grow(address, size)
+        if isinstance(value, Frame) and (fields := self._checker.fields_of_row(value)):
+            start, end, seq, rank, layout, data = fields
+            address, stream = self._route(name, self._grid.section_of(start) if self._grid else 0)
+            parcel = self._open[address]
+            parcel.rows.append((stream, start, end, seq, rank, stamp, layout, meta, data))
+            return self._grow(address, parcel, stream, len(data) + FRAME_BYTES)
 
         frames, invalid = self._checker.check(key, value, stamp, meta)
         outputs = [self._set_aside(keyed(key, frame), fault) for frame, fault in invalid]
         if frames and isinstance(value, FrameBlock):
             self._stamp_rows(frames)
         for section, part in self._in_sections(frames) if frames else ():
-            address, key_bytes = self._route(name, section)
-            outputs += self._grow(address, self._open[address].add_others(key_bytes, part))
+            address, stream = self._route(name, section)
+            self._open[address].add_others(stream, part)
+            outputs += self._grow(address, self._open[address], stream, part.size())
         return outputs
 
-    def _grow(self, address: bytes, size: int) -> Iterable[WindowedValue]:
-        """Counts the bytes that have been added for an address, and sends what is full."""
-        parcel = self._open[address]
+    def _grow(self, address: bytes, parcel: _OpenParcel, key: bytes, size: int) -> Iterable[Any]:
+        """Takes note of what has been added to a parcel, and sends what is full."""
+        parcel.keys[key] = None
         parcel.size += size
         self._held_bytes += size
-        if parcel.size >= FULL_BYTES * len(parcel.streams):
-            self._held_bytes -= parcel.size
-            return self._send(address, self._open.pop(address).to_parcel(), parcel.size)
+        if parcel.size >= FULL_BYTES * len(parcel.keys):
+            return self._close(address)
         return self._flush() if self._held_bytes > HELD_BYTES else ()
 
-    def _flush(self) -> Iterator[WindowedValue]:
-        parcels, self._open, self._held_bytes = self._open, defaultdict(_OpenParcel), 0
-        for address, parcel in parcels.items():
-            yield from self._send(address, parcel.to_parcel(), parcel.size)
+    def _flush(self) -> Iterator[Any]:
+        for address in list(self._open):
+            yield from self._close(address)
+
+    def _close(self, address: bytes) -> Iterable[Any]:
+        parcel = self._open.pop(address)
+        self._held_bytes -= parcel.size
+        self._checker.counts[FRAMES_IN] += len(parcel.rows)
+        return self._send(address, parcel)
 
     def _set_aside(self, element: Any, error: InvalidFrameError) -> Any:
         keeps = self._keeps_rejected
@@ -190,7 +199,7 @@ class _Pack(beam.DoFn):
     def _address(self, key: bytes, section: int) -> bytes:
         raise NotImplementedError
 
-    def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
+    def _send(self, address: bytes, parcel: _OpenParcel) -> Iterable[Any]:
         raise NotImplementedError
 
 
@@ -215,10 +224,11 @@ class PackGroups(_Pack):
         address = address_of(key, section)
         return b"%d" % (zlib.crc32(address) % SHARED_GROUPS) if self._shares_groups else address
 
-    def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
+    def _send(self, address: bytes, parcel: _OpenParcel) -> Iterable[Any]:
         # Prism keeps watermarks on bounded input too. This stamp holds the watermark back until
         # the batches are in their windows.
-        return (create((address, part), BEGINNING_OF_TIME, GLOBAL) for part in parcel.encode(size))
+        parts = parcel.to_parcel().encode(parcel.size)
+        return (create((address, part), BEGINNING_OF_TIME, GLOBAL) for part in parts)
 
 
 class PackLive(_Pack):
@@ -229,7 +239,7 @@ class PackLive(_Pack):
 
     def __init__(self, *arguments: Any, num_shards: int | None, is_unbounded: bool = True) -> None:
         super().__init__(*arguments)
-        self._is_unbounded = is_unbounded
+        self._is_unbounded, self._by_clock = is_unbounded, self._settings.by_clock
         self._num_shards, self._advisor, self._nudger = num_shards, Advisor(), Nudger()
 
     def start_bundle(self) -> None:
@@ -259,7 +269,7 @@ class PackLive(_Pack):
             last = max(min(first + LAST_ALARM - stamp, NEVER), first)
             block.stamps = column_of(starts.clip(first, last) - first + stamp)
 
-    def _flush(self) -> Iterator[WindowedValue]:
+    def _flush(self) -> Iterator[Any]:
         streams = 0 if self._num_shards else len(self._open)
         if streams >= _MANY_STREAMS and sum(map(len, self._open.values())) <= 2 * streams:
             self._advisor.once(
@@ -269,16 +279,27 @@ class PackLive(_Pack):
             )
         return super()._flush()
 
-    def _send(self, address: bytes, parcel: Parcel, size: int) -> Iterator[WindowedValue]:
-        frames, stamp = parcel.frames, min(parcel.frames.stamps)
-        self._oldest = min(self._oldest, min(frames.starts) if self._settings.by_clock else stamp)
-        if self._settings.by_clock and max(frames.starts) - stamp > _AN_HOUR:
-            self._warn_of_frames_ahead(frames)
-        parts = (
-            parcel.encode(size) if self._num_shards else map(encode_frames, in_parts(frames, size))
-        )
-        yield from self._nudger.before_parcel(stamp, parcel.keys[0])
-        yield from (create((address, part), stamp, GLOBAL) for part in parts)
+    def _send(self, address: bytes, parcel: _OpenParcel) -> Iterable[Any]:
+        rows, size, parts = parcel.rows, parcel.size, list[bytes]()
+        if self._num_shards and not parcel.others.payloads and size <= PART_BYTES:
+            starts: Sequence[int] = [row[1] for row in rows]
+            stamps: Sequence[int] = [row[5] for row in rows]
+            parts.append(encode_rows(rows))
+        else:
+            frames = (whole := parcel.to_parcel()).frames
+            starts, stamps = frames.starts, frames.stamps
+            parts += (
+                whole.encode(size)
+                if self._num_shards
+                else map(encode_frames, in_parts(frames, size))
+            )
+        stamp = min(stamps)
+        self._oldest = min(self._oldest, min(starts) if self._by_clock else stamp)
+        if self._by_clock and max(starts) - stamp > _AN_HOUR:
+            self._warn_of_frames_ahead(parcel.to_parcel().frames)
+        yield from self._nudger.before_parcel(stamp, next(iter(parcel.keys)))
+        for part in parts:
+            yield create((address, part), stamp, GLOBAL)
 
     def _warn_of_frames_ahead(self, frames: CheckedFrames) -> None:
         for frame in frames:

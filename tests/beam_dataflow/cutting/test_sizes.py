@@ -87,3 +87,13 @@ def test_on_the_test_worker_the_limit_may_be_raised_on_a_restore(shards):
     worker.send(*[("s", each) for each in FRAMES[4:]])
     assert values(batch for _, batch in worker.finish()) == np.arange(12).reshape(3, 4).tolist()
     assert not worker.rejected
+
+
+def test_the_marker_for_a_last_frame_that_did_not_fit_has_its_meta():
+    frames = [
+        frame(0, 1, [1, 2]),
+        frame(1, 2, [3, 4]),
+        frame(2, 3, [5, 6], df.FlowFlag.EOS, meta="a"),
+    ]
+    cut = df.time_batch(frames, 7, 0, True, resample_to=2, max_batch_bytes=32, on_error=print)
+    assert cut == [df.Frame(None, 3, flags=df.FlowFlag.EOS, meta="a")]
