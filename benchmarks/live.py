@@ -36,6 +36,10 @@ JOBS = {
     "audio": (jobs.AUDIO, 25),
     "segments": (jobs.SEGMENTS, 25),
     "calls": (jobs.CALLS, 1),
+    "short-windows": (
+        replace(jobs.CALLS, name="1,000 calls, 160 ms", frames=200, time_window=160),
+        1,
+    ),
     # It is short, since the rival takes about a millisecond for each frame.
     "call-segments": (
         replace(jobs.CALLS, name="1,000 calls, segments", frames=50, time_window=-1, segment=25),
@@ -141,7 +145,7 @@ def prepare() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     prepare()
     with tuned_flink() as flink:

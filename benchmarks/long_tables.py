@@ -80,7 +80,7 @@ def one_message() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--week", action="store_true", help="also 60 million rows: 9 GB of disk")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -88,7 +88,7 @@ def main() -> None:
         path, out, rivals = write_csv(f"{folder}/t.csv", ROWS), f"{folder}/out", f"{folder}/r.pq"
         rival = str(Path(__file__).with_name("with_pandas.py"))
         runs = [(measured(rival, path, rivals), command(path, out)) for _ in range(args.rounds)]
-        theirs, ours = np.min(runs, axis=0)
+        theirs, ours = np.median(runs, axis=0)
         windows = [pq.read_table(each)["data"] for each in (rivals, f"{out}/batches")]
         if (
             not windows[1].equals(windows[0][: len(windows[1])])

@@ -122,13 +122,18 @@ def main() -> None:
         runs = [[timed(run) for run in contenders.values()] for _ in range(rounds)]
         if len({checksum for each in runs for _, checksum in each[:3]} - {0}) != 1:
             raise SystemExit("The contenders gave different windows.")
-        best = dict(zip(contenders, np.min(runs, axis=0)[:, 0], strict=True))
-        for name, seconds in best.items():
-            print(f"{name:<55}{seconds:6.2f} µs a row{seconds / best[BY_HAND]:7.2f}×", flush=True)
+        medians = dict(zip(contenders, np.median(runs, axis=0)[:, 0], strict=True))
+        for name, seconds in medians.items():
+            print(
+                f"{name:<55}{seconds:6.2f} µs a row{seconds / medians[BY_HAND]:7.2f}×", flush=True
+            )
         write_table(large := f"{folder}/large.parquet", 10**7)
         seconds = min(timed(lambda: ours(large))[0] for _ in range(min(rounds, 2))) / 10
         compare(
-            "Ten times the rows", "ns a row", 1000 * best["ReadTable + TimeBatch"], 1000 * seconds
+            "Ten times the rows",
+            "ns a row",
+            1000 * medians["ReadTable + TimeBatch"],
+            1000 * seconds,
         )
 
 
