@@ -28,7 +28,7 @@ test-newest: .venv-newest/.installed
 	$(NEWEST)/pytest -q $(PARALLEL)
 
 test-runners: prism one-key-prism
-	$(BIN)/pytest -q -m "runners and not speech"
+	$(BIN)/pytest -q $(PARALLEL) -m "runners and not speech"
 
 test-flink: boot .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"
@@ -55,6 +55,7 @@ bench: .venv/.installed-test
 	$(BIN)/python -m benchmarks.blocks
 	$(BIN)/python -m benchmarks.counting
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.serving
 
 bench-flink: .venv/.installed-test .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink benchmarks.live

@@ -107,3 +107,10 @@ def stream_text(key: object) -> str:
 def times_text(frame: Frame) -> str:
     """Names a batch for a message. Its data and meta must not reach a log."""
     return f"batch [{frame.start_time}, {frame.end_time}) ms"
+
+
+def checked_batch(batch: Any) -> Frame:
+    if not isinstance(batch, Frame):
+        kind = type(batch).__name__
+        raise TypeError(f"This step takes batches or (key, batch) pairs, not {kind}.")
+    return batch

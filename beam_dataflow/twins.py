@@ -37,8 +37,7 @@ def time_batch(
         ``(key, Batch)`` pairs, or bare batches for bare frames. Streams come in the order of
         their first frames in the input, and each stream's batches in the order of time.
     """
-    settings = Settings(time_window, batch_dim, drop_remainder, **_known(parameters, OF_TIME_BATCH))
-    settings.check()
+    settings = time_settings(time_window, batch_dim, drop_remainder, parameters)
     return _cut_streams(frames, settings, on_error or _raise)
 
 
@@ -53,6 +52,21 @@ def count_batch(
     **parameters: Any,
 ) -> list[Any]:
     """Gives the batches that ``CountBatch`` gives on bounded input, as ``time_batch`` does."""
+    settings = count_settings(batch_size, slide_stride, timeout, padding, parameters)
+    return _cut_streams(frames, settings, on_error or _raise)
+
+
+def time_settings(
+    time_window: int, batch_dim: int, drop_remainder: bool, parameters: dict[str, Any]
+) -> Settings:
+    settings = Settings(time_window, batch_dim, drop_remainder, **_known(parameters, OF_TIME_BATCH))
+    settings.check()
+    return settings
+
+
+def count_settings(
+    batch_size: int, slide_stride: int, timeout: int, padding: bool, parameters: dict[str, Any]
+) -> Settings:
     settings = Settings(
         batch_size=batch_size,
         slide_stride=slide_stride,
@@ -61,7 +75,7 @@ def count_batch(
         **_known(parameters, OF_COUNT_BATCH),
     )
     settings.check_count()
-    return _cut_streams(frames, settings, on_error or _raise)
+    return settings
 
 
 def _known(parameters: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
-import beam_dataflow  # noqa: F401 (before Beam, whose import would install a log handler)
+import beam_dataflow.transforms.coders  # noqa: F401 (before Beam, whose import would install a log handler)
 from tests import engines, stores
 
 settings.register_profile(

@@ -50,7 +50,27 @@ def test_the_examples_run_on_direct_runner_or_the_engine_that_they_name(page, ru
 @pytest.mark.speech
 def test_a_data_loader_and_datasets_read_the_commands_result(run, monkeypatch):
     monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-    assert run(ROOT / "docs" / "command.md", "needs torch")["mask"].all()
+    assert run(ROOT / "docs" / "command.md", "needs torch")["mask"][:, 0].all()
+
+
+@pytest.mark.speech
+def test_a_model_predicts_alike_in_training_in_a_pipeline_and_in_a_service(run, monkeypatch):
+    monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+    names = run(ROOT / "docs" / "training.md", "needs torch")
+    assert {str(each["activity"][0]) for each in names["trained"].values()} == {
+        "standing",
+        "walking",
+    }
+    assert len(names["served"]) > len(names["trained"]) > 40
+
+
+def test_the_service_gives_the_windows_of_a_pipeline_on_fn_api_runner(run, sink):
+    names = run(ROOT / "docs" / "serving.md")
+    frames = [(device, df.Frame(value, time)) for device, time, value in names["readings"]]
+    with FN_API.pipeline() as p:
+        p | beam.Create(frames) | df.TimeBatch(**names["CUT"]) | sink.write()
+    expected = [[key, w.start_time, w.data[w.mask].mean()] for key, w in sink.elements()]
+    assert sorted(names["replies"]) == sorted(expected)
 
 
 @pytest.fixture(scope="module")

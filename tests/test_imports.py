@@ -16,6 +16,7 @@ ROOMS = [
     "beam_dataflow.cutting",
     "beam_dataflow.twins",
     "beam_dataflow.streaming",
+    "beam_dataflow.batchers",
     "beam_dataflow.pairing",
     "beam_dataflow.sequences",
     "beam_dataflow.labels",
@@ -80,7 +81,7 @@ def test_a_room_imports_only_those_before_it(room):
 
 
 def test_importing_is_silent_without_beams_gcp_extra():
-    code = "import sys; sys.modules['apitools'] = None; import beam_dataflow"
+    code = "import sys; sys.modules['apitools'] = None; from beam_dataflow import TimeBatch"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -105,3 +106,45 @@ def test_the_commands_use_no_private_name_of_the_library():
                 used.add(node.attr)
     private = {name for name in used if name.startswith("_") and not name.endswith("__")}
     assert private <= {"_asdict", "_option_string_actions", "_thread"}  # The standard library's.
+
+
+def loaded_by(code):
+    """The heavy packages that this code asks for, whether or not they are installed."""
+    watch = (
+        "import sys; asked = set(); sys.meta_path.insert(0, type('Watch', (), "
+        "{'find_spec': staticmethod(lambda name, *_: asked.add(name))}))"
+    )
+    heavy = "apache_beam", "torch", "av", "matplotlib"
+    code = f"{watch}; import beam_dataflow as df; {code}; print(*asked & {set(heavy)})"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_frames_batchers_and_the_plain_functions_need_no_beam():
+    code = (
+        "import pickle; frames = df.frames_from_array([0.0] * 100, 100); df.time_batch(frames, 50)"
+        "; df.count_batch(frames, 2); df.Frame.from_bytes(frames[0].to_bytes())"
+        "; batcher = df.TimeBatcher(50); batcher.push(frames[0])"
+        "; assert pickle.loads(pickle.dumps(batcher)).flush()"
+    )
+    assert not loaded_by(code)
+
+
+def test_transforms_load_no_torch_av_or_matplotlib():
+    names = set(beam_dataflow.__all__) - {"RunModel"}  # Beam's RunInference imports torch.
+    assert loaded_by("; ".join(f"df.{name}" for name in sorted(names))) == {"apache_beam"}
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["import apache_beam as beam, beam_dataflow as df", "import beam_dataflow as df; df.ToRows"],
+)
+def test_the_coders_are_registered_with_beam_or_the_first_transform(code):
+    code += "; from apache_beam import coders; print(coders.registry.get_coder(df.Frame))"
+    assert "FrameCoder" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_type_checkers_and_editors_see_every_name_where_it_is_loaded_from():
+    seen = {n.rpartition(".")[2]: n for n in imported_by(MODULES["beam_dataflow.__init__"])}
+    assert set(beam_dataflow.__all__) <= set(seen) & set(dir(beam_dataflow))
+    for name, module in beam_dataflow._LAZY.items():
+        assert seen[name] == f"beam_dataflow.{module}.{name}"

@@ -23,9 +23,11 @@ from beam_dataflow.transforms.model.handlers import (
     checked_function,
 )
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
+from beam_dataflow.transforms.model.sorting import SortByLength
 from beam_dataflow.transforms.model.with_state import ModelWithState
 from beam_dataflow.transforms.runners import (
     guard_checkpoints,
+    is_streaming,
 )
 from beam_dataflow.transforms.steps.rejecting import (
     RejectingTransform,
@@ -59,7 +61,8 @@ class RunModel(RejectingTransform):
             state sends all batches of a worker process through one key to wait.
         collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
             longest, and a bool array that is false for all padding. Both are along the axis of
-            the batches' own masks, or else the first.
+            the batches' own masks, or else the first. On bounded input, a call without state has
+            batches of like length.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
         context: Call the callable with one more argument, after the data and any mask: the list of
             the call's elements, each ``(key, Batch)`` or a bare batch.
@@ -154,6 +157,10 @@ class RunModel(RejectingTransform):
         label = LabelFn(
             list(self._handler.get_preprocess_fns()), self._collate, self._context, keeps
         )
+        if self._collate and not is_streaming(batches):
+            batches |= "Sort" >> beam.ParDo(SortByLength(self._batch_size or 8)).with_output_types(
+                batches.element_type
+            )
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)

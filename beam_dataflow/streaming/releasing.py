@@ -34,7 +34,7 @@ from beam_dataflow.cutting.checked import (
     Position,
     just_after,
 )
-from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.cutter import Cutter, Decision, Held
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import (
@@ -122,6 +122,14 @@ class Stream:
             self._write(inbox, NO_FRAMES)
         return self._release
 
+    def end(self) -> Release:
+        """Cuts all that is stored as bounded input is cut at its end, and forgets the stream."""
+        release, (held, stored) = Release(), self._take_all()
+        for outcome in Cutter(self._rule, self._header.progress, held).cut(stored):
+            release.outcome.add(outcome)
+        self._begin(Header())
+        return release
+
     # For a shard: see ``tails``.
 
     def opening_tail(self, layout: Layout) -> Tail | None:
@@ -193,10 +201,7 @@ class Stream:
             not furthest.has_strayed(arrival, is_late, patience) or header.is_idle
         ):
             return None
-        held, stored = self._pending.take_next()
-        stored += self._store.take_inbox()
-        while later := self._pending.take_later():
-            stored += later
+        held, stored = self._take_all()
         leap, expired = furthest.position, arrival.stamp - patience
         kept, strays = furthest.pull_back(
             self._in_order(stored),
@@ -276,6 +281,13 @@ class Stream:
         joining, later = self._header.next_batch.part(frames)
         self._pending.put_next(joining)
         self._pending.spread(later, len(joining))
+
+    def _take_all(self) -> tuple[Held, CheckedFrames]:
+        held, stored = self._pending.take_next()
+        stored += self._store.take_inbox()
+        while later := self._pending.take_later():
+            stored += later
+        return held, stored
 
     def _take_later(self) -> CheckedFrames:
         return self._in_order(self._pending.take_later())

@@ -98,15 +98,18 @@ class Shard(Generic[R]):
     def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
         for key in self.timers.take_due(now):
-            yield from self._flush_tails(key)
-            yield key, self._streams[key].wake(now)
-            self._move_timer(key)
+            yield from self.wake_stream(key, now)
+
+    def wake_stream(self, key: bytes, now: int) -> Releases[R]:
+        yield from self.flush_tails(key)
+        yield key, self._streams[key].wake(now)
+        self._move_timer(key)
 
     def settle(self) -> Releases[R]:
         """Leaves a shard that its streams' stores and ``open_rows`` are enough to build again."""
         tails = [each for own in self._tails.values() for each in own.items()]
         for key in [key for key, tail in tails if tail.timer is None]:
-            yield from self._flush_tails(key)
+            yield from self.flush_tails(key)
         for stream in self._streams.values():
             stream.save()
 
@@ -165,12 +168,12 @@ class Shard(Generic[R]):
         # One call serves for both, unless the stream must see that a frame came behind.
         if tail and (tail.call == self._calls or frames.starts[-1] > tail.start):
             frames = frames_of(self._pop_tail(key, input).rows) + frames
-        yield from self._flush_tails(key)
+        yield from self.flush_tails(key)
         yield key, self._give(key, frames, input)
         if stream.timer is not None and (tail := stream.tail_after(frames[-1], input)):
             self._tails[input][key] = tail
 
-    def _flush_tails(self, key: bytes) -> Releases[R]:
+    def flush_tails(self, key: bytes) -> Releases[R]:
         """A tail releases no batch, but storing it may find copies among the earlier frames."""
         for input, tails in self._tails.items():
             if key in tails and (rows := self._pop_tail(key, input).rows):

@@ -1,10 +1,11 @@
 """What a live stream remembers from one call to the next."""
 
 import dataclasses
-from typing import Protocol
+from typing import Any, Protocol
 
 from beam_dataflow.cutting.checked import CheckedFrames, Position
 from beam_dataflow.cutting.cutter import Progress
+from beam_dataflow.cutting.rule import Limits
 from beam_dataflow.streaming.lateness import Furthest
 from beam_dataflow.streaming.next_batch import NextBatch
 from beam_dataflow.streaming.pending import BAGS, Bags, BagSummary
@@ -34,6 +35,40 @@ class Header:
     bags: list[BagSummary] = dataclasses.field(
         default_factory=lambda: [BagSummary() for _ in range(BAGS)]
     )
+
+    def plain(self) -> tuple[Any, ...]:
+        """As built-in values. Savepoints and pickled batchers have these, in this order."""
+        batch, late = self.next_batch, (self.late_before, self.markers_late_before)
+        return (
+            tuple(self.progress),
+            (*late, self.gapless_from, self.last_active, self.is_idle),
+            (self.timer, self.last_watermark_timer),
+            (batch.bound, batch.due, tuple(batch.limits), batch.missing),
+            (batch.start, batch.end, batch.last_start, batch.timeout),
+            [(bag.count, bag.bound, bag.earliest) for bag in self.bags],
+            self.furthest.plain(),
+            self.last_batch,
+        )
+
+    @staticmethod
+    def of(plain: tuple[Any, ...]) -> "Header":
+        progress, release, timers, batch, batch_times, bags, furthest, last_batch = plain
+        late_before, markers_late_before, gapless_from, last_active, is_idle = release
+        bound, due, limits, missing = batch
+        return Header(
+            progress=Progress(*progress),
+            late_before=late_before,
+            markers_late_before=markers_late_before,
+            gapless_from=gapless_from,
+            last_batch=last_batch,
+            last_active=last_active,
+            is_idle=is_idle,
+            timer=timers[0],
+            last_watermark_timer=timers[1],
+            furthest=Furthest(*furthest),
+            next_batch=NextBatch(bound, due, Limits(*limits), missing, *batch_times),
+            bags=[BagSummary(*bag) for bag in bags],
+        )
 
 
 class Store(Bags, Protocol):

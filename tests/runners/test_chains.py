@@ -14,6 +14,7 @@ from tests.chains import NOW, random_chain
 from tests.engines import Sink
 from tests.models import Digest, digest
 from tests.streams import frame
+from tests.transforms import test_result_rows as result_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:TimeBatch on unbounded")
 #: Flink lets the watermark by only between bundles, and only one worker keeps the source's order.
@@ -66,6 +67,15 @@ def test_beams_streaming_parquet_sink_gets_every_row(portable_engine, num_shards
     written = [row for path in tmp_path.glob("rows*") for row in pq.read_table(path).to_pylist()]
     expected = [(b.start_time, b.data.size) for _, b in df.time_batch(READINGS, **cut)]
     assert sorted((row["start_time"], len(row["data"])) for row in written) == expected
+
+
+def test_it_gets_every_prediction_as_a_flat_row_too(portable_engine, tmp_path):
+    with portable_engine.pipeline(*IN_STEP, streaming=True) as p:
+        readings = p | ShuffledTestStream(result_rows.READINGS)
+        result_rows.write_predictions(
+            readings, tmp_path / "rows", triggering_frequency=5, num_shards=1
+        )
+    result_rows.check_predictions(tmp_path)
 
 
 def test_a_join_has_both_sides_of_every_window_and_no_empty_group(live_engine, num_shards, sink):

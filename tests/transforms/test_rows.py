@@ -293,7 +293,7 @@ def test_beams_sinks_take_the_rows(tmp_path):
     [path] = tmp_path.glob("json*")
     equal_to(records)(list(map(json.loads, path.read_text().splitlines())))
     schema = schema_from_element_type(rows.element_type)
-    assert schema.fields[5].type.array_type.element_type.atomic_type == schema_pb2.INT64
+    assert schema.fields[5].type.array_type.element_type.atomic_type == schema_pb2.INT16
 
 
 def test_each_tensor_gets_two_fields_and_a_misfit_is_set_aside():

@@ -10,8 +10,8 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.copying import copied
-from beam_dataflow.elements import keyed, unkeyed
-from beam_dataflow.frames import Frame, with_data
+from beam_dataflow.elements import checked_batch, keyed, unkeyed
+from beam_dataflow.frames import with_data
 from beam_dataflow.transforms.steps.rejecting import REJECTED_TAG, set_aside
 
 
@@ -114,10 +114,3 @@ def _apply(steps: list[Callable[[Any], Any]], value: Any) -> Any:
 
 def _without_example(result: Any) -> Any:
     return result.inference if isinstance(result, PredictionResult) else result
-
-
-def checked_batch(batch: Any) -> Frame:
-    if not isinstance(batch, Frame):
-        kind = type(batch).__name__
-        raise TypeError(f"This step takes batches or (key, batch) pairs, not {kind}.")
-    return batch

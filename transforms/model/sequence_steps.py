@@ -15,7 +15,7 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.shared import Shared
 from apache_beam.utils.windowed_value import WindowedValue, create
 
-from beam_dataflow.elements import keyed, plain_key, unkeyed
+from beam_dataflow.elements import checked_batch, keyed, plain_key, unkeyed
 from beam_dataflow.errors import InvalidFrameError, LateFrameError
 from beam_dataflow.sequences.order import turns_of
 from beam_dataflow.sequences.queued import Queued, Queuer
@@ -23,7 +23,6 @@ from beam_dataflow.sequences.rules import Model, Rules, Store
 from beam_dataflow.sequences.running import Output, Runner
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, to_micros
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.model.labelling import checked_batch
 from beam_dataflow.transforms.state.frame_bytes import PART_BYTES, primitives
 from beam_dataflow.transforms.state.keys import Keys, shard_key
 from beam_dataflow.transforms.state.versions import BATCHES

@@ -15,11 +15,7 @@ import struct
 from collections.abc import Sequence
 
 from beam_dataflow.cutting.checked import CheckedFrames
-from beam_dataflow.cutting.cutter import Progress
-from beam_dataflow.cutting.rule import Limits
-from beam_dataflow.streaming.lateness import Furthest
-from beam_dataflow.streaming.next_batch import NextBatch
-from beam_dataflow.streaming.pending import BagSummary, Role
+from beam_dataflow.streaming.pending import Role
 from beam_dataflow.streaming.stored import Header
 from beam_dataflow.transforms.state.bags import Bag
 from beam_dataflow.transforms.state.frame_bytes import (
@@ -50,7 +46,7 @@ class StreamStore:
         if not self._entries:
             return None
         entry = HEAD.current(max(self._entries))
-        return _decode_header(entry[_PREFIX.size : _end_of_header(entry)])
+        return Header.of(primitives.decode(entry[_PREFIX.size : _end_of_header(entry)]))
 
     def inbox_can_take(self, frames: CheckedFrames) -> bool:
         if len(self._entries) >= HEAD_ENTRIES:
@@ -58,7 +54,7 @@ class StreamStore:
         return sum(map(len, self._entries)) + frames.size() <= HEAD_BYTES
 
     def write(self, header: Header, frames: CheckedFrames) -> None:
-        encoded = _encode_header(header)
+        encoded = primitives.encode(header.plain())
         prefix = _PREFIX.pack(HEAD.version, len(self._entries), len(encoded))
         entry = encode_frames(frames, prefix, encoded) if frames else prefix + encoded
         self._head.add(entry)
@@ -87,41 +83,3 @@ class StreamStore:
 
 def _end_of_header(entry: bytes) -> int:
     return _PREFIX.size + _PREFIX.unpack_from(entry)[2]
-
-
-def _encode_header(header: Header) -> bytes:
-    batch = header.next_batch
-    late = header.late_before, header.markers_late_before
-    return primitives.encode(
-        (
-            tuple(header.progress),
-            (*late, header.gapless_from, header.last_active, header.is_idle),
-            (header.timer, header.last_watermark_timer),
-            (batch.bound, batch.due, tuple(batch.limits), batch.missing),
-            (batch.start, batch.end, batch.last_start, batch.timeout),
-            [(bag.count, bag.bound, bag.earliest) for bag in header.bags],
-            header.furthest.plain(),
-            header.last_batch,
-        )
-    )
-
-
-def _decode_header(encoded: bytes) -> Header:
-    fields = primitives.decode(encoded)
-    progress, release, timers, batch, batch_times, bags, furthest, last_batch = fields
-    late_before, markers_late_before, gapless_from, last_active, is_idle = release
-    bound, due, limits, missing = batch
-    return Header(
-        progress=Progress(*progress),
-        late_before=late_before,
-        markers_late_before=markers_late_before,
-        gapless_from=gapless_from,
-        last_batch=last_batch,
-        last_active=last_active,
-        is_idle=is_idle,
-        timer=timers[0],
-        last_watermark_timer=timers[1],
-        furthest=Furthest(*furthest),
-        next_batch=NextBatch(bound, due, Limits(*limits), missing, *batch_times),
-        bags=[BagSummary(*bag) for bag in bags],
-    )
