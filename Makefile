@@ -28,7 +28,7 @@ test-newest: .venv-newest/.installed
 	$(NEWEST)/pytest -q $(PARALLEL)
 
 test-runners: prism one-key-prism
-	$(BIN)/pytest -q $(PARALLEL) -m "runners and not speech"
+	$(BIN)/pytest -q -m "runners and not speech"
 
 test-flink: boot .venv-speech/.installed
 	$(BIN)/python -m tests.with_flink pytest -q -m "flink and not speech"

@@ -17,7 +17,7 @@ from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.rows import RowChecker
 from beam_dataflow.cutting.splitting import origin_of
 from beam_dataflow.elements import identity, key_and_frame, keyed, plain_key
-from beam_dataflow.errors import FrameError, InvalidFrameError
+from beam_dataflow.errors import FrameError, InvalidFrameError, LateFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.in_memory import MemoryStore
@@ -148,13 +148,10 @@ class _Batcher:
         is_first = known.newest == -NEVER and known.jump is None
         for start in starts:
             known.see(start, self._settings.idle_time * MS)
-        now = _passed(max(known.newest, self._watermark))
+        now = _passed(known.newest if known.newest > self._watermark else self._watermark)
         if has_flags and not self._settings.max_delay and (is_first or known.newest == start):
             # Nothing comes before the flag any more, not even in its own millisecond.
             now = max(now, _passed(start + MS))
-        self._wake(known, now)
-
-    def _wake(self, known: _Known, now: int) -> None:
         while self._shard.timers.of.get(known.name, NEVER) <= now:
             self._take(self._shard.wake_stream(known.name, now))
 
@@ -162,7 +159,10 @@ class _Batcher:
         for name, release in releases:
             key, outcome, settings = self._by_name[name].key, release.outcome, self._settings
             for rejection in outcome.rejections:
-                self._errors.append((keyed(key, rejection.frame.to_frame()), rejection.error(key)))
+                error = rejection.error(key)
+                if isinstance(error, LateFrameError):
+                    error.add_note("In a batcher, flush(key) lets a stream start again at once.")
+                self._errors.append((keyed(key, rejection.frame.to_frame()), error))
             self._advisor.review(key, outcome.counts, settings)
             for cut in outcome.cuts:
                 self._advisor.review_batch(key, batch := join(cut, settings), settings)

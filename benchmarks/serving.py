@@ -35,6 +35,7 @@ def main() -> None:
             batcher.push(each)
         sizes.append(megabytes())
     compare("After 100,000 frames, and a million", "MB", *sizes)
+    batcher.flush()
     for calls in (range(10_000), range(10_000, 100_000)):
         for call in calls:
             batcher.push(next(jobs.CALLS.make_frames(call, [0])))

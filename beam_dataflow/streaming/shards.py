@@ -78,12 +78,17 @@ class Shard(Generic[R]):
             overhead: The memory that a row takes beside its data.
         """
         self._calls += 1
-        return self._take(rows, others, input, overhead)
+        refused, over = self._collect(rows, self._tails[input], overhead)
+        return self._take(refused, over, others, input) if refused or over or others else iter(())
 
     def _take(
-        self, rows: Iterable[Row], others: dict[bytes, CheckedFrames], input: int, overhead: int
+        self,
+        refused: list[Row],
+        over: Iterable[bytes],
+        others: dict[bytes, CheckedFrames],
+        input: int,
     ) -> Releases[R]:
-        refused, over = self._collect(rows, self._tails[input], overhead)
+        """What is left to do when rows have been collected."""
         if refused:
             others = others | {
                 key: frames + others.get(key, NO_FRAMES)
@@ -161,7 +166,9 @@ class Shard(Generic[R]):
         self._move_timer(key)
         yield key, release
         if tail.rows:
-            yield from self._take(tail.rows, {}, input, overhead)
+            yield from self._take(
+                *self._collect(tail.rows, self._tails[input], overhead), {}, input
+            )
 
     def _receive(self, key: bytes, frames: CheckedFrames, input: int) -> Releases[R]:
         stream, tail = self._streams.get(key) or self.add(key), self._tails[input].get(key)

@@ -21,7 +21,7 @@ __all__ = ["load_batches", "write_batch", "write_in_window", "write_parquet"]
 
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20
-GROUP_BYTES = 16 * 2**20
+GROUP_BYTES = 12 * 2**20
 
 
 def write_batch(
