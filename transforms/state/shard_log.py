@@ -109,6 +109,12 @@ class LoggedShard:
         if rows:
             self._log.add(_ENTRY.pack(_PARCEL, 0), encode_rows(rows))
 
+    def hand_over(self) -> None:
+        """Leaves a snapshot alone. Under other rules, replaying its rows might release a batch."""
+        for key in list(self._bags):
+            deque(self.shard.flush_tails(key), maxlen=0)
+        self.snapshot()
+
     def replay(self, entries: Iterable[bytes]) -> None:
         """Takes the entries that it has not seen. All that they release has left already."""
         entries = deque(entries)

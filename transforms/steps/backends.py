@@ -135,7 +135,7 @@ class ShardBackend:
             # Only the rules and parameters that wrote a log can replay it. Any read a snapshot.
             writer = LoggedShard(opener.writer_of(head), lease.log)
             writer.replay(entries)
-            writer.snapshot()
+            writer.hand_over()
             entries = list(lease.log.newest_first())[::-1]
         logged = LoggedShard(opener, lease.log)
         logged.replay(entries)

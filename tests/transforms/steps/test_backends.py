@@ -262,3 +262,14 @@ def test_what_only_shapes_a_batch_may_change_on_a_restore():
     worker.send(("s", frame(0, 2, [7])))
     worker.restart(time_window=4, pad_to=2, num_shards=1, pad_value=-1, allowed_lateness=9)
     assert worker.finish() == [("s", frame(0, 4, [[7], [-1]]))]
+
+
+def test_an_open_tail_loses_no_frame_to_a_restore_with_a_smaller_max_batch_bytes():
+    frames = [("s", frame(time, time + 1)) for time in range(20)]
+    worker = Worker(time_window=10, num_shards=1)
+    for number, element in enumerate(frames):
+        if number == 17:
+            worker.restart(time_window=10, num_shards=1, max_batch_bytes=24)
+        worker.send(element)
+        worker.advance(element[1].start_time + 1)
+    assert [int(value) for _, batch in worker.finish() for value in batch.data.flat] == [*range(20)]
