@@ -23,9 +23,14 @@ def row_files(path: str) -> list[str]:
     """Takes a file, a folder, a glob, or the prefix that the sink was given."""
     for pattern in (path, f"{path}-*"):
         found = [each for each in find([pattern], _ANY).paths if not _is_scratch(each, path)]
-        if found:
-            return list(map(system_path, found))
+        if any(map(_is_parquet, found := list(map(system_path, found)))):
+            return found
     return []
+
+
+def _is_parquet(path: str) -> bool:
+    with stores.open_file(path) as file:
+        return file.read(4) == b"PAR1"
 
 
 def _is_scratch(file: str, path: str) -> bool:

@@ -116,6 +116,9 @@ def test_a_pipelines_rows_keep_their_tensors_shapes_masks_and_keys(tmp_path):
 
 def test_other_files_and_an_unfinished_folder_are_refused_by_name(tmp_path):
     (tmp_path / "notes.txt").write_text("notes")
+    with pytest.raises(FileNotFoundError, match="no rows of ToRows"):
+        df.load_batches(tmp_path)
+    written_by_a_pipeline(tmp_path, [frame(0)])
     with pytest.raises(ValueError, match=r"notes\.txt is no Parquet file with batches"):
         df.load_batches(tmp_path)
     (tmp_path / "format.json").write_text("{}")
