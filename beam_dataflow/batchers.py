@@ -86,7 +86,7 @@ class _Batcher:
             known = self._known(key)
             row = known.name, start, end, seq, rank, start, layout, meta, data
             self._take(self._shard.receive([row], {}, 0, 0))
-            self._follow(known, [start], bool(rank))
+            self._follow(known, [start], start if rank else None)
             return self._conclude()
 
         frames, invalid = self._checker.check(key, value, 0, meta)
@@ -97,9 +97,9 @@ class _Batcher:
                 for at, frame in enumerate(frames):
                     frames.stamps[at] = origin_of(frame).start
             known, newest = self._known(key), heapq.nlargest(2, set(frames.stamps))
-            has_flags = any(itertools.compress(frames.ranks, map(newest[0].__eq__, frames.stamps)))
+            flagged = max(itertools.compress(frames.starts, frames.ranks), default=None)
             self._take(self._shard.receive([], {known.name: frames}, 0, 0))
-            self._follow(known, newest[::-1], has_flags)
+            self._follow(known, newest[::-1], flagged)
         return self._conclude()
 
     def advance(self, time: Any) -> list[Any]:
@@ -143,15 +143,19 @@ class _Batcher:
     def _forget(self, name: bytes) -> None:
         del self._by_key[identity(self._by_name.pop(name).key)]
 
-    def _follow(self, known: _Known, starts: list[int], has_flags: bool) -> None:
-        """Moves a stream's watermark. ``has_flags`` is of the last of these starts."""
+    def _follow(self, known: _Known, starts: list[int], flagged: int | None) -> None:
+        """Moves a stream's watermark. ``flagged`` is the start of a new piece with flags."""
         is_first = known.newest == -NEVER and known.jump is None
         for start in starts:
             known.see(start, self._settings.idle_time * MS)
         now = _passed(known.newest if known.newest > self._watermark else self._watermark)
-        if has_flags and not self._settings.max_delay and (is_first or known.newest == start):
+        if (
+            flagged is not None
+            and not self._settings.max_delay
+            and (is_first or known.jump is None)
+        ):
             # Nothing comes before the flag any more, not even in its own millisecond.
-            now = max(now, _passed(start + MS))
+            now = max(now, _passed(flagged + MS))
         while self._shard.timers.of.get(known.name, NEVER) <= now:
             self._take(self._shard.wake_stream(known.name, now))
 

@@ -87,6 +87,11 @@ def test_a_flag_releases_its_batch_at_once(time_window, last):
     assert spans(df.TimeBatcher(time_window).push(frame(3, flags=EOS))) == [(3, 3, EOS)]
 
 
+def test_so_does_that_of_a_frame_that_is_split_over_several_windows():
+    batches = df.TimeBatcher(10, 0, straddle="split").push(frame(0, 25, np.arange(25), SEG))
+    assert spans(batches) == [(0, 10, 0), (10, 20, 0), (20, 25, SEG)]
+
+
 @pytest.mark.parametrize("at", [0, 5])
 @pytest.mark.parametrize("cut", [{"time_window": 10}, {"time_window": 10, "align": "stream"}])
 def test_one_frame_far_ahead_makes_no_frame_late(at, cut):

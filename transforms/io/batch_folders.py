@@ -48,8 +48,9 @@ def load_batches(folder: str | os.PathLike[str]) -> Sequence[tuple[Any, Batch]]:
                 f"{source.root} has format {version}. Upgrade beam-dataflow to read it."
             )
         return _Batches(_Manifest(source))
-    is_unfinished = source.exists(LABEL) or source.exists(MANIFEST)
-    if is_unfinished or not (files := row_files(source.root if source.is_local else path)):
+    files = row_files(source.root if source.is_local else path)
+    # A label is that of an unfinished result, or of one in an inner folder.
+    if not files or LABEL in map(os.path.basename, files):
         raise FileNotFoundError(
             f"{source.root} holds no finished result of beam-dataflow batch, and no rows of ToRows."
         )
