@@ -1,11 +1,14 @@
 """A model's results as flat rows, for ``ToRows(outputs=...)``."""
 
 import datetime
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from apache_beam.io import parquetio
+from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
@@ -48,6 +51,23 @@ class ResultRows:
         return [
             row | {name: _cell(name, meta.get(name), each) for name, each in self._meta.items()}
         ]
+
+
+@functools.cache
+def mend_the_parquet_sink() -> None:
+    """Live, Beam stamps each table of dicts just after its window, which fails the job.
+
+    The sink is in one stage with the step that makes the rows, so that step's worker calls this.
+    """
+    step = parquetio._RowDictionariesToArrowTable
+    if (stamped := getattr(step, "_windowed_table", None)) is None:
+        return
+
+    def in_its_window(table: pa.Table, window: Any) -> WindowedValue:
+        value = stamped(table, window)
+        return WindowedValue(table, value.windows[0].max_timestamp(), value.windows)
+
+    step._windowed_table = staticmethod(in_its_window)
 
 
 def _date(time: Any) -> datetime.datetime:

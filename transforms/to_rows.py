@@ -13,7 +13,7 @@ from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
 from beam_dataflow.transforms.columns import Column, Misfit
-from beam_dataflow.transforms.result_rows import ResultRows
+from beam_dataflow.transforms.result_rows import ResultRows, mend_the_parquet_sink
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 
 
@@ -102,6 +102,10 @@ class _BatchRows:
 class _ToRow(beam.DoFn):
     def __init__(self, rows: ResultRows | _BatchRows, key_type: type, keeps_rejected: bool) -> None:
         self._rows, self._key_type, self._keeps_rejected = rows, key_type, keeps_rejected
+
+    def setup(self) -> None:
+        if isinstance(self._rows, ResultRows):
+            mend_the_parquet_sink()
 
     def process(self, element: Any) -> list[Any]:
         try:
