@@ -21,7 +21,7 @@ def count_and_size(datas, counts):
     return [(count, len(datas)) for count in counts], [count + 1 for count in counts]
 
 
-def median_call(engine, folder, **parameters):
+def median_call(engine, folder):
     """Of 50 streams in real time."""
     write_noise(folder / "a.wav", 8, 100)
     sink = Sink(folder / "sink")
@@ -31,7 +31,7 @@ def median_call(engine, folder, **parameters):
             | df.PlayAudio(folder / "a.wav", frame_duration=500)
             | beam.FlatMapTuple(lambda _, each: [(stream, each) for stream in range(50)])
             | df.TimeBatch(1000, 0)
-            | df.RunModel(count_and_size, state=int, batch_size=8, num_shards=1, **parameters)
+            | df.RunModel(count_and_size, state=int, batch_size=8, num_shards=1)
             | sink.write()
         )
     results = [(key, result.start_time, *result.data) for key, result in sink.elements()]
@@ -46,9 +46,22 @@ def test_calls_of_a_model_with_state_are_full_by_default(one_key, tmp_path):
     assert median_call(one_key, tmp_path) >= 6
 
 
+class _KeysOfBundles(beam.DoFn):
+    def start_bundle(self):
+        self._keys = set()
+
+    def process(self, element):
+        self._keys.add(element[0])
+        yield len(self._keys)
+
+
 @pytest.mark.runners
-def test_without_waiting_they_have_one_batch(one_key, tmp_path):
-    assert median_call(one_key, tmp_path, max_wait=0) == 1
+def test_a_bundle_has_the_batches_of_one_stream(one_key, sink):
+    frames = [(stream, frame(time)) for time in range(0, 30, 5) for stream in range(20)]
+    with one_key.pipeline(streaming=True) as p:
+        batches = p | ShuffledTestStream(frames, bundle_size=40) | df.TimeBatch(10)
+        batches | beam.ParDo(_KeysOfBundles()) | sink.write()
+    assert sink.elements() == [1] * 60
 
 
 def test_a_call_that_does_not_fill_leaves_while_its_stream_goes_on(portable_engine, tmp_path, sink):
