@@ -25,7 +25,7 @@ from beam_dataflow.errors import (
     UnpairedError,
     VideoError,
 )
-from beam_dataflow.frames import DATA_FLOW_FLAG_EOS, DATA_FLOW_FLAG_SEG, Batch, FlowFlag, Frame
+from beam_dataflow.frames import Batch, FlowFlag, Frame
 from beam_dataflow.signals import frames_from_array
 from beam_dataflow.twins import count_batch, time_batch
 
@@ -67,8 +67,6 @@ _LAZY = {
 }
 
 __all__ = [
-    "DATA_FLOW_FLAG_EOS",
-    "DATA_FLOW_FLAG_SEG",
     "AudioError",
     "Batch",
     "Collect",

@@ -1,4 +1,4 @@
-"""Dead letters of the first release name ``AudioError`` by this module's path."""
+"""Stored dead letters name ``AudioError`` by this module's path: keep it."""
 
 from beam_dataflow.errors import AudioError
 

@@ -2,6 +2,8 @@
 
 A batcher is one shard. It stamps each frame with its start, and gives each stream a watermark of
 its own. A pickle is format 1: see ``__getstate__``.
+
+Stored pickles name this module and its two batchers: keep their paths.
 """
 
 import dataclasses

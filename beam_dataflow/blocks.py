@@ -1,4 +1,7 @@
-"""Many frames in columns."""
+"""Many frames in columns.
+
+Stored pickles name this module and its class: keep their paths.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

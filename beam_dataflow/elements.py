@@ -1,4 +1,7 @@
-"""Elements are ``(key, Frame)`` pairs or bare frames. This takes them apart, and names keys."""
+"""Elements are ``(key, Frame)`` pairs or bare frames. This takes them apart, and names keys.
+
+Stored pickles name this module and its ``BARE``: keep their paths.
+"""
 
 import datetime
 import functools

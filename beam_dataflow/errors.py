@@ -1,4 +1,7 @@
-"""The errors that bad frames and files give."""
+"""The errors that bad frames and files give.
+
+Stored pickles name this module and its classes: keep their paths.
+"""
 
 
 class FrameError(ValueError):

@@ -1,4 +1,7 @@
-"""Frames, batches and their flags."""
+"""Frames, batches and their flags.
+
+Stored pickles name this module and its classes: keep their paths.
+"""
 
 import enum
 from collections.abc import Mapping
@@ -17,12 +20,9 @@ class FlowFlag(enum.IntFlag):
 
     EOS = 1
     SEG = 2
+    # CANN DataFlow's names, for graphs that are ported from there.
     DATA_FLOW_FLAG_EOS = 1
     DATA_FLOW_FLAG_SEG = 2
-
-
-DATA_FLOW_FLAG_EOS = FlowFlag.EOS
-DATA_FLOW_FLAG_SEG = FlowFlag.SEG
 
 
 class Frame:

@@ -1,7 +1,6 @@
 """Imports run one way between the folders, and the rules know nothing of Beam."""
 
 import ast
-import importlib
 import subprocess
 import sys
 
@@ -89,12 +88,6 @@ def test_importing_is_silent_without_beams_gcp_extra():
 def test_the_library_does_not_import_the_commands():
     code = "import sys, beam_dataflow; sys.exit('beam_dataflow.pipelines' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-@pytest.mark.parametrize("module", ["batch", "output.batch_files"])
-def test_load_batches_is_still_where_it_was_released(module):
-    released = importlib.import_module(f"beam_dataflow.pipelines.{module}")
-    assert released.load_batches is beam_dataflow.load_batches
 
 
 def test_the_commands_use_no_private_name_of_the_library():

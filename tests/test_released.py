@@ -1,4 +1,4 @@
-"""What each release offered still works. Each wrote its own golden files."""
+"""What each release pickled or encoded still opens. Each wrote its own golden files."""
 
 import json
 import pickle
@@ -13,12 +13,10 @@ import beam_dataflow as df
 from beam_dataflow.elements import BARE
 from beam_dataflow.transforms.model import filling
 from beam_dataflow.transforms.model.labelling import Failed, Label, Nothing
-from tests.public_names import public_names
 
 GOLDEN = Path(__file__).parent / "golden"
-RELEASED = {n: json.loads((GOLDEN / f"api-{n}.json").read_text()) for n in (1, 2, 3)}
-each_release = pytest.mark.parametrize("release", RELEASED)
-since_the_second = pytest.mark.parametrize("release", list(RELEASED)[1:])
+each_release = pytest.mark.parametrize("release", [1, 2, 3])
+since_the_second = pytest.mark.parametrize("release", [2, 3])
 
 BATCH = df.Frame(np.int16([[7], [0]]), 0, 4, flags=df.FlowFlag.SEG, meta="a")
 BLOCK = df.FrameBlock(
@@ -28,21 +26,6 @@ BLOCK = df.FrameBlock(
 
 def stored(release, name):
     return bytes.fromhex(json.loads((GOLDEN / f"pickles-{release}.json").read_text())[name])
-
-
-@pytest.mark.parametrize(("release", "name"), [(r, n) for r in RELEASED for n in RELEASED[r]])
-def test_a_released_name_takes_the_arguments_that_it_took(release, name):
-    then, now = RELEASED[release][name] or [], public_names()[name] or []
-    # None reads a header as True did, and refuses only a first line that may be a row.
-    now = [each.replace("header KEYWORD_ONLY None", "header KEYWORD_ONLY True") for each in now]
-    # An argument that was needed may get a default.
-    now = [bare if (bare := " ".join(each.split()[:2])) in then else each for each in now]
-    assert set(then) <= set(now)
-    positional = [each for each in then if "POSITIONAL" in each]
-    assert now[: len(positional)] == positional
-    for added in set(now) - set(then):
-        _, kind, *default = added.split()
-        assert default or kind.startswith("VAR_")
 
 
 @each_release

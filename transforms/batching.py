@@ -38,7 +38,6 @@ class Parameter:
 
 
 class Batching(RejectingTransform):
-    _handles_in_place = True
     _parameters: tuple[str, ...]
 
     def __init__(self, settings: Settings) -> None:

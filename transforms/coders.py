@@ -7,6 +7,8 @@ Format 2 is a version byte and a tuple in Beam's primitives coding: the frame's 
 a batch seven more. Each array field is a tagged tuple, so that plain arrays need no pickle.
 
 A block has a coder and a version of its own, and the same form with its six fields.
+
+Stored pickles name this module and its coders: keep their paths.
 """
 
 from typing import Any

@@ -12,6 +12,9 @@ from beam_dataflow.transforms.node.steps import paired
 from beam_dataflow.transforms.state.node_state import INDEX
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 
+#: By the node's index: the function's index.
+_Wires = dict[int, int]
+
 
 class FuncProcessPoint:
     """The function that a ``FlowNode`` calls.
@@ -51,16 +54,13 @@ class FlowNode(RejectingTransform):
         name: The transform's label.
     """
 
-    _handles_in_place = True
-
     def __init__(self, input_num: int, output_num: int, name: str | None = None) -> None:
         super().__init__(name)
         self._input_num = _checked("input_num", input_num, range(1, INDEX + 1))
         self._output_num = _checked("output_num", output_num, range(INDEX + 1))
         self._point: FuncProcessPoint | None = None
-        #: By the node's index: the function's index.
-        self._arguments: dict[int, int] = {}
-        self._results: dict[int, int] = {}
+        self._arguments: _Wires = {}
+        self._results: _Wires = {}
         self._batching: dict[int, Batching] = {}
 
     def add_process_point(self, pp: FuncProcessPoint) -> None:
@@ -87,15 +87,15 @@ class FlowNode(RejectingTransform):
             raise TypeError(f"input_attrs must be a list like [TimeBatch(...)], not {attrs!r}.")
         if len(attrs) > 1:
             raise ValueError(f"input_attrs may have one TimeBatch or CountBatch, not {len(attrs)}.")
-        self._connect("input", self._arguments, node_input_index, pp, pp_input_index)
+        self._arguments = self._with("input", self._arguments, node_input_index, pp, pp_input_index)
         if attrs:
-            self._batching[int(node_input_index)] = attrs[0]
+            self._batching = self._batching | {int(node_input_index): attrs[0]}
 
     def map_output(
         self, node_output_index: int, pp: FuncProcessPoint, pp_output_index: int
     ) -> None:
         """Connects a result of the function to an output. Without any, they connect in order."""
-        self._connect("output", self._results, node_output_index, pp, pp_output_index)
+        self._results = self._with("output", self._results, node_output_index, pp, pp_output_index)
 
     def display_data(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"input_num": self._input_num, "output_num": self._output_num}
@@ -126,7 +126,8 @@ class FlowNode(RejectingTransform):
         results = outputs[0] if len(outputs) == 1 else tuple(outputs)
         return self._finish(sources, results, rejected)
 
-    def _connect(self, side: str, wires: dict[int, int], outer: int, pp: Any, inner: int) -> None:
+    def _with(self, side: str, wires: _Wires, outer: int, pp: Any, inner: int) -> _Wires:
+        """Adds a wire to a new dict, since a copy of the node may share the old one."""
         if not isinstance(pp, FuncProcessPoint):
             raise TypeError(f"pp must be a FuncProcessPoint, not {type(pp).__name__}.")
         if pp is not self._point:
@@ -137,7 +138,7 @@ class FlowNode(RejectingTransform):
         if outer in wires or inner in wires.values():
             taken = f"node_{side}_index {outer}" if outer in wires else f"pp_{side}_index {inner}"
             raise ValueError(f"{taken} is mapped already. Map each {side} once.")
-        wires[outer] = inner
+        return wires | {outer: inner}
 
     def _wiring(self) -> Wiring:
         if self._point is None:

@@ -1,4 +1,7 @@
-"""How far a live player has got: the restriction of its splittable DoFn, and its bytes."""
+"""How far a live player has got: the restriction of its splittable DoFn, and its bytes.
+
+Stored pickles name this module and its coder: keep their paths.
+"""
 
 import base64
 import dataclasses

@@ -2,6 +2,8 @@
 
 The samples are the clock. They are counted from the start of the first packet, and a packet's own
 time only shows whether others are missing before it. Times are milliseconds.
+
+Stored pickles name this module and its ``Listener``: keep their paths.
 """
 
 from collections import deque

@@ -14,10 +14,7 @@ from beam_dataflow.frames import Batch
 from beam_dataflow.pipelines.output.folder import OutputFolder, stream_name
 from beam_dataflow.pipelines.output.journal import Record, stream_fields
 from beam_dataflow.times import MS, to_micros
-from beam_dataflow.transforms.io.batch_folders import load_batches, mask_of
-
-#: ``load_batches`` was released under this module's path too.
-__all__ = ["load_batches", "write_batch", "write_in_window", "write_parquet"]
+from beam_dataflow.transforms.io.batch_folders import mask_of
 
 #: About how much data goes into a Parquet file, and into each of its row groups.
 FILE_BYTES = 512 * 2**20

@@ -43,8 +43,8 @@ def test_no_data_makes_a_marker():
 
 def test_the_flags_have_canns_values_and_names():
     assert (df.FlowFlag.EOS, df.FlowFlag.SEG) == (1, 2)
-    assert df.FlowFlag.DATA_FLOW_FLAG_EOS is df.DATA_FLOW_FLAG_EOS is df.FlowFlag.EOS
-    assert df.FlowFlag.DATA_FLOW_FLAG_SEG is df.DATA_FLOW_FLAG_SEG is df.FlowFlag.SEG
+    assert df.FlowFlag.DATA_FLOW_FLAG_EOS is df.FlowFlag.EOS
+    assert df.FlowFlag.DATA_FLOW_FLAG_SEG is df.FlowFlag.SEG
 
 
 PAYLOADS = [b"\1\0\2\0", b"\0\0\0\0"]

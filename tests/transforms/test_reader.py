@@ -25,7 +25,7 @@ def result_of(source, folder):
 
 
 def assert_same(reader, transform, tmp_path):
-    transform.with_exception_handling()
+    transform = transform.with_exception_handling()
     wanted, *expected = result_of(reader | transform, tmp_path / "apart")
     batches, *rest = result_of(reader.batched(transform), tmp_path / "together")
     assert wanted or expected[1]

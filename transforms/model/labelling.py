@@ -1,4 +1,7 @@
-"""Parts each batch into a label and an example, and joins the model's result to the label."""
+"""Parts each batch into a label and an example, and joins the model's result to the label.
+
+Stored pickles name this module and its classes: keep their paths.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator

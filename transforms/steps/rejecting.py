@@ -64,8 +64,6 @@ class Handled(NamedTuple):
 class RejectingTransform(beam.PTransform):
     """A transform that can set bad elements aside instead of failing."""
 
-    #: Programs call ``with_exception_handling`` on some transforms just for its effect.
-    _handles_in_place = False
     _keeps_rejected = False
     _threshold: float = 1
     _threshold_windowing: Any = None
@@ -79,7 +77,7 @@ class RejectingTransform(beam.PTransform):
         error_handler: Any = None,
         **others: Any,
     ) -> Self:
-        """Returns a transform that gives ``(good, bad)``: its results and its dead letters.
+        """Returns a copy of this transform that gives ``(good, bad)``: results and dead letters.
 
         A dead letter is ``(element, (error class, message, traceback lines))``.
 
@@ -97,7 +95,7 @@ class RejectingTransform(beam.PTransform):
             )
         if not isinstance(threshold, numbers.Real) or not 0 <= float(threshold) <= 1:
             raise ValueError(f"threshold must be a number from 0 to 1, not {threshold!r}.")
-        handling = self if self._handles_in_place else copy.copy(self)
+        handling = copy.copy(self)
         handling._keeps_rejected, handling._error_handler = True, error_handler
         handling._threshold, handling._threshold_windowing = threshold, threshold_windowing
         return handling

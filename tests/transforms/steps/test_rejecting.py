@@ -76,9 +76,18 @@ def test_on_unbounded_input_the_threshold_holds_in_each_window():
         run()
 
 
-def test_a_call_for_its_effect_changes_a_time_batch_and_leaves_a_source_alone(tmp_path):
-    write_noise(tmp_path / "a.wav", 0.02)
-    source, transform = df.ReadAudio(tmp_path), df.TimeBatch(10)
-    source.with_exception_handling()
+def test_the_transform_itself_stays_as_it_was(case):
+    p, source, transform = case
     transform.with_exception_handling()
-    assert len(FN_API.pipeline() | source | transform) == 2
+    assert isinstance(source | transform, beam.PCollection)
+    with pytest.raises(Exception, match=r"starts after it ends|cannot read"):
+        p.run()
+
+
+def test_a_node_and_its_copy_are_wired_apart():
+    point, original = df.FuncProcessPoint(np.abs), df.FlowNode(1, 1)
+    original.add_process_point(point)
+    handling = original.with_exception_handling()
+    original.map_input(0, point, 0, [df.TimeBatch(10)])
+    handling.map_input(0, point, 0, [df.TimeBatch(20)])
+    assert [each.display_data()["input0.time_window"] for each in (original, handling)] == [10, 20]
