@@ -26,8 +26,8 @@ from beam_dataflow.errors import (
     VideoError,
 )
 from beam_dataflow.frames import Batch, FlowFlag, Frame
+from beam_dataflow.functions import count_batch, time_batch
 from beam_dataflow.signals import frames_from_array
-from beam_dataflow.twins import count_batch, time_batch
 
 if TYPE_CHECKING:
     from beam_dataflow.plotting.pictures import plot_batches

@@ -21,12 +21,12 @@ from beam_dataflow.cutting.splitting import origin_of
 from beam_dataflow.elements import identity, key_and_frame, keyed, plain_key
 from beam_dataflow.errors import FrameError, InvalidFrameError, LateFrameError
 from beam_dataflow.frames import Frame
+from beam_dataflow.functions import OnError, count_settings, time_settings
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.in_memory import MemoryStore
 from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.streaming.shards import Shard
 from beam_dataflow.times import LAST_ALARM, MS, NEVER, to_micros
-from beam_dataflow.twins import OnError, count_settings, time_settings
 
 _FORMAT = 1
 _ALL: Any = object()

@@ -36,10 +36,10 @@ _MOST_AXES = 32
 _DEEPEST_META = 64
 
 #: ``(data, start_time, end_time, flags, seq, meta)``
-Fields = tuple[Any, Any, Any, Any, Any, Any]
+WireFields = tuple[Any, Any, Any, Any, Any, Any]
 
 
-def encode(fields: Fields) -> bytes:
+def encode(fields: WireFields) -> bytes:
     data, start_time, end_time, flags, seq, meta = fields
     start, end = to_micros(start_time), to_micros(end_time)
     if start is None or end is None or max(abs(start), abs(end)) > NEVER:
@@ -63,7 +63,7 @@ def encode(fields: Fields) -> bytes:
     return b"".join((header, text, *parts))
 
 
-def decode(encoded: bytes | bytearray | memoryview) -> Fields:
+def decode(encoded: bytes | bytearray | memoryview) -> WireFields:
     if not isinstance(encoded, bytes | bytearray | memoryview):
         raise _malformed(f"they are {type(encoded).__name__}, not bytes")
     reader = _Reader(encoded if isinstance(encoded, bytes) else bytes(encoded))

@@ -7,14 +7,14 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from beam_dataflow.pipelines import batch, transcribe
+from beam_dataflow.pipelines.cli import batch_command, transcribe_command
 from beam_dataflow.pipelines.cli.arguments import Parser
 from beam_dataflow.pipelines.cli.beam_flags import split_flags
 from beam_dataflow.pipelines.cli.console import PROGRAM, logging_for, say, silence_libraries
 from beam_dataflow.pipelines.errors import CommandError
 
 #: Each module has ``SUMMARY``, ``add_arguments(parser)`` and ``run(args, beam_flags) -> status``.
-_SUBCOMMANDS = {"batch": batch, "transcribe": transcribe}
+_SUBCOMMANDS = {"batch": batch_command, "transcribe": transcribe_command}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,9 +3,9 @@
 import random
 
 from beam_dataflow.cutting import outcomes
-from beam_dataflow.cutting.checked import CheckedFrames
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.closing import rule_for
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.pending import BAGS

@@ -97,7 +97,7 @@ def twin_of(frames, on_error=None, **settings):
 def live_twin_of(elements, on_error=None, **settings):
     """With ``hop`` on the clock, a live stream also gives the windows that hold its last frames."""
     # The tests of savepoints run past releases with this module, and those lack these names.
-    from beam_dataflow import twins
+    from beam_dataflow import functions
     from beam_dataflow.cutting.closing import rule_for
     from beam_dataflow.elements import keyed, unkeyed
 
@@ -105,7 +105,7 @@ def live_twin_of(elements, on_error=None, **settings):
         return twin_of(elements, on_error, **settings)
     far_ahead = marker(10**15, EOS)
     ends = {repr(key): keyed(key, far_ahead) for key, _ in map(unkeyed, elements)}
-    with mock.patch.object(twins, "rule_for", functools.partial(rule_for, is_live=True)):
+    with mock.patch.object(functions, "rule_for", functools.partial(rule_for, is_live=True)):
         batches = twin_of([*elements, *ends.values()], on_error, **settings)
     return [each for each in batches if unkeyed(each)[1] != far_ahead]
 

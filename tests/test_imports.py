@@ -13,7 +13,7 @@ from tests.engines import ROOT
 ROOMS = [
     "beam_dataflow",
     "beam_dataflow.cutting",
-    "beam_dataflow.twins",
+    "beam_dataflow.functions",
     "beam_dataflow.streaming",
     "beam_dataflow.batchers",
     "beam_dataflow.pairing",

@@ -19,13 +19,14 @@ from apache_beam.utils.windowed_value import create
 from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, to_micros
+from beam_dataflow.transforms.encoding.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.model.sequence_steps import PackBatches
 from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.run_model import RunModel
-from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
-from beam_dataflow.transforms.steps import metrics, packing, shard_cache
+from beam_dataflow.transforms.state import shard_cache
+from beam_dataflow.transforms.steps import metrics, packing
 from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 from tests.simulation import Bag
@@ -235,7 +236,7 @@ class ModelWorker(Worker):
 
     def restart(self, model, slides=False, keeps_rejected=True, **parameters):
         transform, keys = RunModel(model, **parameters), Keys(Any)
-        model, rules = transform._model, transform._rules
+        model, rules = transform._model, transform._settings
         step = (RunWaitingShard if rules.max_wait else RunShard)(
             model, rules, keys, keeps_rejected, slides=slides
         )

@@ -18,8 +18,8 @@ from apache_beam import coders
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.frames import Batch, FlowFlag, Frame, picklable
-from beam_dataflow.transforms.state.frame_bytes import dtype_to_plain, primitives
-from beam_dataflow.transforms.state.versions import BLOCK, FRAME
+from beam_dataflow.transforms.encoding.frame_bytes import dtype_to_plain, primitives
+from beam_dataflow.transforms.encoding.versions import BLOCK, FRAME
 
 _OTHER, _ARRAY, _DICT = range(3)
 

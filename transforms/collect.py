@@ -7,10 +7,10 @@ import apache_beam as beam
 
 from beam_dataflow.elements import keyed, unkeyed
 from beam_dataflow.frames import FlowFlag
-from beam_dataflow.sequences.collecting import Collecting
-from beam_dataflow.sequences.rules import Rules, checked_flags
+from beam_dataflow.model_state.collecting import Collecting
+from beam_dataflow.model_state.terms import ModelSettings, checked_flags
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.model.applying import run_in_order
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 
 
@@ -33,23 +33,23 @@ class Collect(RejectingTransform):
         until: int = FlowFlag.EOS,
         *,
         idle_time: Any = None,
-        num_shards: int = Rules.num_shards,
+        num_shards: int = ModelSettings.num_shards,
         max_delay: Any = 0,
     ) -> None:
         super().__init__()
-        self._rules = Rules(
+        self._settings = ModelSettings(
             reset_on=checked_flags("until", until),
             max_wait=0,
             num_shards=num_shards,
             max_delay=max_delay,
-            idle_time=Rules.idle_time if idle_time is None else idle_time,
+            idle_time=ModelSettings.idle_time if idle_time is None else idle_time,
             lag=None if idle_time is None else 0,
         )
 
     def expand(self, batches: beam.PCollection) -> Any:
         # Step names are part of every savepoint: never change one.
-        model = Collecting(self._rules.reset_on)
-        results, rejected = run_in_order(batches, model, self._rules, True, self._keeps_rejected)
+        model = Collecting(self._settings.reset_on)
+        results, rejected = run_in_order(batches, model, self._settings, True, self._keeps_rejected)
         output_type = Keys(batches.element_type).element_type(Any)
         lists = results | "Lists" >> beam.FlatMap(_list_in).with_output_types(output_type)
         return self._finish([batches], lists, rejected)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from beam_dataflow.settings import OF_COUNT_BATCH, Settings
-from beam_dataflow.transforms.batching import Batching, Parameter
+from beam_dataflow.transforms.cutting_transform import CuttingTransform, Parameter
 
 
-class CountBatch(Batching):
+class CountBatch(CuttingTransform):
     """Joins each stream's frames, in the order of their times, into batches of so many items.
 
     Input, output, errors and attributes are as for ``TimeBatch(align="stream")``, but frames may

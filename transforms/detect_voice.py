@@ -13,15 +13,15 @@ from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.listening import Listening
 from beam_dataflow.media.packets import Packets
 from beam_dataflow.media.silero import CHUNK_TIME, RATES, check_installed
-from beam_dataflow.media.utterances import ONSET, Limits
-from beam_dataflow.sequences.rules import Rules
+from beam_dataflow.media.utterances import ONSET, UtteranceLimits
+from beam_dataflow.model_state.terms import ModelSettings
 from beam_dataflow.settings import SEGMENTS, Settings
 from beam_dataflow.streaming.lateness import stamped_start
 from beam_dataflow.times import LAST_STAMP, LEAP, to_micros
-from beam_dataflow.transforms.batching import Batching
-from beam_dataflow.transforms.io.source import checked_duration, checked_int, checked_number
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
+from beam_dataflow.transforms.encoding.keys import Keys
+from beam_dataflow.transforms.io.media_source import checked_duration, checked_int, checked_number
 from beam_dataflow.transforms.model.applying import run_in_order
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 from beam_dataflow.transforms.steps.upstream import tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import in_global_window, stamped
@@ -56,7 +56,7 @@ class DetectVoice(RejectingTransform):
         threshold: float = 0.5,
         min_pause: Any = 512,
         pre_roll: Any = 224,
-        num_shards: int = Rules.num_shards,
+        num_shards: int = ModelSettings.num_shards,
         max_delay: Any = 0,
         max_wait: Any = None,
         idle_time: Any = None,
@@ -70,14 +70,14 @@ class DetectVoice(RejectingTransform):
         pause = round(checked_duration("min_pause", min_pause))
         if pause < CHUNK_TIME:
             raise ValueError(f"min_pause must be at least {CHUNK_TIME} ms, not {min_pause}.")
-        self._limits = Limits(
+        self._limits = UtteranceLimits(
             checked_number("threshold", threshold, most=1),
             pause,
             round(checked_duration("pre_roll", pre_roll, zero=True)),
         )
         self._has_idle_time = idle_time is not None
-        idle_time = Rules.idle_time if idle_time is None else idle_time
-        self._rules = Rules(
+        idle_time = ModelSettings.idle_time if idle_time is None else idle_time
+        self._settings = ModelSettings(
             reset_on=FlowFlag.EOS, num_shards=num_shards, idle_time=idle_time, max_wait=max_wait
         )
         self._gathering = Settings(
@@ -104,7 +104,7 @@ class DetectVoice(RejectingTransform):
         batches = packets | "Gather" >> (gather.with_exception_handling() if keeps else gather)
         batches, *unfit = batches if keeps else [batches]
         model = Listening(self._rate, self._limits)
-        results, rejected = run_in_order(batches, model, self._rules, self._has_idle_time, keeps)
+        results, rejected = run_in_order(batches, model, self._settings, self._has_idle_time, keeps)
         speech = results | "Frames" >> beam.FlatMap(_frames_in).with_output_types(frame_type)
         # A frame waits for the onset after it, for the rest of its last chunk, and for the next.
         before, held = upstream_of([results]), self._limits.pre_roll + (ONSET + 3) * CHUNK_TIME
@@ -112,7 +112,7 @@ class DetectVoice(RejectingTransform):
         return self._finish([frames], speech, [invalid, *unfit, *rejected])
 
 
-class _Gather(Batching):
+class _Gather(CuttingTransform):
     _parameters = ("max_gap", "max_delay", "num_shards", "idle_time", "pad_value")
 
     def _check(self) -> None:

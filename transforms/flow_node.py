@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.times import is_int
-from beam_dataflow.transforms.batching import Batching
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.steps import paired
 from beam_dataflow.transforms.state.node_state import INDEX
@@ -61,7 +61,7 @@ class FlowNode(RejectingTransform):
         self._point: FuncProcessPoint | None = None
         self._arguments: _Wires = {}
         self._results: _Wires = {}
-        self._batching: dict[int, Batching] = {}
+        self._batching: dict[int, CuttingTransform] = {}
 
     def add_process_point(self, pp: FuncProcessPoint) -> None:
         """Sets the function. A node has one."""
@@ -76,14 +76,16 @@ class FlowNode(RejectingTransform):
         node_input_index: int,
         pp: FuncProcessPoint,
         pp_input_index: int,
-        input_attrs: Sequence[Batching] | None = None,
+        input_attrs: Sequence[CuttingTransform] | None = None,
     ) -> None:
         """Connects an input to an argument of the function, perhaps through one batching.
 
         That is a ``TimeBatch`` or a ``CountBatch``. Without any call, the inputs connect in order.
         """
         attrs = () if input_attrs is None else input_attrs
-        if not isinstance(attrs, list | tuple) or not all(isinstance(a, Batching) for a in attrs):
+        if not isinstance(attrs, list | tuple) or not all(
+            isinstance(a, CuttingTransform) for a in attrs
+        ):
             raise TypeError(f"input_attrs must be a list like [TimeBatch(...)], not {attrs!r}.")
         if len(attrs) > 1:
             raise ValueError(f"input_attrs may have one TimeBatch or CountBatch, not {len(attrs)}.")

@@ -4,15 +4,15 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.transforms.io.files import Inputs
-from beam_dataflow.transforms.io.playing import Play
-from beam_dataflow.transforms.io.source import (
+from beam_dataflow.transforms.io.files import Patterns
+from beam_dataflow.transforms.io.media_source import (
     MediaSource,
     audio_tracks,
     checked_duration,
     checked_int,
     checked_number,
 )
+from beam_dataflow.transforms.io.playing import Play
 from beam_dataflow.transforms.runners import Engine, engines_of
 
 
@@ -39,7 +39,7 @@ class PlayAudio(MediaSource):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Patterns,
         *,
         speed: float = 1,
         frame_duration: float = 20,

@@ -14,7 +14,7 @@ import numpy as np
 from apache_beam.io.iobase import RestrictionProgress, RestrictionTracker
 
 from beam_dataflow.media.framers import State
-from beam_dataflow.transforms.state.versions import PLAYHEAD
+from beam_dataflow.transforms.encoding.versions import PLAYHEAD
 
 
 class Cursor(NamedTuple):

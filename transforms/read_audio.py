@@ -1,11 +1,11 @@
 """``ReadAudio``: the sound of files as bounded streams of frames."""
 
-from beam_dataflow.transforms.io.files import Inputs
-from beam_dataflow.transforms.io.source import audio_tracks
-from beam_dataflow.transforms.reader import Reader
+from beam_dataflow.transforms.io.files import Patterns
+from beam_dataflow.transforms.io.media_source import audio_tracks
+from beam_dataflow.transforms.media_reader import MediaReader
 
 
-class ReadAudio(Reader):
+class ReadAudio(MediaReader):
     """Reads recordings and the sound of videos as a bounded PCollection of ``(path, Frame)``.
 
     Each file is a stream that starts at 0 ms, and whose last frame has EOS. The data is float32,
@@ -31,7 +31,7 @@ class ReadAudio(Reader):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Patterns,
         *,
         frame_duration: float = 20,
         sample_rate: int | None = None,

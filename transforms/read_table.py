@@ -6,14 +6,14 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.tables.choice import Choice, Column
-from beam_dataflow.tables.sharing import Turn
-from beam_dataflow.transforms.batched import Batched
-from beam_dataflow.transforms.batching import Batching
-from beam_dataflow.transforms.io.files import TABLES, Inputs, as_patterns, find
+from beam_dataflow.tables.choice import Choice, ColumnName
+from beam_dataflow.tables.sharing import PlannedFile
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
+from beam_dataflow.transforms.io.files import TABLES, Patterns, as_patterns, find
 from beam_dataflow.transforms.io.table_batches import read_batches
 from beam_dataflow.transforms.io.table_blocks import key_type, read_tables
 from beam_dataflow.transforms.io.table_files import Tables
+from beam_dataflow.transforms.read_and_cut import ReadAndCut
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 from beam_dataflow.transforms.steps.threshold import Several
 
@@ -49,13 +49,13 @@ class ReadTable(RejectingTransform):
 
     def __init__(
         self,
-        inputs: Inputs,
-        time: Column | Sequence[Column] | None = None,
+        inputs: Patterns,
+        time: ColumnName | Sequence[ColumnName] | None = None,
         *,
-        key: Column | Sequence[Column] | None = None,
+        key: ColumnName | Sequence[ColumnName] | None = None,
         values: Any = None,
-        end_time: Column | Sequence[Column] | None = None,
-        seq: Column | None = None,
+        end_time: ColumnName | Sequence[ColumnName] | None = None,
+        seq: ColumnName | None = None,
         time_unit: str | None = None,
         timezone: str = "UTC",
         dtype: Any = None,
@@ -93,7 +93,7 @@ class ReadTable(RejectingTransform):
             unordered=unordered,
         )
 
-    def batched(self, transform: Batching) -> Batched:
+    def batched(self, transform: CuttingTransform) -> ReadAndCut:
         """Cuts the files' streams with a ``TimeBatch`` or ``CountBatch`` while it reads them.
 
         No row is shuffled, and memory does not grow with a file's length. A row that is behind a
@@ -123,7 +123,7 @@ class ReadTable(RejectingTransform):
         return found.paths
 
 
-class _BatchedTables(Batched):
+class _BatchedTables(ReadAndCut):
     _reader: ReadTable
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
@@ -134,7 +134,7 @@ class _BatchedTables(Batched):
         )
         tables = Tables(paths, reader._choice)
 
-        def read(turns: list[Turn]) -> Iterator[Iterator[Any]]:
+        def read(turns: list[PlannedFile]) -> Iterator[Iterator[Any]]:
             return (tables.read(each.path, keeps_rows, refusal=each.refusal) for each in turns)
 
         batches, endings, *rejected = read_batches(

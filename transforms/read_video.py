@@ -4,16 +4,21 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from beam_dataflow.transforms.io.files import VIDEO, Inputs
-from beam_dataflow.transforms.io.source import Tracks, checked_bool, checked_int, checked_number
+from beam_dataflow.transforms.io.files import VIDEO, Patterns
+from beam_dataflow.transforms.io.media_source import (
+    Tracks,
+    checked_bool,
+    checked_int,
+    checked_number,
+)
 from beam_dataflow.transforms.io.tracks import VideoTrack
-from beam_dataflow.transforms.reader import Reader
+from beam_dataflow.transforms.media_reader import MediaReader
 
 HIGHEST_FPS = 1000
 LONGEST_SIDE = 8192
 
 
-class ReadVideo(Reader):
+class ReadVideo(MediaReader):
     """Reads videos as a bounded PCollection of ``(path, Frame)``, a frame for each picture.
 
     The data is uint8 RGB, ``(height, width, 3)``, and upright. A frame lasts until the next, and
@@ -31,7 +36,7 @@ class ReadVideo(Reader):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Patterns,
         *,
         fps: float | None = None,
         size: tuple[int, int] | None = None,

@@ -12,7 +12,7 @@ from apache_beam.ml.inference.base import (
 from apache_beam.typehints.typehints import Tuple, TupleConstraint
 
 from beam_dataflow.frames import Frame
-from beam_dataflow.sequences.rules import Rules
+from beam_dataflow.model_state.terms import ModelSettings
 from beam_dataflow.settings import checked
 from beam_dataflow.transforms.model.applying import run_in_order
 from beam_dataflow.transforms.model.filling import FillCalls
@@ -105,7 +105,7 @@ class RunModel(RejectingTransform):
         if checked("batch_size", 1 if batch_size is None else batch_size) < 1:
             raise ValueError("batch_size must be at least 1, not 0.")
         context = checked("context", context)
-        rules = _given(
+        settings = _given(
             reset_on=reset_on,
             max_replay_bytes=max_replay_bytes,
             num_shards=num_shards,
@@ -117,10 +117,12 @@ class RunModel(RejectingTransform):
             _refuse_with_state(model_handler, list(options))
             function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
             self._model = ModelWithState(function, state, finish, collate, pad_value, context)
-            self._rules = Rules(**rules, **_given(batch_size=batch_size, max_wait=max_wait))
+            self._settings = ModelSettings(
+                **settings, **_given(batch_size=batch_size, max_wait=max_wait)
+            )
             self._has_idle_time = idle_time is not None
             return
-        if needless := [*_given(finish=finish), *rules]:
+        if needless := [*_given(finish=finish), *settings]:
             raise ValueError(
                 f"{needless[0]} is for a model with state. Give state too, or leave it out."
             )
@@ -149,7 +151,7 @@ class RunModel(RejectingTransform):
         # Step names are part of every savepoint: never change one.
         if self._model:
             results, letters = run_in_order(
-                batches, self._model, self._rules, self._has_idle_time, self._keeps_rejected
+                batches, self._model, self._settings, self._has_idle_time, self._keeps_rejected
             )
             return self._finish([batches], results, letters)
         guard_checkpoints(batches)

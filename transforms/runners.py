@@ -14,7 +14,7 @@ from apache_beam.portability import python_urns
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.transforms.userstate import TimerSpec
 
-from beam_dataflow.transforms.steps.holds import enable_holds
+from beam_dataflow.transforms.state.holds import enable_holds
 
 
 class Engine(enum.Flag):

@@ -15,7 +15,7 @@ from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
 from beam_dataflow.times import plain_duration
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.state.frame_bytes import primitives
+from beam_dataflow.transforms.encoding.frame_bytes import primitives
 
 _MOST_LINES = 10
 

@@ -5,13 +5,13 @@ from typing import Any
 from apache_beam import PCollection
 
 from beam_dataflow.settings import OF_TIME_BATCH, Settings
-from beam_dataflow.transforms.batching import Batching, Parameter
+from beam_dataflow.transforms.cutting_transform import CuttingTransform, Parameter
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.steps import paired
 from beam_dataflow.transforms.state.node_state import INDEX
 
 
-class TimeBatch(Batching):
+class TimeBatch(CuttingTransform):
     """Joins each stream's frames into batches, by time window or by segment.
 
     The input is ``(key, Frame)`` pairs or bare frames, or blocks of them, in any order, bounded or

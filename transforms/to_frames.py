@@ -10,7 +10,7 @@ from apache_beam.utils.shared import Shared
 from beam_dataflow.elements import keyed, stream_text
 from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
-from beam_dataflow.tables.choice import Choice, Column
+from beam_dataflow.tables.choice import Choice, ColumnName
 from beam_dataflow.tables.columns import differing
 from beam_dataflow.tables.records import Records, as_mapping
 from beam_dataflow.transforms.steps.numbering import numbered_apart
@@ -53,12 +53,12 @@ class ToFrames(RejectingTransform):
 
     def __init__(
         self,
-        time: Column | Sequence[Column],
+        time: ColumnName | Sequence[ColumnName],
         *,
-        key: Column | Sequence[Column] | None = None,
+        key: ColumnName | Sequence[ColumnName] | None = None,
         values: Any = None,
-        end_time: Column | Sequence[Column] | None = None,
-        seq: Column | None = None,
+        end_time: ColumnName | Sequence[ColumnName] | None = None,
+        seq: ColumnName | None = None,
         time_unit: str | None = None,
         timezone: str = "UTC",
         dtype: Any = None,
@@ -66,7 +66,7 @@ class ToFrames(RejectingTransform):
         decimal: str | None = None,
         na_values: str | Sequence[str] | None = None,
         unordered: bool = False,
-        meta: Sequence[Column] | None = None,
+        meta: Sequence[ColumnName] | None = None,
     ) -> None:
         super().__init__()
         self._choice = Choice(

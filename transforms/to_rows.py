@@ -12,8 +12,8 @@ from beam_dataflow.elements import BARE, key_and_frame, stream_text, times_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
-from beam_dataflow.transforms.columns import Column, Misfit
-from beam_dataflow.transforms.result_rows import ResultRows, mend_the_parquet_sink
+from beam_dataflow.transforms.rows.column_types import ColumnType, Misfit
+from beam_dataflow.transforms.rows.results import ResultRows, mend_the_parquet_sink
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 
 
@@ -47,7 +47,7 @@ class ToRows(RejectingTransform):
         meta: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._key = Column(Column(key_type).kind)
+        self._key = ColumnType(ColumnType(key_type).kind)
         self._rows: ResultRows | _BatchRows
         if outputs is None and meta is None:
             self._rows = _BatchRows({None: dtype} if tensors is None else tensors)
@@ -75,7 +75,7 @@ class _BatchRows:
     schema = None
 
     def __init__(self, types: Mapping[Any, Any]) -> None:
-        self._columns = {name: Column(each) for name, each in types.items()}
+        self._columns = {name: ColumnType(each) for name, each in types.items()}
 
     def fields(self) -> list[tuple[str, Any]]:
         fields: list[tuple[str, Any]] = [("start_time", float), ("end_time", float), ("flags", int)]

@@ -14,9 +14,9 @@ from apache_beam.yaml.yaml_utils import SafeLineLoader
 
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.tables.choice import folded
-from beam_dataflow.transforms.batching import Batching
 from beam_dataflow.transforms.collect import Collect
 from beam_dataflow.transforms.count_batch import CountBatch
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
 from beam_dataflow.transforms.detect_voice import DetectVoice
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform
 from beam_dataflow.transforms.steps.windowing import in_global_window
@@ -58,7 +58,9 @@ def collect(**config: Any) -> beam.PTransform:
     return _OnRows(_lists, config)
 
 
-def _batching(kind: type[Batching], fields: dict[str, Any], config: dict[str, Any]) -> list[Any]:
+def _batching(
+    kind: type[CuttingTransform], fields: dict[str, Any], config: dict[str, Any]
+) -> list[Any]:
     reading = _take_reading(config)
     # Rows carry floats, and a column's 1 and 1.5 must make frames of one type.
     values, tensors, dtype = reading.get("values"), None, cast(Any, float)

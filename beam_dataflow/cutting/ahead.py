@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, Position, just_after
 from beam_dataflow.times import NEVER
 
 #: A frame is ahead if it starts after the one that comes so many places behind it.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from beam_dataflow.cutting.ahead import Ahead
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrames, Position
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrames, Position
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import COPIES, Counts, Outcome, Rejection
 from beam_dataflow.cutting.rule import Rule

@@ -8,8 +8,8 @@ that is not, the cutter takes over again.
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.clock import ClockWindows, SlidingWindows
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rule import NO_FLAGS, Rule
 from beam_dataflow.times import SLACK

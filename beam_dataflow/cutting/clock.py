@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from beam_dataflow.cutting.checked import MARKER_RANK, CheckedFrame, Position
+from beam_dataflow.cutting.frame_columns import MARKER_RANK, CheckedFrame, Position
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.rule import Closing, Limits, OpenBatch
 from beam_dataflow.cutting.splitting import items_between, rest_from

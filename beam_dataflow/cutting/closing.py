@@ -1,7 +1,7 @@
 """Batches that close by segment or by count, and the choice among all the ways to close one."""
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.clock import ClockWindows, FilledWindows, SlidingWindows
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.cutting.rule import NO_FLAGS, NO_LIMIT, Closing, Limits, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import Pieces, filled, split_after

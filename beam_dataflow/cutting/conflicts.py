@@ -1,6 +1,6 @@
 """Frames that are valid by themselves, but do not fit the frames before them."""
 
-from beam_dataflow.cutting.checked import CheckedFrame, Position
+from beam_dataflow.cutting.frame_columns import CheckedFrame, Position
 from beam_dataflow.cutting.layouts import Layout, layout_of
 from beam_dataflow.cutting.outcomes import Rejection
 from beam_dataflow.cutting.rule import OpenBatch, Rule

@@ -38,7 +38,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from beam_dataflow.cutting import bulk, outcomes
-from beam_dataflow.cutting.checked import (
+from beam_dataflow.cutting.conflicts import find_conflict, overflow
+from beam_dataflow.cutting.frame_columns import (
     NO_FRAMES,
     CheckedFrame,
     CheckedFrames,
@@ -46,7 +47,6 @@ from beam_dataflow.cutting.checked import (
     Position,
     just_after,
 )
-from beam_dataflow.cutting.conflicts import find_conflict, overflow
 from beam_dataflow.cutting.layouts import NO_DATA
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import Cut, Outcome, Rejection

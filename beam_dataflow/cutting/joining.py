@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrames
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrames
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.padding import pad_values, padded, real_items

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import Payload
+from beam_dataflow.cutting.frame_columns import Payload
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.settings import STACK
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, failing_neighbours
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, failing_neighbours
 from beam_dataflow.values import fingerprint, same_value
 
 

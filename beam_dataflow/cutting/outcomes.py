@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, CheckedFrames
 from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import FrameError
 from beam_dataflow.frames import FlowFlag

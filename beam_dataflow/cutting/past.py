@@ -6,7 +6,7 @@ of each column, which lies in an earlier frame wherever the last has NaN.
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrames
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrames
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.tensors import columns_of, has_nan, tensors_of
 from beam_dataflow.settings import Settings

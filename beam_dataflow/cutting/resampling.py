@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrames
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.tensors import Tensors, columns_of, has_nan
 from beam_dataflow.settings import STACK, Settings
 from beam_dataflow.times import MS, SLACK

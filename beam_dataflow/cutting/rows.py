@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Payload, counting
-from beam_dataflow.cutting.checking import Checker, Fault, Fields
+from beam_dataflow.cutting.checker import Checker, Fault, Fields
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, Payload, counting
 from beam_dataflow.cutting.layouts import NO_DATA, Layout
 from beam_dataflow.cutting.rule import NO_FLAGS
 from beam_dataflow.frames import Frame

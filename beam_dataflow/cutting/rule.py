@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from typing import NamedTuple
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames, Position
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.ordering import Continuity
 from beam_dataflow.cutting.splitting import Pieces, origin_of
 from beam_dataflow.frames import FlowFlag

@@ -1,6 +1,6 @@
 """Cuts each section of a bounded stream by itself, where windows depend on the frames before them.
 
-Each section is first cut for its ``Ending`` alone. The endings of a stream are small, and tell what
+Each section is first cut for its ``SectionEnd`` alone. The ends of a stream are small, and tell what
 each section must be handed to be cut as if it were part of the whole.
 """
 
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames, Payload
 from beam_dataflow.cutting.cutter import Cutter, Held, Progress
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, CheckedFrames, Payload
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.layouts import NO_DATA
 from beam_dataflow.cutting.past import still_needed
@@ -18,7 +18,7 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, MS
 
 
-class Ending(NamedTuple):
+class SectionEnd(NamedTuple):
     section: int
     #: Whether a flag or a change of layout in it cuts off all earlier frames.
     breaks_off: bool
@@ -34,24 +34,24 @@ class Handover(NamedTuple):
     more: CheckedFrames
 
 
-def ending_of(section: int, frames: CheckedFrames, rule: Rule) -> Ending:
+def end_of_section(section: int, frames: CheckedFrames, rule: Rule) -> SectionEnd:
     cutter = Cutter(rule)
     cuts = (cut for outcome in cutter.cut(frames) for cut in outcome.cuts if cut.frames)
     kinds = {cut.frames.payloads[0].layout.kind for cut in cuts}
-    return Ending(section, any(frames.ranks) or len(kinds) > 1, cutter.held.before)
+    return SectionEnd(section, any(frames.ranks) or len(kinds) > 1, cutter.held.before)
 
 
-def handovers(endings: Sequence[Ending], settings: Settings) -> Iterator[Handover]:
-    """Takes the endings of one stream, in order. A silence may fill sections that have no frame."""
+def handovers(ends: Sequence[SectionEnd], settings: Settings) -> Iterator[Handover]:
+    """Takes the ends of one stream, in order. A silence may fill sections that have no frame."""
     grid, before = Grid(settings), NO_FRAMES
-    for ending, following in pairwise(endings):
-        before = still_needed(NO_FRAMES if ending.breaks_off else before, ending.frames, settings)
+    for end, following in pairwise(ends):
+        before = still_needed(NO_FRAMES if end.breaks_off else before, end.frames, settings)
         yield Handover(following.section, before, NO_FRAMES)
         if not settings.fill_gaps:
             continue
-        yield Handover(ending.section, NO_FRAMES, _goes_on_after(ending.section, grid))
+        yield Handover(end.section, NO_FRAMES, _goes_on_after(end.section, grid))
         if before:
-            first = max(grid.section_of(before.ends[-1]), ending.section + 1)
+            first = max(grid.section_of(before.ends[-1]), end.section + 1)
             last = grid.section_of(before.ends[-1] + settings.fill_gaps * MS)
             for section in range(first, min(last + 1, following.section)):
                 yield Handover(section, before, _goes_on_after(section, grid))

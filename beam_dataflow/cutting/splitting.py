@@ -11,7 +11,13 @@ from operator import add, sub
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Origin, Payload, Position
+from beam_dataflow.cutting.frame_columns import (
+    CheckedFrame,
+    CheckedFrames,
+    Origin,
+    Payload,
+    Position,
+)
 from beam_dataflow.cutting.layouts import layout_of
 from beam_dataflow.cutting.masks import joined_masks
 from beam_dataflow.times import SLACK

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import Buffer, CheckedFrames, Groups
+from beam_dataflow.cutting.frame_columns import Buffer, CheckedFrames, Groups
 from beam_dataflow.cutting.layouts import Layout, is_text
 from beam_dataflow.cutting.masks import joined_masks
 from beam_dataflow.settings import STACK

@@ -6,7 +6,7 @@ they have items in its window or after it. Only its cut has just the window's it
 
 from bisect import bisect_left
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.past import still_needed
 from beam_dataflow.cutting.rule import NO_LIMIT, Closing, Limits, OpenBatch, Rule
 from beam_dataflow.cutting.splitting import (

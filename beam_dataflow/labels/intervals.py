@@ -23,7 +23,7 @@ class Interval(NamedTuple):
     key: tuple[Any, ...]
 
 
-class Timeline:
+class StreamIntervals:
     """The intervals of one stream.
 
     Those of about one length share a list. A search must look back by a list's longest, so one
@@ -61,9 +61,9 @@ class Intervals:
                     self.some_keys = [*self.some_keys, interval.key[0]][:3]
                     self.key_types.add(type_text(interval.key[0]))
                 own[identity(interval.key)] = interval
-        self._timelines = {key: Timeline(own.values()) for key, own in streams.items()}
+        self._timelines = {key: StreamIntervals(own.values()) for key, own in streams.items()}
 
-    def of(self, key: Any) -> Timeline | None:
+    def of(self, key: Any) -> StreamIntervals | None:
         return self._timelines.get(identity(key))
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.block_columns import columns_of, part_of
-from beam_dataflow.cutting.checked import CheckedFrame
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
+from beam_dataflow.cutting.frame_columns import CheckedFrame
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.cutting.splitting import filled, split_at
 from beam_dataflow.elements import stream_text, type_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
-from beam_dataflow.labels.intervals import Interval, Intervals, Timeline
+from beam_dataflow.labels.intervals import Interval, Intervals, StreamIntervals
 from beam_dataflow.settings import SEGMENTS, STACK, Settings
 from beam_dataflow.streaming.lateness import stamped_start
 from beam_dataflow.times import LEAP, MS, NEVER, SLACK, is_int, to_micros
@@ -63,7 +63,7 @@ class Selector:
         return iter(())
 
     def _of_frame(
-        self, key: Any, frame: Frame, timeline: Timeline, since: int | None = None
+        self, key: Any, frame: Frame, timeline: StreamIntervals, since: int | None = None
     ) -> Iterator[Selected]:
         checked, invalid = self._checker.check_frame(key, frame, 0, frame.meta)
         if invalid:
@@ -85,7 +85,7 @@ class Selector:
             self.counts[OUTSIDE] += is_outside
 
     def _of_block(
-        self, key: Any, block: FrameBlock, timeline: Timeline, stamp: int
+        self, key: Any, block: FrameBlock, timeline: StreamIntervals, stamp: int
     ) -> Iterator[Selected]:
         columns = columns_of(block) if len(block) and is_int(block.flags) else None
         if columns is None:

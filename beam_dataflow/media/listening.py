@@ -15,7 +15,7 @@ from beam_dataflow.elements import stream_text
 from beam_dataflow.errors import OverlapError
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.silero import CHUNK_TIME, Detector, rate_next
-from beam_dataflow.media.utterances import Limits, Utterances
+from beam_dataflow.media.utterances import UtteranceLimits, Utterances
 
 _FORMAT = 1
 
@@ -26,7 +26,7 @@ class Listener:
     Savepoints hold pickles of it, so its module and its name must stay.
     """
 
-    def __init__(self, rate: int, limits: Limits) -> None:
+    def __init__(self, rate: int, limits: UtteranceLimits) -> None:
         self.rate, self._limits = rate, limits
         self.detector, self._utterances = Detector(rate), Utterances(limits)
         #: Since the last pause: the time of the first sample, and how many have come.
@@ -153,7 +153,7 @@ class Listener:
                 f"{_FORMAT}. Use the release that wrote it, or a later one."
             )
         _, (rate, *limits), samples, detection, frames = state
-        Listener.__init__(self, rate, Limits(*limits))
+        Listener.__init__(self, rate, UtteranceLimits(*limits))
         self._origin, self._count, self._rest, self._meta, self._stamped_end = samples
         self.detector.memory, self.detector.context, utterance = detection
         self._last, *held = [each and Frame(*each[:3], meta=each[3]) for each in frames]
@@ -165,7 +165,7 @@ class Listening:
 
     has_finish = takes_markers = True
 
-    def __init__(self, rate: int, limits: Limits) -> None:
+    def __init__(self, rate: int, limits: UtteranceLimits) -> None:
         self._rate, self._limits = rate, limits
 
     def loaded(self) -> "Listening":

@@ -20,7 +20,7 @@ _LONG = 625
 _BREATH = 3
 
 
-class Limits(NamedTuple):
+class UtteranceLimits(NamedTuple):
     """The detector is late on a first word and early on a last, so sound is kept on both sides."""
 
     threshold: float = 0.5
@@ -35,7 +35,7 @@ class Utterances:
     With each frame it gives whether that is speech, as against the pause around it.
     """
 
-    def __init__(self, limits: Limits = Limits()) -> None:
+    def __init__(self, limits: UtteranceLimits = UtteranceLimits()) -> None:
         self._starts = limits.threshold
         self._goes_on = max(limits.threshold - _LEEWAY, limits.threshold / 2)
         self._pause = math.ceil(limits.min_pause / CHUNK_TIME)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from beam_dataflow.cutting import closing
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import fingerprint_of
 from beam_dataflow.cutting.outcomes import COPIES, Outcome
@@ -36,7 +36,7 @@ from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, SLACK
 _SECOND = 1000 * MS
 
 
-class Parked(Protocol):
+class Parking(Protocol):
     """Waiting batches that are out of sight, since nothing can happen to them before a timer."""
 
     @property
@@ -65,7 +65,7 @@ class Waiting(Protocol):
     timer: int | None
 
     @property
-    def parked(self) -> Parked: ...
+    def parked(self) -> Parking: ...
 
     def store(self, batches: list[InputBatch]) -> None:
         """Keeps these batches, and the attributes. Without a timer, nothing is kept."""

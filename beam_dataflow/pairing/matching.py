@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from beam_dataflow.cutting.checked import CheckedFrames, Position
+from beam_dataflow.cutting.frame_columns import CheckedFrames, Position
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.outcomes import Cut

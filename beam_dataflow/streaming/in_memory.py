@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrames, Origin, Payload
+from beam_dataflow.cutting.frame_columns import CheckedFrames, Origin, Payload
 from beam_dataflow.cutting.layouts import NO_DATA, layout_of
 from beam_dataflow.streaming.pending import BAGS, Role
 from beam_dataflow.streaming.stored import Header

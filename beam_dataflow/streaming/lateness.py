@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position, just_after
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, Position, just_after
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, LEAP, MS, NEVER, span_text, to_millis
 

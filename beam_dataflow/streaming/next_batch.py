@@ -9,14 +9,14 @@ import dataclasses
 from bisect import bisect_left
 from itertools import pairwise
 
-from beam_dataflow.cutting.checked import (
+from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.frame_columns import (
     NO_FRAMES,
     CheckedFrame,
     CheckedFrames,
     Position,
     just_after,
 )
-from beam_dataflow.cutting.cutter import Decision
 from beam_dataflow.cutting.rule import Limits, Rule
 from beam_dataflow.streaming.pending import event_times
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, SLACK

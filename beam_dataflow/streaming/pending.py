@@ -12,8 +12,14 @@ import enum
 import math
 from typing import Protocol
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrames, Column, Position, just_after
 from beam_dataflow.cutting.cutter import Held
+from beam_dataflow.cutting.frame_columns import (
+    NO_FRAMES,
+    CheckedFrames,
+    IntColumn,
+    Position,
+    just_after,
+)
 from beam_dataflow.cutting.splitting import position_of_piece
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import NEVER
@@ -24,7 +30,7 @@ SMALLEST_PORTION = 32
 _LEAST_GROWTH = 4
 
 
-def event_times(frames: CheckedFrames, settings: Settings) -> Column:
+def event_times(frames: CheckedFrames, settings: Settings) -> IntColumn:
     """For each frame, the time that the watermark must pass before none can come before it."""
     return frames.starts if settings.by_clock else frames.stamps
 

@@ -27,14 +27,14 @@ stamped no earlier than that, or than the frame that released it, and so is neve
 
 import dataclasses
 
-from beam_dataflow.cutting.checked import (
+from beam_dataflow.cutting.cutter import Cutter, Decision, Held
+from beam_dataflow.cutting.frame_columns import (
     NO_FRAMES,
     CheckedFrame,
     CheckedFrames,
     Position,
     just_after,
 )
-from beam_dataflow.cutting.cutter import Cutter, Decision, Held
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.ordering import in_order
 from beam_dataflow.cutting.outcomes import (

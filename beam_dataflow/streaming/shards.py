@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, CheckedFrames
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.rows import Row, frames_by_stream, frames_of
 from beam_dataflow.streaming.tails import Tail

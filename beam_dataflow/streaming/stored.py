@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, Protocol
 
-from beam_dataflow.cutting.checked import CheckedFrames, Position
 from beam_dataflow.cutting.cutter import Progress
+from beam_dataflow.cutting.frame_columns import CheckedFrames, Position
 from beam_dataflow.cutting.rule import Limits
 from beam_dataflow.streaming.lateness import Furthest
 from beam_dataflow.streaming.next_batch import NextBatch

@@ -10,9 +10,9 @@ is moved past it. Both are exactly what the rules would have done.
 
 import dataclasses
 
-from beam_dataflow.cutting.checked import NO_FRAMES, CheckedFrame, Position, just_after
 from beam_dataflow.cutting.clock import ClockWindows
 from beam_dataflow.cutting.cutter import Progress
+from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, Position, just_after
 from beam_dataflow.cutting.layouts import Layout
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.rows import Row, frames_of

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.cutter import Cutter, Decision, Held, Progress
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.streaming.pending import event_times
 from beam_dataflow.times import NEVER

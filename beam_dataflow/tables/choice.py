@@ -24,7 +24,7 @@ TIME_UNITS = [*UNITS, SPREADSHEET]
 WHITESPACE = "whitespace"
 _PRINTABLE = [chr(code) for code in range(32, 127) if chr(code) != '"']
 #: A name, or a number from 0.
-Column = str | int
+ColumnName = str | int
 
 
 class Word(str):
@@ -38,11 +38,11 @@ class Word(str):
 class Choice:
     """The arguments of ``ToFrames`` and ``ReadTable``. Building it checks them."""
 
-    time: Column | Sequence[Column] | None = None
-    key: Column | Sequence[Column] | None = None
+    time: ColumnName | Sequence[ColumnName] | None = None
+    key: ColumnName | Sequence[ColumnName] | None = None
     values: Any = None
-    end_time: Column | Sequence[Column] | None = None
-    seq: Column | None = None
+    end_time: ColumnName | Sequence[ColumnName] | None = None
+    seq: ColumnName | None = None
     time_unit: str | None = None
     timezone: str = "UTC"
     dtype: Any = None
@@ -56,7 +56,7 @@ class Choice:
     start_time: Any = 0
     delimiter: str | None = None
     unordered: bool = False
-    meta: Sequence[Column] | None = None
+    meta: Sequence[ColumnName] | None = None
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -181,7 +181,7 @@ class Choice:
         return self.time is not None and self.seq is None and not self.unordered
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ColumnName]:
         """All that may be asked for."""
         return spelled_out(
             self.time, self.end_time, self.key, self.seq, self.meta, *self.tensors.values()
@@ -192,7 +192,7 @@ class Choice:
         return set(map(folded, self.columns)) - set(map(folded, names))
 
 
-def spelled_out(*arguments: Any) -> list[Column]:
+def spelled_out(*arguments: Any) -> list[ColumnName]:
     """The columns in these arguments, and the parts of those that are words."""
     columns = [column for each in arguments for column in listed(each)]
     return columns + [part for each in columns if isinstance(each, Word) for part in each.parts()]

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import Choice, Column, Word, folded, listed
+from beam_dataflow.tables.choice import Choice, ColumnName, Word, folded, listed
 
 #: pandas writes its index as a column without a name, or with one like these.
 _INDEX = re.compile(r"|unnamed: 0|__index_level_\d+__")
 
 
-class Found(NamedTuple):
+class ChosenColumns(NamedTuple):
     """The chosen columns, by their places in one table."""
 
     names: Sequence[str]
@@ -72,10 +72,10 @@ class Found(NamedTuple):
         return f"{cell!r:.100} in the column {self.text(*places)} {cause}."
 
 
-def find(choice: Choice, names: Sequence[str], remedy: str = "") -> Found:
+def find(choice: Choice, names: Sequence[str], remedy: str = "") -> ChosenColumns:
     """Finds what is asked for by name or number. Raises ``TableError`` unless it is there once."""
 
-    def matches(wanted: Column) -> list[int]:
+    def matches(wanted: ColumnName) -> list[int]:
         if not isinstance(wanted, str):
             return [wanted] if wanted < len(names) else []
         places = [at for at, name in enumerate(names) if folded(name) == folded(wanted)]
@@ -83,7 +83,7 @@ def find(choice: Choice, names: Sequence[str], remedy: str = "") -> Found:
             return matches(int(wanted))
         return [at for at in places if names[at] == wanted] or places
 
-    def one(wanted: Column) -> int:
+    def one(wanted: ColumnName) -> int:
         if not (places := matches(wanted)):
             raise TableError(
                 f"The table has no column {wanted!r}. Its columns are {list(names)}.{remedy}"
@@ -105,15 +105,15 @@ def find(choice: Choice, names: Sequence[str], remedy: str = "") -> Found:
         name: several(each) if isinstance(each, list | tuple | Word) else one(each)
         for name, each in choice.tensors.items()
     }
-    return Found(names, time, end_time, key, seq, tensors, meta)
+    return ChosenColumns(names, time, end_time, key, seq, tensors, meta)
 
 
 def with_default_values(
-    found: Found,
-    first: Found | None,
+    found: ChosenColumns,
+    first: ChosenColumns | None,
     is_numeric: Callable[[int], bool],
     number_in: Callable[[int], Any],
-) -> Found:
+) -> ChosenColumns:
     """Takes all other columns of numbers, or with the names of ``first`` just what that took.
 
     ``number_in`` is for ``check_left_out``.
@@ -138,7 +138,7 @@ def with_default_values(
     return found
 
 
-def check_left_out(found: Found, number_in: Callable[[int], Any]) -> None:
+def check_left_out(found: ChosenColumns, number_in: Callable[[int], Any]) -> None:
     """Refuses to lose numbers. ``number_in`` gives one of a column's, or None."""
     for at in found.left_out:
         if (number := number_in(at)) is not None:

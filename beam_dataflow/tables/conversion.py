@@ -21,7 +21,7 @@ from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays, cells, numerals
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.tables.columns import Found, check_left_out, find, with_default_values
+from beam_dataflow.tables.columns import ChosenColumns, check_left_out, find, with_default_values
 from beam_dataflow.tables.dates import END, START, Clock, ComesTwice, settled
 from beam_dataflow.tables.pieces import Faults, Piece
 from beam_dataflow.tables.survey import Survey
@@ -39,7 +39,7 @@ class Converter:
         first: What was found in the first of several tables.
     """
 
-    def __init__(self, choice: Choice, piece: Piece, first: Found | None = None) -> None:
+    def __init__(self, choice: Choice, piece: Piece, first: ChosenColumns | None = None) -> None:
         self._choice, self._delimiter, self._with_nulls = choice, piece.delimiter, piece.with_nulls
         self._numerals = numerals.Numerals(choice.decimal, choice.na_values)
         self._rows_of_key: Counter[Any] = Counter()

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables.choice import WHITESPACE, Choice
-from beam_dataflow.tables.header import Header, header_of, names_in, split
+from beam_dataflow.tables.header import TableHeader, header_of, names_in, split
 from beam_dataflow.tables.pieces import Piece
 
 #: A cell may have spaces in quotes, or after the sign of a comment.
@@ -54,7 +54,7 @@ class _Chunk:
         left_over: Its last record, if that may go on in the next chunk.
     """
 
-    def __init__(self, text: str, header: Header, is_last: bool) -> None:
+    def __init__(self, text: str, header: TableHeader, is_last: bool) -> None:
         self._header, has_quotes = header, '"' in text
         if has_quotes and header.delimiter != " ":  # To pyarrow, a quote after a space is a letter.
             mark = re.escape(header.delimiter)
@@ -145,7 +145,7 @@ class _Chunk:
         return None
 
 
-def _split(text: str, header: Header) -> tuple[pa.Table, dict[int, str]]:
+def _split(text: str, header: TableHeader) -> tuple[pa.Table, dict[int, str]]:
     """The records of the usual width, and the text of the others by their index."""
     misfits = {}
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import WHITESPACE, Choice, Column, Word, folded, spelled_out
+from beam_dataflow.tables.choice import WHITESPACE, Choice, ColumnName, Word, folded, spelled_out
 from beam_dataflow.tables.numerals import is_number
 
 _DELIMITERS = ",;\t|"
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     #: How many of the first lines come before the rows.
     lines: int
     delimiter: str
@@ -21,7 +21,7 @@ class Header(NamedTuple):
     usual_width: int
 
 
-def header_of(head: list[str], choice: Choice) -> Header:
+def header_of(head: list[str], choice: Choice) -> TableHeader:
     lines = {
         number: line
         for number, line in enumerate(head, 1)
@@ -46,9 +46,9 @@ def header_of(head: list[str], choice: Choice) -> Header:
     numbers = [int(c) for c in choice.columns if not isinstance(c, str) or _is_numeral(c)]
     width = min(max(numbers, default=-1) + 1, max(map(len, rows), default=0))
     if choice.has_header:
-        return Header(skipped, delimiter, names + [""] * (width - len(names)), usual)
+        return TableHeader(skipped, delimiter, names + [""] * (width - len(names)), usual)
     filled = max(len(names_in(row)) for row in rows if len(row) == usual)
-    return Header(0, delimiter, list(map(str, range(max(1, width, filled)))), usual)
+    return TableHeader(0, delimiter, list(map(str, range(max(1, width, filled)))), usual)
 
 
 def split(record: str, delimiter: str) -> list[str]:
@@ -115,7 +115,7 @@ def _given(choice: Choice) -> str | None:
     return "\t" if choice.delimiter == WHITESPACE else choice.delimiter
 
 
-def _names_among(columns: Iterable[Column]) -> set[str]:
+def _names_among(columns: Iterable[ColumnName]) -> set[str]:
     return {folded(each) for each in columns if isinstance(each, str) and not _is_numeral(each)}
 
 

@@ -17,7 +17,13 @@ from beam_dataflow.frames import Frame
 from beam_dataflow.tables import cells, numerals
 from beam_dataflow.tables.arrays import with_nested
 from beam_dataflow.tables.choice import Choice, folded, listed
-from beam_dataflow.tables.columns import Found, check_left_out, differing, find, with_default_values
+from beam_dataflow.tables.columns import (
+    ChosenColumns,
+    check_left_out,
+    differing,
+    find,
+    with_default_values,
+)
 from beam_dataflow.tables.conversion import Converter
 from beam_dataflow.tables.dates import END, START, Clock
 from beam_dataflow.tables.pieces import Faults, Piece
@@ -45,10 +51,10 @@ class Records:
         self._clocks = [Clock(choice, "of the times", [], self._points, s) for s in (START, END)]
         self._dtypes = {name: choice.dtype_of(name) for name in (None, *choice.tensors)}
         self._surely_fits = {n: _largest_that_surely_fits(t) for n, t in self._dtypes.items()}
-        self._found: dict[tuple[str, ...], Found] = {}
-        self._firsts: dict[frozenset[str], Found] = {}
+        self._found: dict[tuple[str, ...], ChosenColumns] = {}
+        self._firsts: dict[frozenset[str], ChosenColumns] = {}
         #: By the ``repr`` of a stream's key: its first row's fields, and their default values.
-        self._streams: dict[str, tuple[Found, list[str]]] = {}
+        self._streams: dict[str, tuple[ChosenColumns, list[str]]] = {}
 
     def blocks(self, table: pa.Table) -> tuple[list[tuple[Any, FrameBlock]], Faults]:
         """A table's blocks, and its rows that cannot be read. Raises ``TableError``."""
@@ -84,16 +90,16 @@ class Records:
         """The default values of a stream that was just converted."""
         return self._streams.get(repr(key), (None, None))[1]
 
-    def _first_like(self, names: Iterable[str]) -> Found | None:
+    def _first_like(self, names: Iterable[str]) -> ChosenColumns | None:
         return self._firsts.get(frozenset(map(folded, names)))
 
-    def _remember(self, found: Found) -> Found:
+    def _remember(self, found: ChosenColumns) -> ChosenColumns:
         """Returns the first with these names, which another thread may have found meanwhile."""
         if max(len(self._found), len(self._firsts)) >= _MOST_REMEMBERED:
             self._found, self._firsts = {}, {}
         return self._firsts.setdefault(frozenset(map(folded, found.names)), found)
 
-    def _check_stream(self, key: Any, found: Found) -> None:
+    def _check_stream(self, key: Any, found: ChosenColumns) -> None:
         if self._streams.get(name := repr(key), (None,))[0] is found:
             return
         if self._is_live and found.values != sorted(found.values):
@@ -105,7 +111,7 @@ class Records:
         if own != theirs:
             raise TableError(differing(own, "an earlier row of its stream", theirs))
 
-    def _find(self, names: tuple[str, ...], row: list[Any]) -> Found:
+    def _find(self, names: tuple[str, ...], row: list[Any]) -> ChosenColumns:
         found = find(self._choice, names)
         if self._choice.checks_order and self._clocks[START].lacks_date(
             _time_cell(row, found.time)
@@ -120,14 +126,14 @@ class Records:
         self._found[names] = found
         return found
 
-    def _time(self, found: Found, row: list[Any], side: int) -> float:
+    def _time(self, found: ChosenColumns, row: list[Any], side: int) -> float:
         cell = _time_cell(row, places := found.times(side))
         try:
             return to_millis(self._clocks[side].one(cell))
         except ValueError as error:
             raise TableError(found.fault(cell, error, *places)) from None
 
-    def _tensor(self, found: Found, row: list[Any], name: Any) -> np.ndarray:
+    def _tensor(self, found: ChosenColumns, row: list[Any], name: Any) -> np.ndarray:
         places, dtype = found.tensors[name], self._dtypes[name]
         if isinstance(places, list):
             values, most = [row[at] for at in places], self._surely_fits[name]
@@ -189,7 +195,7 @@ def _largest_that_surely_fits(dtype: Any) -> float:
     return float(np.finfo(dtype).max) if np.dtype(dtype).kind in "fc" else -1
 
 
-def _read(found: Found, convert: Callable[[Any], Any], cell: Any, at: int) -> Any:
+def _read(found: ChosenColumns, convert: Callable[[Any], Any], cell: Any, at: int) -> Any:
     try:
         return convert(cell)
     except ValueError as error:

@@ -20,7 +20,7 @@ class Contents(NamedTuple):
     spans: dict[str, tuple[int, int]]
 
 
-class Turn(NamedTuple):
+class PlannedFile(NamedTuple):
     """A file, among those that one worker cuts one after another."""
 
     path: str
@@ -53,15 +53,15 @@ def _clash(file: Contents, key: str, others: list[Contents]) -> str | None:
     return None
 
 
-def turns(files: list[Contents], refused: dict[str, str]) -> list[list[Turn]]:
+def turns(files: list[Contents], refused: dict[str, str]) -> list[list[PlannedFile]]:
     """Groups the files so that each stream is in one group, with its earliest files first."""
-    groups = [[Turn(path, cause, {})] for path, cause in refused.items()]
+    groups = [[PlannedFile(path, cause, {})] for path, cause in refused.items()]
     for group in _connected([file for file in files if file.path not in refused]):
         starts: dict[str, int] = {}
         backwards = []
         for file in sorted(group, key=_start, reverse=True):
             resumes = {key: starts[key] for key in file.spans if key in starts}
-            backwards.append(Turn(file.path, None, resumes))
+            backwards.append(PlannedFile(file.path, None, resumes))
             starts |= {k: min(span[0], resumes.get(k, NEVER)) for k, span in file.spans.items()}
         groups.append(backwards[::-1])
     return groups

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables import arrays
-from beam_dataflow.tables.columns import Found
+from beam_dataflow.tables.columns import ChosenColumns
 from beam_dataflow.tables.numerals import PLAIN, Numerals, mostly_numbers
 from beam_dataflow.tables.pieces import Piece
 
@@ -49,13 +49,13 @@ class Survey:
     def times(self, places: Sequence[int]) -> list[Any]:
         return arrays.sample(arrays.joined(list(map(self._column, places))))
 
-    def labels(self, found: Found) -> set[int]:
+    def labels(self, found: ChosenColumns) -> set[int]:
         """A column that is a tensor by itself may hold labels."""
         alone = {each for each in found.tensors.values() if not isinstance(each, list)}
         listed = {at for each in found.tensors.values() if isinstance(each, list) for at in each}
         return {at for at in alone - listed if not self.is_numeric(at)}
 
-    def whole(self, found: Found) -> frozenset[Any]:
+    def whole(self, found: ChosenColumns) -> frozenset[Any]:
         """The tensors that are one column of whole numbers."""
 
         def is_whole(at: int) -> bool:
@@ -70,7 +70,7 @@ class Survey:
         tensors = found.tensors.items()
         return frozenset(n for n, at in tensors if not isinstance(at, list) and is_whole(at))
 
-    def check_one_series(self, found: Found) -> None:
+    def check_one_series(self, found: ChosenColumns) -> None:
         """Refuses a table in which most times have a row for each of the same few words."""
         for at in found.unread:
             column = self._column(at)[:_SERIES_ROWS]

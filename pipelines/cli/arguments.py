@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.transforms.io.source import AN_HOUR
+from beam_dataflow.transforms.io.media_source import AN_HOUR
 
 #: Some are common words, so they count only before an equals sign.
 _OF_TABLES = (

@@ -9,7 +9,7 @@ import numpy as np
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, STACK, Settings
-from beam_dataflow.transforms.io.files import AUDIO, Kind
+from beam_dataflow.transforms.io.files import AUDIO, FileKind
 
 _PARAMETERS = {*OF_TIME_BATCH, *OF_COUNT_BATCH}
 
@@ -54,7 +54,7 @@ def add_cutting_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-batch-bytes", type=int, metavar="N", help="close a larger batch (default: 256 MiB)")
 
 
-def settings_of(args: argparse.Namespace, kind: Kind) -> Settings:
+def settings_of(args: argparse.Namespace, kind: FileKind) -> Settings:
     given = {
         name: value for name in _PARAMETERS if (value := getattr(args, name, None)) is not None
     }

@@ -15,19 +15,19 @@ from apache_beam.runners.runner import PipelineState
 from beam_dataflow.pipelines.cli.arguments import in_flags
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
 from beam_dataflow.pipelines.cli.console import counted, say, show, silence_workers
-from beam_dataflow.pipelines.cli.cut_files import CutFiles
-from beam_dataflow.pipelines.cli.cut_tables import CutTables, rows_text
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
+from beam_dataflow.pipelines.cut_media import CutMedia
+from beam_dataflow.pipelines.cut_tables import CutTables, rows_text
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
 from beam_dataflow.pipelines.output.ownership import REJECTED, Ownership
 from beam_dataflow.settings import Settings
 from beam_dataflow.tables.choice import Choice
-from beam_dataflow.transforms.batching import Batching
-from beam_dataflow.transforms.io.files import AUDIO, TABLES, Kind, find
-from beam_dataflow.transforms.io.source import Tracks
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
+from beam_dataflow.transforms.io.files import AUDIO, TABLES, FileKind, find
+from beam_dataflow.transforms.io.media_source import Tracks
 from beam_dataflow.transforms.io.table_files import Tables, columns_of
 from beam_dataflow.transforms.io.tracks import Ending
 
@@ -41,7 +41,9 @@ class Job:
     ``run``, and ``records`` and ``finish`` belong inside its ``with``.
     """
 
-    def __init__(self, args: argparse.Namespace, beam_flags: list[str], kind: Kind = AUDIO) -> None:
+    def __init__(
+        self, args: argparse.Namespace, beam_flags: list[str], kind: FileKind = AUDIO
+    ) -> None:
         self._args, self._kind = args, kind
         self._playing = _playing(args)
         if not args.output:
@@ -77,10 +79,10 @@ class Job:
         except ValueError as error:
             raise CommandError(str(error)) from error
 
-    def batches(self, tracks: Tracks, transform: Batching) -> beam.PCollection:
+    def batches(self, tracks: Tracks, transform: CuttingTransform) -> beam.PCollection:
         """Reads the inputs, or with ``--live`` plays them, and cuts them."""
         transform.num_shards = self._args.num_shards
-        cut = CutFiles(self.found, tracks, self._playing, transform, self._journal)
+        cut = CutMedia(self.found, tracks, self._playing, transform, self._journal)
         return self._pipeline | "CutFiles" >> cut
 
     def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:

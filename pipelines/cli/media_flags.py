@@ -5,8 +5,8 @@ import argparse
 from beam_dataflow.pipelines.cli.arguments import number
 from beam_dataflow.pipelines.cli.table_flags import table_flags_in
 from beam_dataflow.pipelines.errors import CommandError
-from beam_dataflow.transforms.io.files import AUDIO, TABLES, VIDEO, Kind, find
-from beam_dataflow.transforms.io.source import AN_HOUR, CHANNELS, HIGHEST_RATE
+from beam_dataflow.transforms.io.files import AUDIO, TABLES, VIDEO, FileKind, find
+from beam_dataflow.transforms.io.media_source import AN_HOUR, CHANNELS, HIGHEST_RATE
 from beam_dataflow.transforms.read_video import HIGHEST_FPS, LONGEST_SIDE
 
 AUDIO_OPTIONS = ("frame_duration", "sample_rate", "channels")
@@ -32,7 +32,7 @@ def add_media_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=_size, metavar="HxW", help="scale them to this height and width")
 
 
-def kind_of(args: argparse.Namespace) -> Kind:
+def kind_of(args: argparse.Namespace) -> FileKind:
     """What the inputs are. Refuses the flags of another kind."""
     if args.video and args.time_column is not None:
         raise CommandError("give either --video or --time-column.")

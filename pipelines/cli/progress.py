@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.pipelines.cli.console import WIPE, in_background, screen
 from beam_dataflow.pipelines.output.journal import Journal
-from beam_dataflow.transforms.io.files import TABLES, Kind, open_file
+from beam_dataflow.transforms.io.files import TABLES, FileKind, open_file
 from beam_dataflow.transforms.io.tracks import Ending
 
 _INTERVAL = 0.25
@@ -19,7 +19,7 @@ _MOST_FILES_TO_MEASURE = 200
 
 
 @contextlib.contextmanager
-def showing_progress(journal: Journal, paths: list[str], kind: Kind) -> Iterator[None]:
+def showing_progress(journal: Journal, paths: list[str], kind: FileKind) -> Iterator[None]:
     """Keeps one line up to date on stderr, if that is a terminal."""
     if not screen().isatty():
         yield

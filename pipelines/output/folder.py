@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
-from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io import file_systems
 from beam_dataflow.transforms.io.folders import Folder
 
 #: Holds a folder for each run, with its journal and half-written files, until the run has finished.
@@ -31,7 +31,7 @@ class OutputFolder(Folder):
     def write(self, name: str, data: bytes) -> None:
         """Writes a file. Workers may do so twice, or at once."""
         # An object store shows a file only once it is complete, and charges for a rename.
-        direct = not self.is_local and not stores.has_folders(self.root)
+        direct = not self.is_local and not file_systems.has_folders(self.root)
         with _create(self.path(name)) if direct else self.writing(name) as file:
             file.write(data)
 
@@ -53,13 +53,13 @@ class OutputFolder(Folder):
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.replace(draft, target)
         else:
-            stores.rename(draft, target)
+            file_systems.rename(draft, target)
 
     def delete(self, names: list[str]) -> None:
         """Removes files, and inner folders whose names end in "/", if they are there."""
         paths = [self.path(name) for name in names]
         if not self.is_local:
-            stores.delete(paths)
+            file_systems.delete(paths)
             return
         for path in map(os.path.normpath, paths):
             if os.path.isdir(path) and not os.path.islink(path):
@@ -82,5 +82,8 @@ def json_line(record: Any) -> bytes:
 @contextlib.contextmanager
 def _create(path: str) -> Iterator[BinaryIO]:
     plain = CompressionTypes.UNCOMPRESSED
-    with stores.failing_as_os_error(path), FileSystems.create(path, compression_type=plain) as file:
+    with (
+        file_systems.failing_as_os_error(path),
+        FileSystems.create(path, compression_type=plain) as file,
+    ):
         yield file

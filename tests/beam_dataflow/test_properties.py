@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.cutting import outcomes
-from beam_dataflow.cutting.checked import NO_FRAMES
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.frame_columns import NO_FRAMES
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming import pending

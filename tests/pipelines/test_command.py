@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from beam_dataflow.pipelines import batch
+from beam_dataflow.pipelines.cli import batch_command
 from beam_dataflow.pipelines.command import main
 from tests.audio_samples import (
     COMMAND,
@@ -126,7 +126,7 @@ def test_a_pipeline_that_fails_is_one_line_and_leaves_no_manifest(monkeypatch, c
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "write_batch", full_disk)
+        patch.setattr(batch_command, "write_batch", full_disk)
         assert main(USUAL) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert "No space left on device" in line

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import beam_dataflow as df
-from beam_dataflow.pipelines import transcribe
+from beam_dataflow.pipelines.cli import transcribe_command
 from beam_dataflow.pipelines.command import main
 from tests.audio_samples import SPEECH, contents, encoded, speech
 from tests.engines import FN_API
@@ -18,8 +18,8 @@ only_gcs = pytest.mark.parametrize("store", ["gs"], indirect=True)
 
 @pytest.mark.parametrize("command", ["batch", "transcribe"])
 def test_a_store_works_as_input_and_output(command, store, monkeypatch):
-    monkeypatch.setattr(transcribe, "_EXTRA", ())
-    monkeypatch.setattr(transcribe, "_checked_model", lambda *_, **__: Listener())
+    monkeypatch.setattr(transcribe_command, "_EXTRA", ())
+    monkeypatch.setattr(transcribe_command, "_checked_model", lambda *_, **__: Listener())
     others = {"in/deep/a.wav": SPEECH.read_bytes(), "out 1/manifest.jsonl": b"mine"}
     for name, data in others.items():
         store.put(name, data)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import beam_dataflow as df
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.state import shard_cache
 from tests.engines import FN_API
 from tests.models import by_key
 from tests.stages import LiveChain

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_dataflow.frames import Batch
-from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io import file_systems
 from beam_dataflow.transforms.io.folders import Folder
 from beam_dataflow.transforms.io.row_files import RowFiles, array_of, row_files
 from beam_dataflow.transforms.io.row_groups import Spill, group_sizes, read_group
@@ -119,7 +119,7 @@ def _data_in(group: tuple[str, int]) -> pa.Table:
 
 def _arrays(path: str) -> Iterator[np.ndarray]:
     if path.endswith(".npy"):
-        with stores.open_file(path) as file:
+        with file_systems.open_file(path) as file:
             content = file.read()
         yield np.load(io.BytesIO(content), allow_pickle=False)
         return

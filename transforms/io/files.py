@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from beam_dataflow.media import telephony
-from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io import file_systems
 
-Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _VIDEO: tuple[str, ...] = (
     ".3g2",
@@ -49,7 +49,7 @@ _ESCAPE = re.compile(r"\\x(5c|[89a-f][0-9a-f])")
 
 
 @dataclasses.dataclass(frozen=True)
-class Kind:
+class FileKind:
     """The files that a search takes."""
 
     name: str
@@ -66,15 +66,15 @@ class Kind:
         )
 
 
-AUDIO = Kind("audio", _AUDIO + _VIDEO, "WAV, MP3, M4A or other audio")
-VIDEO = Kind("video", _VIDEO, "MP4, MOV, MKV or other video")
-TABLES = Kind(
+AUDIO = FileKind("audio", _AUDIO + _VIDEO, "WAV, MP3, M4A or other audio")
+VIDEO = FileKind("video", _VIDEO, "MP4, MOV, MKV or other video")
+TABLES = FileKind(
     "table", (*_TABLE, *(f"{each}.gz" for each in _TABLE)), "CSV, TSV, JSON Lines or Parquet"
 )
 
 
 @dataclasses.dataclass(frozen=True)
-class Found:
+class FoundFiles:
     #: Sorted, and each file once.
     paths: list[str]
     #: The patterns that gave none.
@@ -87,7 +87,7 @@ class Found:
         return ", ".join(f"{count:,} {name or 'without extension'}" for name, count in counts)
 
 
-def as_patterns(inputs: Inputs) -> list[str]:
+def as_patterns(inputs: Patterns) -> list[str]:
     """Returns one input or several as a list of strings."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     patterns: list[Any] = list(inputs) if several else [inputs]  # type: ignore[arg-type]
@@ -101,12 +101,12 @@ def as_patterns(inputs: Inputs) -> list[str]:
     return [os.fspath(pattern) for pattern in patterns]
 
 
-def find(patterns: Iterable[str], kind: Kind) -> Found:
+def find(patterns: Iterable[str], kind: FileKind) -> FoundFiles:
     """A name that exists is never read as a glob. A file that is named counts, whatever it is."""
     found: dict[str, str] = {}
     barren, skipped = [], dict[str, str]()
     for pattern in patterns:
-        local = stores.is_local(pattern)
+        local = file_systems.is_local(pattern)
         real = os.path.realpath if local else str
         if _is_local_file(pattern) if local else _is_remote_file(pattern):
             paths = [pattern]
@@ -127,7 +127,7 @@ def find(patterns: Iterable[str], kind: Kind) -> Found:
         for path in paths:
             found.setdefault(real(path), _escaped(path))
     reasons = (reason for path, reason in skipped.items() if path not in found)
-    return Found(sorted(found.values()), barren, Counter(reasons))
+    return FoundFiles(sorted(found.values()), barren, Counter(reasons))
 
 
 def _extension(path: str) -> str:
@@ -145,7 +145,7 @@ def open_file(path: str) -> BinaryIO:
     name = system_path(path)
     if _is_local_file(name) and not os.path.isfile(name):
         raise OSError("it is a pipe or a device. Save it to a file first")
-    return stores.open_file(name)
+    return file_systems.open_file(name)
 
 
 def _is_local_file(path: str) -> bool:
@@ -172,7 +172,7 @@ def system_path(path: str) -> str:
 
 def _has_bytes(path: str) -> bool:
     """Whether its file system takes any bytes as a name."""
-    return os.name == "posix" and stores.is_local(path)
+    return os.name == "posix" and file_systems.is_local(path)
 
 
 def _local_files(pattern: str) -> Iterator[str]:
@@ -217,10 +217,14 @@ def _cannot_list(error: OSError) -> None:
 
 
 def _is_remote_file(pattern: str) -> bool:
-    return not pattern.endswith("/") and stores.exists(pattern) and not stores.files_under(pattern)
+    return (
+        not pattern.endswith("/")
+        and file_systems.exists(pattern)
+        and not file_systems.files_under(pattern)
+    )
 
 
 def _remote_files(pattern: str) -> list[str]:
     is_glob = "*" in pattern or "?" in pattern
-    found = [] if is_glob else stores.files_under(pattern)
-    return found or (stores.matching(pattern) if glob.has_magic(pattern) else [])
+    found = [] if is_glob else file_systems.files_under(pattern)
+    return found or (file_systems.matching(pattern) if glob.has_magic(pattern) else [])

@@ -3,14 +3,14 @@
 import os
 from typing import BinaryIO
 
-from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io import file_systems
 
 
 class Folder:
     """Names are relative to the folder, with "/"."""
 
     def __init__(self, path: str) -> None:
-        self.is_local = stores.is_local(path)
+        self.is_local = file_systems.is_local(path)
         self.root = os.path.abspath(path) if self.is_local else path.rstrip("/")
 
     def path(self, name: str) -> str:
@@ -21,7 +21,7 @@ class Folder:
         return os.path.join(self.root, *inner.split("/"))
 
     def open(self, name: str) -> BinaryIO:
-        return stores.open_file(self.path(name))
+        return file_systems.open_file(self.path(name))
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
@@ -31,7 +31,7 @@ class Folder:
         """The files under an inner folder, to any depth, relative to that folder."""
         top = self.path(folder)
         if not self.is_local:
-            return [path[len(top) + 1 :] for path in stores.files_under(top)]
+            return [path[len(top) + 1 :] for path in file_systems.files_under(top)]
         walk = os.walk(top, onerror=_raise_unless_missing)
         paths = [os.path.join(inner, name) for inner, _, names in walk for name in names]
         names = [path[len(top) + 1 :].replace(os.sep, "/") for path in paths]
@@ -41,7 +41,7 @@ class Folder:
         """Whether there is a file or an inner folder of that name."""
         if self.is_local:
             return os.path.lexists(self.path(name))
-        return stores.exists(self.path(name)) or bool(self.names(name))
+        return file_systems.exists(self.path(name)) or bool(self.names(name))
 
 
 def _raise_unless_missing(error: OSError) -> None:

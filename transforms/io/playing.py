@@ -12,7 +12,7 @@ import apache_beam as beam
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from beam_dataflow.transforms.io.source import ENDINGS, Tracks
+from beam_dataflow.transforms.io.media_source import ENDINGS, Tracks
 from beam_dataflow.transforms.io.tracks import AudioTrack, OpenTrack, as_element
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadProvider
 
@@ -111,7 +111,7 @@ class _PlayFn(beam.DoFn):
         ),
     ) -> Iterator[Any]:
         playhead = tracker.current_restriction()
-        turn = _Turn(self._owner, self._open_track, paths, playhead.cursors)
+        turn = _Stretch(self._owner, self._open_track, paths, playhead.cursors)
         turn.advance(0)
         started = playhead.started or time.time()
         time.sleep(min(_NAP, self._wait(started, turn.next_due)))
@@ -137,7 +137,7 @@ class _PlayFn(beam.DoFn):
         return 0 if math.isinf(due) else max(0, started + due / 1000 / self._speed - time.time())
 
 
-class _Turn:
+class _Stretch:
     """One call's work. Nothing of it counts until its cursors have been claimed."""
 
     def __init__(

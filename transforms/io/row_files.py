@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_dataflow.frames import Batch
-from beam_dataflow.transforms.io import stores
-from beam_dataflow.transforms.io.files import Kind, find, system_path
+from beam_dataflow.transforms.io import file_systems
+from beam_dataflow.transforms.io.files import FileKind, find, system_path
 from beam_dataflow.transforms.io.row_groups import Spill, group_sizes, read_group, rows_of
 
 #: Beam's sink gives its files no extension.
-_ANY = Kind("Parquet", ("",), "Parquet")
+_ANY = FileKind("Parquet", ("",), "Parquet")
 _FIELDS = {"stream", "start_time", "end_time", "flags", "mask"}
 
 
@@ -29,7 +29,7 @@ def row_files(path: str) -> list[str]:
 
 
 def _is_parquet(path: str) -> bool:
-    with stores.open_file(path) as file:
+    with file_systems.open_file(path) as file:
         return file.read(4) == b"PAR1"
 
 
@@ -68,7 +68,7 @@ class RowFiles:
 
 def _shape_columns(path: str) -> list[str]:
     try:
-        with stores.open_file(path) as file:
+        with file_systems.open_file(path) as file:
             names = pq.read_schema(file).names
     except pa.ArrowInvalid:
         names = []

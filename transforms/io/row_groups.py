@@ -14,20 +14,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_dataflow.transforms.io import stores
+from beam_dataflow.transforms.io import file_systems
 
 _PART_BYTES = 64 * 2**10
 
 
 def read_group(path: str, group: int, columns: list[str] | None = None) -> pa.Table:
-    with stores.open_file(path) as file:
+    with file_systems.open_file(path) as file:
         # Threads would hang in a process that a DataLoader has forked.
         parquet = pq.ParquetFile(file, pre_buffer=False)
         return parquet.read_row_group(group, columns, use_threads=False)
 
 
 def group_sizes(path: str) -> list[int]:
-    with stores.open_file(path) as file:
+    with file_systems.open_file(path) as file:
         metadata = pq.read_metadata(file)
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 

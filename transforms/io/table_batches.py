@@ -11,18 +11,18 @@ import numpy as np
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.as_read import AsRead
 from beam_dataflow.cutting.block_columns import part_of
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.outcomes import Outcome
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.settings import Settings
-from beam_dataflow.tables.sharing import Turn
+from beam_dataflow.tables.sharing import PlannedFile
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER
+from beam_dataflow.transforms.encoding.keys import Keys
+from beam_dataflow.transforms.io.media_source import ENDINGS
 from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.io.shared_streams import in_turns
-from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import set_aside, split_outputs
@@ -30,7 +30,7 @@ from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.windowing import into_windows
 
 #: Takes files that share streams, and gives for each in turn what ``Tables.read`` gives.
-Read = Callable[[list[Turn]], Iterator[Iterator[Any]]]
+Read = Callable[[list[PlannedFile]], Iterator[Iterator[Any]]]
 
 #: An open batch keeps alive the run that each of its rows came in.
 _RUN_ROWS = 4096
@@ -63,7 +63,7 @@ class _CutFiles(Emit):
         super().__init__(keys, keeps_rejected)
         self._read, self._settings = read, settings
 
-    def process(self, turns: list[Turn]) -> Iterator[Any]:
+    def process(self, turns: list[PlannedFile]) -> Iterator[Any]:
         checker, rule = Checker(self._settings), rule_for(self._settings)
         streams: dict[bytes, AsRead] = defaultdict(lambda: AsRead(rule))
         for turn, items in zip(turns, self._read(turns), strict=True):

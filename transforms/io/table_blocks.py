@@ -7,9 +7,9 @@ import apache_beam as beam
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.tables.choice import Choice
+from beam_dataflow.transforms.io.media_source import ENDINGS
 from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.io.shared_streams import judged
-from beam_dataflow.transforms.io.source import ENDINGS
 from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import split_outputs

@@ -12,12 +12,12 @@ import pyarrow as pa
 from beam_dataflow.errors import TableError
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.formats import parts_of, pieces_of
-from beam_dataflow.tables.reading import Portion, TableFile, up_to_restart
 from beam_dataflow.tables.restarts import Restart
 from beam_dataflow.tables.sharing import Contents
+from beam_dataflow.tables.table_file import Portion, TableFile, up_to_restart
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
-from beam_dataflow.transforms.io.source import ENDINGS
+from beam_dataflow.transforms.io.media_source import ENDINGS
 from beam_dataflow.transforms.io.tracks import Ending
 from beam_dataflow.transforms.steps.rejecting import set_aside
 

@@ -7,10 +7,10 @@ replayed under these once, and a snapshot then takes its place.
 
 from bisect import bisect_left
 
-from beam_dataflow.cutting.checked import CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.clock import ClockWindows, SlidingWindows
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Decision
+from beam_dataflow.cutting.frame_columns import CheckedFrame, CheckedFrames, Position
 from beam_dataflow.cutting.grid import Grid
 from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.layouts import Layout

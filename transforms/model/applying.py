@@ -5,8 +5,9 @@ import dataclasses
 import apache_beam as beam
 
 from beam_dataflow.frames import Frame
-from beam_dataflow.sequences.rules import Model, Rules
+from beam_dataflow.model_state.terms import Model, ModelSettings
 from beam_dataflow.times import NEVER
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup
 from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
 from beam_dataflow.transforms.runners import (
@@ -15,7 +16,6 @@ from beam_dataflow.transforms.runners import (
     is_streaming,
     is_streaming_dataflow,
 )
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.keeper import NUDGES_TAG
 from beam_dataflow.transforms.steps.live import live_outputs
@@ -28,41 +28,45 @@ WAIT_ON_DATAFLOW = 100
 
 
 def run_in_order(
-    batches: beam.PCollection, model: Model, rules: Rules, has_idle_time: bool, keeps: bool
+    batches: beam.PCollection,
+    model: Model,
+    settings: ModelSettings,
+    has_idle_time: bool,
+    keeps: bool,
 ) -> tuple[beam.PCollection, list[beam.PCollection]]:
     """Gives the results, and the dead letters of each step.
 
     Args:
-        rules: With ``lag=None``, no pause ends a sequence. Any other lag is worked out here.
+        settings: With ``lag=None``, no pause ends a sequence. Any other lag is worked out here.
         has_idle_time: Whether the user gave one. It then holds after any earlier step.
     """
     # Step names are part of every savepoint: never change one.
     keys, is_live = Keys(batches.element_type), is_streaming(batches)
     result_type = keys.element_type(Frame)
-    pack = WindowedParDo(PackBatches(keys, rules.num_shards, is_live, keeps))
+    pack = WindowedParDo(PackBatches(keys, settings.num_shards, is_live, keeps))
     parcels, nudges, invalid = split_outputs(
         batches, "Pack", pack, tuple[bytes, bytes], ["main", NUDGES_TAG]
     )
     if not is_live:
         # A group has all its batches in memory anyway, so every rebuild can be exact.
-        rules = dataclasses.replace(rules, max_replay_bytes=NEVER)
-        run = WindowedParDo(RunGroup(model, rules, keys, keeps))
+        settings = dataclasses.replace(settings, max_replay_bytes=NEVER)
+        run = WindowedParDo(RunGroup(model, settings, keys, keeps))
         results, rejected = split_outputs(group_early(parcels), "Run", run, result_type)
         return results, [invalid, rejected]
 
     guard_state(batches.pipeline)
     before, first_nudges = upstream_of([batches])
-    timing = before.given(rules.max_delay)
-    if rules.lag is not None:
+    timing = before.given(settings.max_delay)
+    if settings.lag is not None:
         lag = 0 if timing.lag is None and has_idle_time else timing.lag
-        rules = dataclasses.replace(rules, lag=lag)
+        settings = dataclasses.replace(settings, lag=lag)
     if model.has_finish:  # Its result starts at the end of a batch, and comes with idleness.
-        timing = timing.plus((rules.lag or 0) + rules.idle_time)
+        timing = timing.plus((settings.lag or 0) + settings.idle_time)
     slides = before.overlaps or isinstance(batches.windowing.windowfn, beam.window.SlidingWindows)
-    if rules.max_wait is None and is_streaming_dataflow(batches):
-        rules = dataclasses.replace(rules, max_wait=WAIT_ON_DATAFLOW)
-    step = (RunWaitingShard if rules.max_wait else RunShard)(
-        model, rules, keys, keeps, slides=slides
+    if settings.max_wait is None and is_streaming_dataflow(batches):
+        settings = dataclasses.replace(settings, max_wait=WAIT_ON_DATAFLOW)
+    step = (RunWaitingShard if settings.max_wait else RunShard)(
+        model, settings, keys, keeps, slides=slides
     )
     results, rejected = live_outputs(in_own_stage(parcels), "Run", step, result_type)
     tell_later_steps(results, Upstream(timing._replace(overlaps=slides), first_nudges or (nudges,)))

@@ -18,11 +18,11 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.times import BEGINNING_OF_TIME, END_OF_TIME, MS
+from beam_dataflow.transforms.encoding.versions import CALL
 from beam_dataflow.transforms.model.labelling import Label, Nothing
 from beam_dataflow.transforms.runners import GuardedTimerSpec, guard_state
 from beam_dataflow.transforms.state.bags import CachedBag, refill
-from beam_dataflow.transforms.state.versions import CALL
-from beam_dataflow.transforms.steps.holds import set_with_hold
+from beam_dataflow.transforms.state.holds import set_with_hold
 from beam_dataflow.transforms.steps.windowing import GLOBAL, in_global_window
 
 Example = tuple[Label, Any]
@@ -44,7 +44,7 @@ class FillCalls(beam.PTransform):
             return examples | "InBundle" >> beam.ParDo(_InBundle(self._size))
         guard_state(examples.pipeline)
         entries = examples | "Encode" >> beam.Map(_entry)
-        return entries | "Wait" >> beam.ParDo(_Wait(self._size, self._max_wait))
+        return entries | "Wait" >> beam.ParDo(_WaitToFill(self._size, self._max_wait))
 
 
 def _call(examples: list[Example]) -> WindowedValue:
@@ -91,7 +91,7 @@ def _example(entry: bytes) -> Example:
     return Label(key, batch, Timestamp(micros=micros), window), data
 
 
-class _Wait(beam.DoFn):
+class _WaitToFill(beam.DoFn):
     """The bag ``status`` has three numbers: how many wait, until when, and their earliest stamp."""
 
     WAITING = beam.DoFn.StateParam(BagStateSpec("waiting", beam.coders.BytesCoder()))

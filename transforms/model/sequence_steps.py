@@ -17,15 +17,15 @@ from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.elements import checked_batch, keyed, plain_key, unkeyed
 from beam_dataflow.errors import InvalidFrameError, LateFrameError
-from beam_dataflow.sequences.order import turns_of
-from beam_dataflow.sequences.queued import Queued, Queuer
-from beam_dataflow.sequences.rules import Model, Rules, Store
-from beam_dataflow.sequences.running import Output, Runner
+from beam_dataflow.model_state.order import turns_of
+from beam_dataflow.model_state.queued import Queued, Queuer
+from beam_dataflow.model_state.running import Output, Runner
+from beam_dataflow.model_state.terms import Ledger, Model, ModelSettings
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, to_micros
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.state.frame_bytes import PART_BYTES, primitives
-from beam_dataflow.transforms.state.keys import Keys, shard_key
-from beam_dataflow.transforms.state.versions import BATCHES
+from beam_dataflow.transforms.encoding.frame_bytes import PART_BYTES, primitives
+from beam_dataflow.transforms.encoding.keys import Keys, shard_key
+from beam_dataflow.transforms.encoding.versions import BATCHES
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import report, timed_call
 from beam_dataflow.transforms.steps.rejecting import set_aside, stamped_letter
@@ -100,16 +100,18 @@ class _Codec:
 class Run(beam.DoFn):
     """What the steps for bounded input and for streaming share."""
 
-    def __init__(self, model: Model, rules: Rules, keys: Keys, keeps_rejected: bool) -> None:
+    def __init__(
+        self, model: Model, settings: ModelSettings, keys: Keys, keeps_rejected: bool
+    ) -> None:
         self._given, self._shared = model, Shared()
-        self._rules, self._keys, self._keeps_rejected = rules, keys, keeps_rejected
+        self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
 
     def setup(self) -> None:
         self._model = self._shared.acquire(self._given.loaded)
 
-    def _runner(self, store: Store | None) -> Runner:
+    def _runner(self, ledger: Ledger | None) -> Runner:
         codec, keeps = _Codec(self._keys), self._keeps_rejected
-        return Runner(self._model, codec, self._rules, store, keeps, timed_call)
+        return Runner(self._model, codec, self._settings, ledger, keeps, timed_call)
 
     def _emit(self, outputs: Iterable[Output]) -> Iterator[Any]:
         dropped = []

@@ -12,24 +12,24 @@ from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.errors import ShardFullError
-from beam_dataflow.sequences.live import LiveShard
-from beam_dataflow.sequences.queued import Queued
-from beam_dataflow.sequences.ready import Wait
-from beam_dataflow.sequences.running import Output
+from beam_dataflow.model_state.queued import Queued
+from beam_dataflow.model_state.ready import Wait
+from beam_dataflow.model_state.running import Output
+from beam_dataflow.model_state.shard import ModelShard
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, LAST_STAMP, MS
+from beam_dataflow.transforms.encoding.keys import KEEPER_KEY
+from beam_dataflow.transforms.encoding.versions import SEQUENCES
 from beam_dataflow.transforms.model.sequence_steps import Run, unpacked
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.keys import KEEPER_KEY
-from beam_dataflow.transforms.state.logged_store import LoggedStore
+from beam_dataflow.transforms.state.holds import set_with_hold
+from beam_dataflow.transforms.state.logged_ledger import LoggedLedger
+from beam_dataflow.transforms.state.shard_cache import Lease
 from beam_dataflow.transforms.state.shard_log import has_room, why_full
-from beam_dataflow.transforms.state.versions import SEQUENCES
-from beam_dataflow.transforms.steps.holds import set_with_hold
+from beam_dataflow.transforms.state.timers import Timers
 from beam_dataflow.transforms.steps.keeper import Keeper
-from beam_dataflow.transforms.steps.keeping import Kept
+from beam_dataflow.transforms.steps.keeper_after import Kept
 from beam_dataflow.transforms.steps.metrics import report
-from beam_dataflow.transforms.steps.shard_cache import Lease
 from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
-from beam_dataflow.transforms.steps.timers import Timers
 
 _HEAD, _RECENT, _OLD = map(bag_param, ("head", "log", "old_log"))
 _SPEC, _WAITING_SPEC = timer_spec(), timer_spec()
@@ -40,8 +40,8 @@ _END = "end"
 
 
 class _Copy(NamedTuple):
-    shard: LiveShard
-    store: LoggedStore
+    shard: ModelShard
+    ledger: LoggedLedger
 
     @property
     def memory(self) -> int:
@@ -49,7 +49,7 @@ class _Copy(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.store.size
+        return self.ledger.size
 
     @property
     def streams(self) -> int:
@@ -61,7 +61,7 @@ class RunShard(Run, Kept):
 
     def __init__(self, *arguments: Any, slides: bool) -> None:
         super().__init__(*arguments)
-        self._slides, self.max_delay = slides, self._rules.max_delay
+        self._slides, self.max_delay = slides, self._settings.max_delay
         #: Equal in all the copies that a runner makes of this step.
         self._name = uuid.uuid4().hex
 
@@ -94,10 +94,14 @@ class RunShard(Run, Kept):
 
     def finish_bundle(self) -> None:
         # Losing a state that does not pickle costs more than a replay, so it outlasts a pause.
-        pause = math.inf if self._rules.lag is None else self._rules.idle_time + self._rules.lag
+        pause = (
+            math.inf
+            if self._settings.lag is None
+            else self._settings.idle_time + self._settings.lag
+        )
         while self._open:
             _, (lease, copy) = self._open.popitem()
-            copy.store.forget_values()
+            copy.ledger.forget_values()
             lease.give_back(copy, more_seconds=pause / 1000)
         report(self._counts)
 
@@ -105,7 +109,7 @@ class RunShard(Run, Kept):
         self, key: bytes, parcel: bytes, timers: Timers, bags: Sequence[Bag]
     ) -> Iterator[Any]:
         if key == KEEPER_KEY:
-            Keeper(bags[0], timers, self._rules.num_shards).nudge(parcel)
+            Keeper(bags[0], timers, self._settings.num_shards).nudge(parcel)
             return
         copy, batches = self._copy(key, bags), []
         for stream, batch in unpacked(parcel):
@@ -115,15 +119,15 @@ class RunShard(Run, Kept):
                 yield from self._emit([self._without_room(copy.shard, stream, batch)])
         yield from self._change(key, copy.shard.receive(batches, _clock()), timers)
 
-    def _without_room(self, shard: LiveShard, stream: bytes, batch: Queued) -> Output:
-        reason = why_full(f"lower max_replay_bytes ({self._rules.max_replay_bytes})")
+    def _without_room(self, shard: ModelShard, stream: bytes, batch: Queued) -> Output:
+        reason = why_full(f"lower max_replay_bytes ({self._settings.max_replay_bytes})")
         return shard.runner.set_aside(stream, batch, batch.stamp, ShardFullError, reason)
 
     def _wake(
         self, key: bytes, now: Timestamp, tag: str, timers: Timers, bags: Sequence[Bag]
     ) -> Iterator[Any]:
         if key == KEEPER_KEY:
-            Keeper(bags[0], timers, self._rules.num_shards).wake(tag)
+            Keeper(bags[0], timers, self._settings.num_shards).wake(tag)
             return
         shard, time = self._copy(key, bags).shard, now.micros - now.micros % MS
         if tag == _END:
@@ -133,30 +137,30 @@ class RunShard(Run, Kept):
 
     def _copy(self, key: bytes, bags: Sequence[Bag]) -> _Copy:
         if key not in self._open:
-            lease = Lease((self._name, key), bags, SEQUENCES, self._rules.num_shards)
+            lease = Lease((self._name, key), bags, SEQUENCES, self._settings.num_shards)
             if (copy := lease.copy) is None:
-                store = LoggedStore(lease.log)
+                ledger = LoggedLedger(lease.log)
                 copy = _Copy(
-                    LiveShard(self._runner(store), self._rules, self._slides, store), store
+                    ModelShard(self._runner(ledger), self._settings, self._slides, ledger), ledger
                 )
             if lease.is_behind:
-                copy.shard.catch_up(copy.store.catch_up(*lease.catch_up(self._counts)))
+                copy.shard.catch_up(copy.ledger.catch_up(*lease.catch_up(self._counts)))
             self._open[key] = lease, copy
         return self._open[key][1]
 
     def _change(self, key: bytes, outputs: Iterator[Output], timers: Timers) -> Iterator[Any]:
         """Gives the outputs, and then writes what they have changed."""
-        lease, (shard, store) = self._open[key]
+        lease, (shard, ledger) = self._open[key]
         before = shard.wait
         yield from self._emit(outputs)
-        store.write()
+        ledger.write()
         timers.set_changed(shard.timers)
         while shard.watermark_timers:
             time = shard.watermark_timers.pop()
             timers.set(time, str(time))
         if shard.wait != before:
             self._set_wait(shard.wait, timers)
-        if store.size:
+        if ledger.size:
             lease.renew()
         else:
             lease.clear()

@@ -8,7 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.copying import copied
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.ordering import in_order
@@ -28,7 +28,7 @@ from beam_dataflow.pairing.matching import (
 )
 from beam_dataflow.pairing.merging import merged, result_of
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, to_millis
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.steps.bounded import cut_group, streams_in
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.mismatch import Verdicts

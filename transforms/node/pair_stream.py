@@ -8,8 +8,8 @@ from apache_beam.transforms.userstate import on_timer
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.pairing.live import Pairing
+from beam_dataflow.transforms.encoding.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.node.calls import Call, Wiring
-from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.state.node_state import NODE_BAGS
 from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.steps.keeper import key_in

@@ -6,9 +6,9 @@ import apache_beam as beam
 
 from beam_dataflow.frames import Batch, Frame
 from beam_dataflow.pairing.matching import shared_clock
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.node.calls import CallEach, PairGroup, Wiring, output_tag
 from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.mismatch import VERDICTS_TAG, refuse_unless_any_matched
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, split_outputs

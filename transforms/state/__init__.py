@@ -1,1 +1,1 @@
-"""The bytes that a running job or a savepoint holds. Each format has its own version."""
+"""What a live step keeps in Beam's state and timers. Start with ``backends``."""

@@ -14,8 +14,8 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 
+from beam_dataflow.transforms.encoding.versions import Format
 from beam_dataflow.transforms.state.bags import Bag, CachedBag, refill
-from beam_dataflow.transforms.state.versions import Format
 
 #: So many entries stay in the recent bag. A copy that is further behind reads both.
 RECENT_ENTRIES = 128

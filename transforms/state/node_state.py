@@ -17,11 +17,11 @@ from collections.abc import Sequence
 from beam_dataflow.frames import Frame
 from beam_dataflow.pairing.matching import InputBatch
 from beam_dataflow.transforms.coders import FrameCoder
+from beam_dataflow.transforms.encoding.frame_bytes import primitives
+from beam_dataflow.transforms.encoding.versions import NODE_BATCH, NODE_INDEX
 from beam_dataflow.transforms.state.bags import Bag, Share, refill
-from beam_dataflow.transforms.state.frame_bytes import primitives
 from beam_dataflow.transforms.state.parked import PARKING_BAGS, Parked
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS, StreamStore
-from beam_dataflow.transforms.state.versions import NODE_BATCH, NODE_INDEX
 
 #: A shard's snapshot numbers them in this order.
 NODE_BAGS = ("waiting", *STREAM_BAGS, *PARKING_BAGS)

@@ -17,9 +17,9 @@ from typing import Any
 from beam_dataflow.pairing.matching import InputBatch
 from beam_dataflow.times import NEVER, SLACK
 from beam_dataflow.transforms.coders import FrameCoder
+from beam_dataflow.transforms.encoding.frame_bytes import primitives
+from beam_dataflow.transforms.encoding.versions import PARKED
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.frame_bytes import primitives
-from beam_dataflow.transforms.state.versions import PARKED
 
 #: Names are part of every savepoint: never change one.
 PARKING_BAGS = ("parked0", "parked1", "parked2")

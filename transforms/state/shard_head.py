@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 from beam_dataflow.pairing.matching import Inputs
 from beam_dataflow.settings import Settings
+from beam_dataflow.transforms.encoding.versions import SHARD
 from beam_dataflow.transforms.migrations.upgraders import shard_parameters
-from beam_dataflow.transforms.state.versions import SHARD
 
 _PREFIX = struct.Struct(">BQ16s")
 #: These change no cut and no release.

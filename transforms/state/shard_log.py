@@ -25,10 +25,10 @@ from typing import Any
 
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.streaming.shards import Releases, Shard
+from beam_dataflow.transforms.encoding.parcels import decode_for_shard, encode_rows
 from beam_dataflow.transforms.state.bags import MemoryBag, Meter
 from beam_dataflow.transforms.state.log import CHUNK_BYTES, Log
 from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.parcels import decode_for_shard, encode_rows
 
 #: The bags that hold the head, and the recent and the old entries of the log.
 SHARD_BAGS = ("head", "shelf0", "shelf1")

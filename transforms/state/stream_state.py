@@ -14,17 +14,17 @@ with the highest serial has the current header.
 import struct
 from collections.abc import Sequence
 
-from beam_dataflow.cutting.checked import CheckedFrames
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.streaming.pending import Role
 from beam_dataflow.streaming.stored import Header
-from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.frame_bytes import (
+from beam_dataflow.transforms.encoding.frame_bytes import (
     decode_frames,
     encode_frames,
     in_parts,
     primitives,
 )
-from beam_dataflow.transforms.state.versions import HEAD, PENDING
+from beam_dataflow.transforms.encoding.versions import HEAD, PENDING
+from beam_dataflow.transforms.state.bags import Bag
 
 #: The head, and the bags of pending frames. Names are part of every savepoint: never change one.
 STREAM_BAGS = ("head", "shelf0", "shelf1", "shelf2", "shelf3")

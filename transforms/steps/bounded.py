@@ -7,16 +7,16 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms import window
 
-from beam_dataflow.cutting.checked import CheckedFrames
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.outcomes import Outcome
 from beam_dataflow.cutting.rule import Rule
 from beam_dataflow.cutting.sections import cutter_after
 from beam_dataflow.settings import Settings
+from beam_dataflow.transforms.encoding.keys import Keys
+from beam_dataflow.transforms.encoding.parcels import Parcel
 from beam_dataflow.transforms.runners import runs_in_memory
-from beam_dataflow.transforms.state.keys import Keys
-from beam_dataflow.transforms.state.parcels import Parcel
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.packing import key_and_section
 

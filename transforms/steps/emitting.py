@@ -15,7 +15,7 @@ from beam_dataflow.errors import LateFrameError
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS
-from beam_dataflow.transforms.state.keys import Keys
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.steps.metrics import observe, observe_batch, report
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped

@@ -22,11 +22,11 @@ import apache_beam as beam
 from apache_beam.utils.windowed_value import create
 
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, LAST_STAMP, MS
+from beam_dataflow.transforms.encoding.keys import KEEPER_KEY
+from beam_dataflow.transforms.encoding.versions import KEEPER, NUDGE
 from beam_dataflow.transforms.state.bags import Bag, refill
-from beam_dataflow.transforms.state.keys import KEEPER_KEY
 from beam_dataflow.transforms.state.shard_head import changed
-from beam_dataflow.transforms.state.versions import KEEPER, NUDGE
-from beam_dataflow.transforms.steps.timers import Timers
+from beam_dataflow.transforms.state.timers import Timers
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 
 #: The output of a packing step that has its nudges once more, for later steps.

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_dataflow.transforms.runners import may_be_prism
-from beam_dataflow.transforms.steps.keeping import KeepAfter, Kept
+from beam_dataflow.transforms.steps.keeper_after import KeepAfter, Kept
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
 

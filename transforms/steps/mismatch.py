@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 
 from beam_dataflow.elements import type_text
+from beam_dataflow.transforms.encoding.versions import KEY_TYPE
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.versions import KEY_TYPE
 
 VERDICTS_TAG = "verdicts"
 _REMEDY = "If that is as it should be, with_exception_handling() lets the job go on."

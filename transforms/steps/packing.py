@@ -21,7 +21,7 @@ from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.advice import Advisor
-from beam_dataflow.cutting.checked import (
+from beam_dataflow.cutting.frame_columns import (
     FRAME_BYTES,
     NO_FRAMES,
     CheckedFrames,
@@ -45,14 +45,14 @@ from beam_dataflow.times import (
     span_text,
     to_millis,
 )
-from beam_dataflow.transforms.state.frame_bytes import (
+from beam_dataflow.transforms.encoding.frame_bytes import (
     PART_BYTES,
     encode_frames,
     in_parts,
     primitives,
 )
-from beam_dataflow.transforms.state.keys import Keys, shard_key
-from beam_dataflow.transforms.state.parcels import Parcel, encode_rows
+from beam_dataflow.transforms.encoding.keys import Keys, shard_key
+from beam_dataflow.transforms.encoding.parcels import Parcel, encode_rows
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import observe, report
 from beam_dataflow.transforms.steps.rejecting import set_aside

@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from beam_dataflow.pairing.matching import UNBATCHED, Inputs, shared_shards
 from beam_dataflow.streaming.timing import slowest, timing_of_cutter, waiting_for
+from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.runners import (
     guard_state,
     has_one_worker,
@@ -14,7 +15,6 @@ from beam_dataflow.transforms.runners import (
     is_streaming,
     runs_in_memory,
 )
-from beam_dataflow.transforms.state.keys import Keys
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.handing_over import with_handovers
 from beam_dataflow.transforms.steps.keeper import NUDGES_TAG

@@ -16,14 +16,14 @@ from beam_dataflow.pairing.matching import longest_delay, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release
 from beam_dataflow.times import MS
+from beam_dataflow.transforms.encoding.keys import KEEPER_KEY, Keys
+from beam_dataflow.transforms.state.backends import ShardBackend, StreamBackend
 from beam_dataflow.transforms.state.bags import Bag
-from beam_dataflow.transforms.state.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.state.opening import Opener
 from beam_dataflow.transforms.state.stream_state import STREAM_BAGS
-from beam_dataflow.transforms.steps.backends import ShardBackend, StreamBackend
 from beam_dataflow.transforms.steps.emitting import Emit
 from beam_dataflow.transforms.steps.keeper import Keeper
-from beam_dataflow.transforms.steps.keeping import Kept
+from beam_dataflow.transforms.steps.keeper_after import Kept
 from beam_dataflow.transforms.steps.rejecting import stamped_letter
 from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 import beam_dataflow as df
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.settings import Settings

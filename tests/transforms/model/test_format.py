@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from beam_dataflow.transforms.state.keys import shard_key
+from beam_dataflow.transforms.encoding.keys import shard_key
 from tests.models import Native, by_key, flat, plain_loop, take_in
 from tests.streams import SEG, frame, marker
 from tests.worker import ModelWorker

@@ -9,7 +9,7 @@ from apache_beam.transforms.window import IntervalWindow
 
 import beam_dataflow as df
 from beam_dataflow.times import END_OF_TIME
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.state import shard_cache
 from tests.models import Digest, Native, by_key, digest, plain_loop
 from tests.streams import EOS, SEG, frame, marker
 from tests.worker import ModelWorker

@@ -19,9 +19,9 @@ import soundfile
 
 import beam_dataflow as df
 from beam_dataflow.media import listening
-from beam_dataflow.media.utterances import Limits
+from beam_dataflow.media.utterances import UtteranceLimits
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.state import shard_cache
 from tests.calls import as_int16, packets_of
 from tests.engines import FN_API, ROOT, Sink
 from tests.recordings import RATE, joined, sentences
@@ -305,7 +305,7 @@ def test_two_sources_under_one_key_are_an_overlap(run, speech):
 
 
 def listener_in_mid_word(speech):
-    model = listening.Listening(RATE, Limits())
+    model = listening.Listening(RATE, UtteranceLimits())
     packets = packets_of(speech[: 2 * RATE], RATE, flags=0)
     for packet in packets:
         packet.meta = {"language": "en"}

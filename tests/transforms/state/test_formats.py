@@ -15,21 +15,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import beam_dataflow as df
-from beam_dataflow.cutting.checked import CheckedFrames
-from beam_dataflow.cutting.checking import Checker
+from beam_dataflow.cutting.checker import Checker
+from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.elements import BARE, plain_key
 from beam_dataflow.settings import Settings
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.times import LAST_ALARM
 from beam_dataflow.transforms.coders import BlockCoder, FrameCoder
+from beam_dataflow.transforms.encoding import frame_bytes
+from beam_dataflow.transforms.encoding.frame_bytes import decode_frames, encode_frames
+from beam_dataflow.transforms.encoding.keys import Keys, shard_key
+from beam_dataflow.transforms.encoding.parcels import Parcel
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
-from beam_dataflow.transforms.state import bags, frame_bytes, shard_log
-from beam_dataflow.transforms.state.frame_bytes import decode_frames, encode_frames
-from beam_dataflow.transforms.state.keys import Keys, shard_key
+from beam_dataflow.transforms.state import bags, shard_cache, shard_log
 from beam_dataflow.transforms.state.node_state import NODE_BAGS
-from beam_dataflow.transforms.state.parcels import Parcel
-from beam_dataflow.transforms.steps import shard_cache
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.mismatch import check_key_type
 from beam_dataflow.values import same_value

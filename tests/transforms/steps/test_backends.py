@@ -17,8 +17,8 @@ from beam_dataflow.streaming import pending
 from beam_dataflow.streaming.releasing import Stream
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.state import bags, frame_bytes, log, shard_log, stream_state
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.encoding import frame_bytes
+from beam_dataflow.transforms.state import bags, log, shard_cache, shard_log, stream_state
 from tests.streams import EOS, SEG, frame, live_twin_of, random_frames, random_settings
 from tests.worker import Worker
 

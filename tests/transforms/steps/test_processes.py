@@ -11,8 +11,7 @@ import beam_dataflow as df
 from beam_dataflow.streaming.shards import Shard
 from beam_dataflow.testing.matching import differences
 from beam_dataflow.testing.shuffling import deliveries
-from beam_dataflow.transforms.state import bags, log
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.state import bags, log, shard_cache
 from tests.models import Digest, Native, by_key, digest, flat, flush, frail, heavy, plain_loop
 from tests.streams import SEG, frame
 from tests.worker import ModelWorker, Worker

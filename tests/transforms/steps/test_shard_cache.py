@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from beam_dataflow.transforms.steps import shard_cache
+from beam_dataflow.transforms.state import shard_cache
 from tests.streams import frame
 from tests.worker import Worker
 

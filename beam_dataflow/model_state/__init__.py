@@ -1,0 +1,1 @@
+"""Models with state: the order of their batches, their sequences, and their recovery."""
