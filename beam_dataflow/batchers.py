@@ -18,10 +18,11 @@ from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.joining import join
 from beam_dataflow.cutting.rows import RowChecker
 from beam_dataflow.cutting.splitting import origin_of
+from beam_dataflow.cutting_parameters import CountParameters, TimeParameters
 from beam_dataflow.elements import identity, key_and_frame, keyed, plain_key
 from beam_dataflow.errors import FrameError, InvalidFrameError, LateFrameError
 from beam_dataflow.frames import Frame
-from beam_dataflow.functions import OnError, count_settings, time_settings
+from beam_dataflow.functions import OnError, settings_from
 from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.in_memory import MemoryStore
 from beam_dataflow.streaming.releasing import Release, Stream
@@ -230,26 +231,27 @@ def _passed(watermark: int) -> int:
 class TimeBatcher(_Batcher):
     """Cuts frames as they come, into the batches that a live ``TimeBatch`` gives.
 
-    It pickles with its open batches. One thread may use it at a time.
+    It takes the parameters of ``TimeBatch``, and pickles with its open batches. One thread may use
+    it at a time.
 
     Args:
         on_error: Called with the element and the ``FrameError`` for each bad or late frame. Without
             it the call raises, and the next call returns the batches that it had finished.
-        time_window, batch_dim, drop_remainder, **parameters: As for ``TimeBatch``.
     """
 
     def __init__(
         self,
         time_window: int,
-        batch_dim: int = -1,
-        drop_remainder: bool = False,
+        batch_dim: int = TimeParameters.batch_dim,
+        drop_remainder: bool = TimeParameters.drop_remainder,
         *,
         on_error: OnError | None = None,
         **parameters: Any,
     ) -> None:
-        super().__init__(
-            time_settings(time_window, batch_dim, drop_remainder, parameters), on_error
+        settings = settings_from(
+            TimeParameters, time_window, batch_dim, drop_remainder, **parameters
         )
+        super().__init__(settings, on_error)
 
 
 class CountBatcher(_Batcher):
@@ -258,12 +260,14 @@ class CountBatcher(_Batcher):
     def __init__(
         self,
         batch_size: int,
-        slide_stride: int = 0,
-        timeout: int = 0,
-        padding: bool = False,
+        slide_stride: int = CountParameters.slide_stride,
+        timeout: int = CountParameters.timeout,
+        padding: bool = CountParameters.padding,
         *,
         on_error: OnError | None = None,
         **parameters: Any,
     ) -> None:
-        settings = count_settings(batch_size, slide_stride, timeout, padding, parameters)
+        settings = settings_from(
+            CountParameters, batch_size, slide_stride, timeout, padding, **parameters
+        )
         super().__init__(settings, on_error)

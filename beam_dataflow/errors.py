@@ -3,6 +3,8 @@
 Stored pickles name this module and its classes: keep their paths.
 """
 
+from beam_dataflow.messages import NamesParameters
+
 
 class FrameError(ValueError):
     """A frame cannot be batched. The message names its stream, its times and the remedy."""
@@ -44,5 +46,5 @@ class VideoError(ValueError):
     """A video file cannot be read. The message names the file and the cause."""
 
 
-class TableError(ValueError):
+class TableError(NamesParameters, ValueError):
     """A table, or one of its rows, cannot be read. The message names the place and the remedy."""

@@ -9,9 +9,11 @@ from beam_dataflow.cutting.closing import rule_for
 from beam_dataflow.cutting.cutter import Cutter
 from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.joining import join
+from beam_dataflow.cutting_parameters import CountParameters, TimeParameters
 from beam_dataflow.elements import identity, key_and_frame, keyed
 from beam_dataflow.errors import FrameError, InvalidFrameError
-from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
+from beam_dataflow.parameters import Parameters, declared
+from beam_dataflow.settings import Settings, settings_of
 
 OnError = Callable[[Any, FrameError], object]
 
@@ -19,69 +21,52 @@ OnError = Callable[[Any, FrameError], object]
 def time_batch(
     frames: Iterable[Any],
     time_window: int,
-    batch_dim: int = -1,
-    drop_remainder: bool = False,
+    batch_dim: int = TimeParameters.batch_dim,
+    drop_remainder: bool = TimeParameters.drop_remainder,
     *,
     on_error: OnError | None = None,
     **parameters: Any,
 ) -> list[Any]:
     """Gives the batches that ``TimeBatch`` gives on bounded input, without a pipeline.
 
+    It takes the parameters of ``TimeBatch``.
+
     Args:
         frames: ``(key, Frame)`` pairs or bare frames, in any order. A block stands for its frames.
         on_error: Called with the element and the ``FrameError`` for each bad frame. Without it,
             the first bad frame raises.
-        time_window, batch_dim, drop_remainder, **parameters: As for ``TimeBatch``.
 
     Returns:
         ``(key, Batch)`` pairs, or bare batches for bare frames. Streams come in the order of
         their first frames in the input, and each stream's batches in the order of time.
     """
-    settings = time_settings(time_window, batch_dim, drop_remainder, parameters)
+    settings = settings_from(TimeParameters, time_window, batch_dim, drop_remainder, **parameters)
     return _cut_streams(frames, settings, on_error or _raise)
 
 
 def count_batch(
     frames: Iterable[Any],
     batch_size: int,
-    slide_stride: int = 0,
-    timeout: int = 0,
-    padding: bool = False,
+    slide_stride: int = CountParameters.slide_stride,
+    timeout: int = CountParameters.timeout,
+    padding: bool = CountParameters.padding,
     *,
     on_error: OnError | None = None,
     **parameters: Any,
 ) -> list[Any]:
     """Gives the batches that ``CountBatch`` gives on bounded input, as ``time_batch`` does."""
-    settings = count_settings(batch_size, slide_stride, timeout, padding, parameters)
+    settings = settings_from(
+        CountParameters, batch_size, slide_stride, timeout, padding, **parameters
+    )
     return _cut_streams(frames, settings, on_error or _raise)
 
 
-def time_settings(
-    time_window: int, batch_dim: int, drop_remainder: bool, parameters: dict[str, Any]
-) -> Settings:
-    settings = Settings(time_window, batch_dim, drop_remainder, **_known(parameters, OF_TIME_BATCH))
-    settings.check()
-    return settings
-
-
-def count_settings(
-    batch_size: int, slide_stride: int, timeout: int, padding: bool, parameters: dict[str, Any]
-) -> Settings:
-    settings = Settings(
-        batch_size=batch_size,
-        slide_stride=slide_stride,
-        timeout=timeout,
-        padding=padding,
-        **_known(parameters, OF_COUNT_BATCH),
-    )
-    settings.check_count()
-    return settings
-
-
-def _known(parameters: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    if unknown := parameters.keys() - set(names):
-        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}. Use {', '.join(names)}.")
-    return parameters
+def settings_from(kind: type[Parameters], *arguments: Any, **keywords: Any) -> Settings:
+    """Takes what ``TimeBatch`` or ``CountBatch`` takes."""
+    if unknown := keywords.keys() - declared(kind).keys():
+        names = ", ".join(declared(kind))
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}. Use {names}.")
+    return settings_of(kind(*arguments, **keywords))
 
 
 def _cut_streams(frames: Iterable[Any], settings: Settings, on_error: OnError) -> list[Any]:

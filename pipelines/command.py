@@ -11,6 +11,7 @@ from beam_dataflow.pipelines.cli import batch_command, transcribe_command
 from beam_dataflow.pipelines.cli.arguments import Parser
 from beam_dataflow.pipelines.cli.beam_flags import split_flags
 from beam_dataflow.pipelines.cli.console import PROGRAM, logging_for, say, silence_libraries
+from beam_dataflow.pipelines.cli.flags import failing_in_flags
 from beam_dataflow.pipelines.errors import CommandError
 
 #: Each module has ``SUMMARY``, ``add_arguments(parser)`` and ``run(args, beam_flags) -> status``.
@@ -30,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     with logging_for(verbose):
         try:
             args, beam_flags = _parse(words)
-            return _SUBCOMMANDS[args.command].run(args, beam_flags)
+            with failing_in_flags():
+                return _SUBCOMMANDS[args.command].run(args, beam_flags)
         except (CommandError, OSError) as error:
             if verbose:
                 traceback.print_exc()

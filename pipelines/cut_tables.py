@@ -1,39 +1,44 @@
-"""From the paths of tables to batches, and what the command says about their rows."""
+"""The pipeline of ``beam-dataflow batch`` for tables.
 
-import statistics
+Rows are shuffled into a ``TimeBatch`` or, with ``--in-order``, are cut while they are read.
+"""
+
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 
 from beam_dataflow.frames import Frame
 from beam_dataflow.pipelines import remainders
-from beam_dataflow.pipelines.cut_media import batching, cut_and_record, record
 from beam_dataflow.pipelines.output.journal import Journal
-from beam_dataflow.settings import Settings
+from beam_dataflow.pipelines.recording import cut_and_record, record
 from beam_dataflow.tables.sharing import PlannedFile
-from beam_dataflow.tables.table_file import time_text
+from beam_dataflow.transforms.cutting_transform import CuttingTransform
 from beam_dataflow.transforms.io.table_batches import read_batches
 from beam_dataflow.transforms.io.table_blocks import read_tables
 from beam_dataflow.transforms.io.table_files import Tables
-from beam_dataflow.transforms.io.tracks import Ending
 
 
 class CutTables(beam.PTransform):
-    """As ``CutFiles``, for tables. Every key becomes text."""
+    """As ``CutMedia``, for tables. Every key becomes text."""
 
     def __init__(
-        self, paths: list[str], tables: Tables, settings: Settings, in_order: bool, journal: Journal
+        self,
+        paths: list[str],
+        tables: Tables,
+        transform: CuttingTransform,
+        in_order: bool,
+        journal: Journal,
     ) -> None:
         super().__init__()
-        self._paths, self._tables, self._settings = paths, tables, settings
+        self._paths, self._tables, self._transform = paths, tables, transform
+        self._settings = transform.settings()
         self._in_order, self._journal = in_order, journal
-        self._needs_eos = remainders.needs_eos(settings, tables.choice)
+        self._needs_eos = remainders.needs_eos(self._settings, tables.choice)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:
         if self._in_order:
-            read = _Read(self._tables, self._needs_eos)
+            read = _ReadWithEos(self._tables, self._needs_eos)
             batches, endings, *letters = read_batches(
                 begin, self._tables, read, self._settings, str, True
             )
@@ -53,33 +58,22 @@ class CutTables(beam.PTransform):
             )
             frames = (frames, ends) | "Ended" >> beam.Flatten()
         rows = unread | "Rows" >> beam.Filter(_is_not_a_file)
-        return cut_and_record(frames, endings, [rows], batching(self._settings), self._journal)
+        return cut_and_record(frames, endings, [rows], self._transform, self._journal)
 
 
-def rows_text(columns: list[str], endings: list[Ending]) -> str:
-    """Says what was read."""
-    text = f"Columns: {', '.join(map(repr, columns))}."
-    if times := [time for ending in endings for time in ending.span or ()]:
-        first, last = (time_text(np.datetime64(t, "us")) for t in (min(times), max(times)))
-        steps = [ending.step for ending in endings if ending.step]
-        step = f", usually every {statistics.median_low(steps):,.10g} ms" if steps else ""
-        text += f" Times: {first} to {last} UTC{step}."
-    return text
-
-
-class _Read:
+class _ReadWithEos:
     """Reads files for ``--in-order``. If streams need EOS, each gets it in its last file."""
 
     def __init__(self, tables: Tables, needs_eos: bool) -> None:
         self._tables, self._needs_eos = tables, needs_eos
 
-    def __call__(self, turns: list[PlannedFile]) -> Iterator[Iterator[Any]]:
+    def __call__(self, files: list[PlannedFile]) -> Iterator[Iterator[Any]]:
         last_rows: dict[str, remainders.LastRows] = {}
-        return (self._file(turn, last_rows) for turn in turns)
+        return (self._file(file, last_rows) for file in files)
 
-    def _file(self, turn: PlannedFile, last_rows: dict[str, remainders.LastRows]) -> Iterator[Any]:
+    def _file(self, file: PlannedFile, last_rows: dict[str, remainders.LastRows]) -> Iterator[Any]:
         keys = set()
-        for item in self._tables.read(turn.path, True, refusal=turn.refusal):
+        for item in self._tables.read(file.path, True, refusal=file.refusal):
             if not isinstance(item, beam.pvalue.TaggedOutput):
                 item = key, block = _named(*item)
                 if self._needs_eos:
@@ -88,7 +82,7 @@ class _Read:
                         [last_rows.get(key, []), remainders.last_rows_of(block)]
                     )
             yield item
-        yield from (_end(key, last_rows.pop(key)) for key in keys - turn.resumes.keys())
+        yield from (_end(key, last_rows.pop(key)) for key in keys - file.resumes.keys())
 
 
 def _named(key: Any, block: Any) -> tuple[str, Any]:

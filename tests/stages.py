@@ -29,7 +29,7 @@ class Stage:
         [step] = [fn for fn in fns if isinstance(fn, Stateful | RunShard)]
         if isinstance(step, RunShard):
             self.worker = ModelWorker(model=digest, state=Digest)
-            self.max_delay = step._rules.max_delay
+            self.max_delay = step._settings.max_delay
         else:
             self.worker, self.max_delay = Worker(), longest_delay(step._opener.inputs)
         self.worker.use([fn for fn in fns if isinstance(fn, PackLive | PackBatches)], step)

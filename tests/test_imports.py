@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -17,7 +18,7 @@ ROOMS = [
     "beam_dataflow.streaming",
     "beam_dataflow.batchers",
     "beam_dataflow.pairing",
-    "beam_dataflow.sequences",
+    "beam_dataflow.model_state",
     "beam_dataflow.labels",
     "beam_dataflow.media",
     "beam_dataflow.tables",
@@ -25,8 +26,10 @@ ROOMS = [
     "beam_dataflow.testing",
     "apache_beam",
     "beam_dataflow.transforms.migrations",
+    "beam_dataflow.transforms.encoding",
     "beam_dataflow.transforms.state",
     "beam_dataflow.transforms.steps",
+    "beam_dataflow.transforms.rows",
     "beam_dataflow.transforms.node",
     "beam_dataflow.transforms.model",
     "beam_dataflow.transforms.io",
@@ -34,13 +37,14 @@ ROOMS = [
     "beam_dataflow.transforms",
     "beam_dataflow.pipelines.errors",
     "beam_dataflow.pipelines.output",
-    "beam_dataflow.pipelines.cli",
     "beam_dataflow.pipelines",
+    "beam_dataflow.pipelines.cli",
+    "beam_dataflow.pipelines.command",
 ]
 #: These belong to another room than their folder's. Pickles hold the paths of the coders.
 LODGERS = {
-    "beam_dataflow.transforms.coders": "beam_dataflow.transforms.state",
-    "beam_dataflow.transforms.playhead": "beam_dataflow.transforms.state",
+    "beam_dataflow.transforms.coders": "beam_dataflow.transforms.encoding",
+    "beam_dataflow.transforms.playhead": "beam_dataflow.transforms.encoding",
     "beam_dataflow.transforms.runners": "beam_dataflow.transforms.steps",
 }
 #: These gather the public names.
@@ -77,6 +81,12 @@ def test_a_room_imports_only_those_before_it(room):
     assert inside
     for name in inside:
         assert not [each for each in imported_by(MODULES[name]) if room_of(each) > number], name
+
+
+def test_no_name_of_a_class_means_two_things():
+    trees = (ast.parse(path.read_text()) for path in MODULES.values())
+    names = Counter(node.name for tree in trees for node in tree.body if type(node) is ast.ClassDef)
+    assert not [name for name, count in names.items() if count > 1 and not name.startswith("_")]
 
 
 def test_importing_is_silent_without_beams_gcp_extra():

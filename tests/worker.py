@@ -27,7 +27,7 @@ from beam_dataflow.transforms.node.pair_stream import PairStream
 from beam_dataflow.transforms.run_model import RunModel
 from beam_dataflow.transforms.state import shard_cache
 from beam_dataflow.transforms.steps import metrics, packing
-from beam_dataflow.transforms.steps.stateful import CutShard, CutStream
+from beam_dataflow.transforms.steps.cut_stream import CutShard, CutStream
 from beam_dataflow.transforms.steps.windowing import GLOBAL
 from tests.simulation import Bag
 

@@ -1,21 +1,19 @@
 """What ``ReadAudio`` and ``ReadVideo`` share: reading whole files, and ``batched``."""
 
+import functools
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.typehints.native_type_compatibility import convert_to_beam_type
 
-from beam_dataflow.frames import Batch
 from beam_dataflow.transforms.cutting_transform import CuttingTransform
 from beam_dataflow.transforms.encoding.keys import Keys
+from beam_dataflow.transforms.io.cutting_step import CutWhileReading
 from beam_dataflow.transforms.io.media_source import ENDINGS, MediaSource
-from beam_dataflow.transforms.io.media_steps import ReadBatches, ReadFrames
+from beam_dataflow.transforms.io.media_steps import ReadFrames, parts_of_track
 from beam_dataflow.transforms.io.portions import reading_step
 from beam_dataflow.transforms.read_and_cut import ReadAndCut
-from beam_dataflow.transforms.steps.rejecting import split_outputs
-from beam_dataflow.transforms.steps.sizes import within_size
 from beam_dataflow.transforms.steps.threshold import Several
-from beam_dataflow.transforms.steps.windowing import into_windows
 
 
 class MediaReader(MediaSource):
@@ -49,17 +47,15 @@ class _BatchedMedia(ReadAndCut):
         keys = Keys(convert_to_beam_type(reader._tracks.element_type))
         keeps_frames = self._keeps_rejected or transform._keeps_rejected
         paths = begin | "Paths" >> beam.Create(reader._paths(begin))
-        read = reading_step(paths, ReadBatches(reader._tracks.open, settings, keys, keeps_frames))
-        batches, endings, rejected = split_outputs(paths, "Cut", read, Any, ["main", ENDINGS])
-        batches.element_type = keys.element_type(Batch)
-        batches, *too_large = within_size(batches, "Weigh", keeps_frames)
+        read = functools.partial(parts_of_track, reader._tracks.open)
+        cut = CutWhileReading(read, settings, keys, keeps_frames, is_decoded=True)
+        batches, endings, *rejected = cut.applied_to(paths)
         unread = reader._report(endings, self._keeps_rejected or reader._keeps_rejected)
-        batches = into_windows(batches, settings, "Window")
         if not keeps_frames:
             return reader._finish([endings], batches, [unread]), endings
         counts = endings | "Count" >> beam.Map(lambda e: Several(e.rows + bool(e.error)))
         handling = self if self._keeps_rejected else transform
-        return handling._finish([counts], batches, [unread, rejected, *too_large]), endings
+        return handling._finish([counts], batches, [unread, *rejected]), endings
 
 
 class BatchedWithEndings(_BatchedMedia):

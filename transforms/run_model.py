@@ -13,7 +13,7 @@ from apache_beam.typehints.typehints import Tuple, TupleConstraint
 
 from beam_dataflow.frames import Frame
 from beam_dataflow.model_state.terms import ModelSettings
-from beam_dataflow.settings import checked
+from beam_dataflow.parameters import Filler, Switch, also_documenting
 from beam_dataflow.transforms.model.applying import run_in_order
 from beam_dataflow.transforms.model.filling import FillCalls
 from beam_dataflow.transforms.model.handlers import (
@@ -35,52 +35,36 @@ from beam_dataflow.transforms.steps.rejecting import (
 )
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
 
+_OF_STATE = ("max_wait", "reset_on", "max_replay_bytes", "num_shards", "max_delay", "idle_time")
 
+
+@also_documenting(ModelSettings, _OF_STATE)
 class RunModel(RejectingTransform):
     """Runs a model on each batch's ``data`` with Beam's ``RunInference``.
 
     ``(key, Batch)`` gives ``(key, Batch)``, and bare batches give bare ones. A result's ``data`` is
-    what the model gave (the ``inference`` of a ``PredictionResult``). All its other fields are its
-    batch's, as are its window and timestamp. Markers go round the model, unchanged.
-
-    After ``with_exception_handling``, a call that raises is tried again batch by batch, and only
-    the batches that fail are set aside. The model may change its input and reuse its output: both
-    are copied. A worker process has one model, which several threads may call at once.
+    what the model gave. Its other fields, its window and its timestamp are those of its batch.
+    Markers go round the model. A worker process has one model, which several threads may call at
+    once.
 
     Args:
-        model_handler: A callable that takes a list of the batches' data and returns a result for
-            each: in a list or an array, as a table's rows, or in a dict with one of those for each
-            output. If it has ``setup()``, each worker process calls that once. Or an unkeyed
-            ``ModelHandler``, whose pre- and postprocessing functions are applied. After its
-            ``with_no_batching()``, a batch's ``data`` is the examples of one call, and the result
-            is the list of their results.
-        batch_size: The most batches in a call, from any streams and windows. Without it, the
-            handler's own settings hold, and a call has batches of one window.
-        max_wait: In streaming, how many milliseconds a call waits to fill. Without it, a call
-            takes what its bundle has, but on Dataflow a model with state waits 100. A model without
-            state sends all batches of a worker process through one key to wait.
-        collate: Call the callable with ``(data, mask)``: the batches stacked, each padded to the
-            longest, and a bool array that is false for all padding. Both are along the axis of
-            the batches' own masks, or else the first. On bounded input, a call without state has
-            batches of like length.
+        model_handler: A callable that takes a list of the batches' data, and returns a result for
+            each. If it has ``setup()``, each worker process calls that once. Or one of Beam's
+            unkeyed ``ModelHandler``s.
+        batch_size: The most batches in a call, from any streams and windows. Without it, Beam or
+            the handler chooses, and a call has batches of one window. A model with state takes 64.
+        collate: Call the callable with ``(data, mask)``. ``data`` has the batches stacked, each
+            padded to the longest, and ``mask`` is false for all padding.
         pad_value: What ``collate`` pads with, or a dict with a value for each tensor.
-        context: Call the callable with one more argument, after the data and any mask: the list of
-            the call's elements, each ``(key, Batch)`` or a bare batch.
-        state: Gives a fresh state for each sequence. The callable then takes the states as its
-            last argument, and returns ``(results, states)``. It gets each stream's batches once
-            and in order, and one of each stream in a call, of at most 64 unless ``batch_size``
-            says otherwise. Results are in the global window. The parameters below need ``state``.
-        finish: Takes a sequence's last state. Unless it returns None, that is one more result.
-        reset_on: The flags that end a sequence. By default SEG and EOS.
-        max_replay_bytes: A state that does not pickle is rebuilt from its sequence's batches. So
-            many bytes of the newest are kept, by default 4 MiB.
-        num_shards: How many groups the streams are run in, by default 4.
-        max_delay: In streaming, how many milliseconds behind the source's watermark a frame may
-            come. Batches from an earlier step of this package need none.
-        idle_time: In streaming, a sequence ends when its stream has sent no frame for so many
-            milliseconds, by default 10 minutes. After a step that may hold frames for any time, it
-            ends so only if this is given.
-        **options: For ``RunInference``, such as ``inference_args``.
+        context: Give the callable one more argument, after the data and any mask: the list of the
+            call's elements, each ``(key, Batch)`` or a bare batch.
+        **options: For Beam's ``RunInference``, such as ``inference_args``. A model with state takes
+            none.
+        state: A callable that gives a fresh state for each sequence. The model then takes the
+            states as its last argument, and returns ``(results, states)``. Of the parameters below,
+            only ``max_wait`` works without it.
+        finish: Is called with a sequence's last state. Unless it returns None, that is one more
+            result.
     """
 
     def __init__(
@@ -102,9 +86,9 @@ class RunModel(RejectingTransform):
         **options: Any,
     ) -> None:
         super().__init__()
-        if checked("batch_size", 1 if batch_size is None else batch_size) < 1:
-            raise ValueError("batch_size must be at least 1, not 0.")
-        context = checked("context", context)
+        batch_size = None if batch_size is None else ModelSettings.checked("batch_size", batch_size)
+        context = Switch().checked("context", context)
+        pad_value = Filler().checked("pad_value", pad_value)
         settings = _given(
             reset_on=reset_on,
             max_replay_bytes=max_replay_bytes,
@@ -115,7 +99,7 @@ class RunModel(RejectingTransform):
         self._model: ModelWithState | None = None
         if state is not None:
             _refuse_with_state(model_handler, list(options))
-            function, pad_value = checked_function(model_handler), checked("pad_value", pad_value)
+            function = checked_function(model_handler)
             self._model = ModelWithState(function, state, finish, collate, pad_value, context)
             self._settings = ModelSettings(
                 **settings, **_given(batch_size=batch_size, max_wait=max_wait)
@@ -129,9 +113,7 @@ class RunModel(RejectingTransform):
         if isinstance(model_handler, KeyedModelHandler):
             raise TypeError("RunModel keeps the keys itself: give it the unkeyed model handler.")
         if not isinstance(model_handler, ModelHandler):
-            model_handler = FunctionHandler(
-                model_handler, collate, checked("pad_value", pad_value), context
-            )
+            model_handler = FunctionHandler(model_handler, collate, pad_value, context)
         elif collate:
             raise TypeError("collate needs a callable. A ModelHandler joins its examples itself.")
         elif context:
@@ -144,8 +126,8 @@ class RunModel(RejectingTransform):
                 "After with_no_batching(), each batch is a call. Leave batch_size out."
             )
         self._handler, self._options, self._collate = model_handler, options, collate
-        self._batch_size = batch_size and int(batch_size)
-        self._max_wait = max_wait is not None and checked("max_wait", max_wait)
+        self._batch_size = batch_size
+        self._max_wait = ModelSettings.checked("max_wait", max_wait) or 0
 
     def expand(self, batches: beam.PCollection) -> Any:
         # Step names are part of every savepoint: never change one.

@@ -6,13 +6,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.typehints.typehints import Tuple, TupleConstraint
 
-from beam_dataflow.cutting.advice import Advisor
+from beam_dataflow.cutting_parameters import TimeParameters
 from beam_dataflow.elements import BARE, key_and_frame
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import FlowFlag
 from beam_dataflow.labels.intervals import Intervals
 from beam_dataflow.labels.selecting import Selected, Selector
-from beam_dataflow.settings import checked
 from beam_dataflow.times import LAST_STAMP
 from beam_dataflow.transforms.runners import is_streaming
 from beam_dataflow.transforms.steps.bounded import group_early
@@ -25,6 +24,7 @@ from beam_dataflow.transforms.steps.mismatch import (
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 from beam_dataflow.transforms.steps.upstream import tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import in_global_window, stamped
+from beam_dataflow.warning import Warner
 
 _LASTS_TAG = "lasts"
 
@@ -49,8 +49,8 @@ class SelectIntervals(RejectingTransform):
         self, intervals: Any, *, batch_dim: int = -1, max_overlap: int | None = None
     ) -> None:
         super().__init__()
-        self._batch_dim = checked("batch_dim", batch_dim)
-        self._max_overlap = max_overlap and checked("max_overlap", max_overlap)
+        self._batch_dim = TimeParameters.checked("batch_dim", batch_dim)
+        self._max_overlap = max_overlap and TimeParameters.checked("max_overlap", max_overlap)
         if not isinstance(intervals, beam.PCollection):
             intervals = Intervals(intervals)
         elif not intervals.is_bounded:
@@ -96,7 +96,7 @@ class _Select(beam.DoFn):
     ) -> None:
         self._batch_dim, self._max_overlap = batch_dim, max_overlap
         self._is_live, self._keeps_rejected = is_live, keeps_rejected
-        self._advisor = Advisor()
+        self._warner = Warner()
         self._selector: Selector | None = None
 
     def start_bundle(self) -> None:
@@ -121,7 +121,7 @@ class _Select(beam.DoFn):
         for part in self._selector.select(key, value, whole.timestamp_micros):
             yield self._output(part, whole.timestamp_micros)
         if mismatch := self._selector.mismatch(key):
-            self._advisor.once("%s Other such streams are only counted.", mismatch)
+            self._warner.once("%s Other such streams are only counted.", mismatch)
         if not self._is_live:
             yield from self._verdicts.say(mismatch and f"No stream has an interval: {mismatch}")
 

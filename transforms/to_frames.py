@@ -1,7 +1,8 @@
 """``ToFrames``: rows and tables as frames and blocks."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -10,9 +11,16 @@ from apache_beam.utils.shared import Shared
 from beam_dataflow.elements import keyed, stream_text
 from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
-from beam_dataflow.tables.choice import Choice, ColumnName
+from beam_dataflow.parameters import documented
+from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.columns import differing
 from beam_dataflow.tables.records import Records, as_mapping
+from beam_dataflow.tables.table_parameters import (
+    TIME,
+    ColumnNames,
+    ColumnParameters,
+    MetaParameters,
+)
 from beam_dataflow.transforms.steps.numbering import numbered_apart
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 from beam_dataflow.transforms.steps.windowing import in_global_window
@@ -20,70 +28,21 @@ from beam_dataflow.transforms.steps.windowing import in_global_window
 _CHOSEN = "chosen"
 
 
-class ToFrames(RejectingTransform):
+@documented
+@dataclasses.dataclass(eq=False, repr=False)
+class ToFrames(RejectingTransform, MetaParameters, ColumnParameters):
     """Makes a frame of each dict, ``beam.Row`` or named tuple, and blocks of each table.
 
-    A table is one of Arrow's, a record batch or a DataFrame. Outputs keep their element's window
-    and timestamp, and are bare without ``key``. A row that cannot be read fails the pipeline with
-    a ``TableError``, unless ``with_exception_handling`` is used.
-
-    A column goes by its name, without regard to case or surrounding spaces, or by its number from
-    0. A nested field's name has a dot, as in ``"acc.x"``.
-
-    Args:
-        time: The column of the frames' starts: dates and times, durations or numbers. A list of
-            columns is joined with spaces.
-        key: The column that names the stream. A list of columns gives a tuple.
-        values: A list of columns, for one array. A dict of names to a column or a list, for a dict
-            of tensors. None for all other columns of numbers. An empty cell is NaN.
-        end_time: The column of the frames' ends. Without it they are instants.
-        seq: The column that orders rows of one time. Without it, a table's order does.
-        time_unit: For times that are numbers: ``"s"``, ``"ms"``, ``"us"``, ``"ns"``, or
-            ``"spreadsheet"`` for days since the end of 1899.
-        timezone: For times that have none: a zone's name, or an offset such as ``"+01:00"``.
-        dtype: That of the numbers, or a dict of those by tensor. By default it is the columns'
-            common type.
-        time_format: A format for ``strptime``, for dates whose spelling is not clear.
-        decimal: ``"."`` or ``","``, for numbers that are text.
-        na_values: More words that mean empty.
-        unordered: True to take times of day without a date as those of one day, and a table's rows
-            as one series even if they seem to be of several.
-        meta: A list of columns. Each frame's ``meta`` is a dict of their cells.
+    A table is an Arrow table, a record batch, or a DataFrame of pandas or polars. Outputs keep
+    their element's window and timestamp, and have no keys unless you give ``key``. A row that
+    cannot be read is a ``TableError``.
     """
 
-    def __init__(
-        self,
-        time: ColumnName | Sequence[ColumnName],
-        *,
-        key: ColumnName | Sequence[ColumnName] | None = None,
-        values: Any = None,
-        end_time: ColumnName | Sequence[ColumnName] | None = None,
-        seq: ColumnName | None = None,
-        time_unit: str | None = None,
-        timezone: str = "UTC",
-        dtype: Any = None,
-        time_format: str | None = None,
-        decimal: str | None = None,
-        na_values: str | Sequence[str] | None = None,
-        unordered: bool = False,
-        meta: Sequence[ColumnName] | None = None,
-    ) -> None:
+    time: Annotated[ColumnNames, TIME] = dataclasses.field()  # It has no default here.
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self._choice = Choice(
-            time=time,
-            key=key,
-            values=values,
-            end_time=end_time,
-            seq=seq,
-            time_unit=time_unit,
-            timezone=timezone,
-            dtype=dtype,
-            time_format=time_format,
-            decimal=decimal,
-            na_values=na_values,
-            unordered=unordered,
-            meta=meta,
-        )
+        self._choice = Choice(**self.arguments())
 
     def expand(self, rows: beam.PCollection) -> Any:
         # The frame coder takes blocks too, and later steps expect this hint.

@@ -1,7 +1,6 @@
 """Warnings about input that is valid, but probably not what was meant."""
 
 import logging
-import uuid
 from typing import Any
 
 import numpy as np
@@ -10,25 +9,13 @@ from beam_dataflow.cutting.outcomes import CLOSED_BY_SIZE, COPIES, Counts
 from beam_dataflow.elements import stream_text
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
+from beam_dataflow.warning import Warner
 
 _LOGGER = logging.getLogger(__name__)
-#: What has been said in this process. A runner makes many copies of one step.
-_SAID: set[tuple[int, str]] = set()
-_MOST_REMEMBERED = 10_000
 
 
-class Advisor:
-    """Logs for one transform, or one call of its twin."""
-
-    def __init__(self) -> None:
-        self._name = uuid.uuid4().int
-
-    def once(self, message: str, *arguments: Any) -> None:
-        if (self._name, message) not in _SAID:
-            if len(_SAID) >= _MOST_REMEMBERED:
-                _SAID.clear()
-            _SAID.add((self._name, message))
-            _LOGGER.warning(message, *arguments)
+class Advisor(Warner):
+    """Logs for one transform, one batcher, or one call of a plain function."""
 
     def review(self, key: Any, counts: Counts, settings: Settings) -> None:
         """Speaks of what became of some of a stream's frames."""

@@ -1,4 +1,4 @@
-"""Cuts a stream while it is read, when its frames come nearly in order."""
+"""Cuts a stream while it is read, when its frames come in order, or nearly so."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,20 @@ _LATE = (
 )
 
 
-class AsRead:
+class InOrder:
+    """For frames that are certain to come in order. It holds only the open batch."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._cutter = Cutter(rule)
+
+    def add(self, frames: CheckedFrames, resumes: int = NEVER) -> Iterator[Outcome]:
+        return self._cutter.cut(frames, is_all=False)
+
+    def end(self) -> Iterator[Outcome]:
+        return self._cutter.cut(NO_FRAMES)
+
+
+class NearlyInOrder:
     """A frame that is behind others waits until a batch closes, and that batch is cut again.
 
     So a frame is late only if frames before it, which were not ``Ahead``, have closed its batch.

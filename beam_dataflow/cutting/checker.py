@@ -25,10 +25,11 @@ from beam_dataflow.cutting.masks import item_masks
 from beam_dataflow.cutting.outcomes import EMPTY, EXTRA_PIECES, FRAMES_IN, REJECTED, Counts
 from beam_dataflow.cutting.padding import padding_fault
 from beam_dataflow.cutting.splitting import filled, split_at
+from beam_dataflow.cutting_parameters import STACK
 from beam_dataflow.elements import plain_key, stream_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Batch, Frame
-from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import (
     BEGINNING_OF_TIME,
     END_OF_TIME,

@@ -4,8 +4,9 @@ from beam_dataflow.cutting.frame_columns import CheckedFrame, Position
 from beam_dataflow.cutting.layouts import Layout, layout_of
 from beam_dataflow.cutting.outcomes import Rejection
 from beam_dataflow.cutting.rule import OpenBatch, Rule
+from beam_dataflow.cutting_parameters import STACK
 from beam_dataflow.errors import InvalidFrameError, MismatchError, OverlapError
-from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS, SLACK, span_text, to_millis
 
 
@@ -57,7 +58,8 @@ def _way_to_match(first: Layout, other: Layout) -> str:
                     f"lengths, give batch_dim={axis}."
                 )
     free = "" if first.axis == STACK else f" (apart from axis {first.axis})"
-    hint = "" if first.dtypes == other.dtypes else " ToFrames and ReadTable take dtype=float."
+    hint = " ToFrames and ReadTable take dtype=float, and the command --dtype float."
+    hint = "" if first.dtypes == other.dtypes else hint
     return (
         f"Give a stream's frames one dtype, shape{free} and set of tensor names, or put SEG before "
         f"the change.{hint}"

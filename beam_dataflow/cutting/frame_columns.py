@@ -17,8 +17,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from beam_dataflow.cutting.layouts import NO_DATA, Layout
+from beam_dataflow.cutting_parameters import STACK
 from beam_dataflow.frames import Batch, FlowFlag, Frame, as_result
-from beam_dataflow.settings import STACK
 from beam_dataflow.times import to_millis
 
 IntColumn: TypeAlias = "array[int]"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beam_dataflow.settings import STACK
+from beam_dataflow.cutting_parameters import STACK
 
 Shape = tuple[int, ...]
 

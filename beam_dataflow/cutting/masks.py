@@ -7,7 +7,7 @@ import numpy as np
 
 from beam_dataflow.cutting.frame_columns import Payload
 from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.settings import STACK
+from beam_dataflow.cutting_parameters import STACK
 
 
 def item_masks(mask: Any, layout: Layout) -> np.ndarray | None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from beam_dataflow.cutting.layouts import Layout, is_text
-from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.cutting_parameters import STACK
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS, SLACK
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from beam_dataflow.cutting.frame_columns import CheckedFrames
 from beam_dataflow.cutting.tensors import Tensors, columns_of, has_nan
-from beam_dataflow.settings import STACK, Settings
+from beam_dataflow.cutting_parameters import STACK
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS, SLACK
 
 _NONE_BEFORE, _NONE_AFTER = np.array([[-np.inf], [np.inf]])

@@ -1,6 +1,6 @@
 """Cuts each section of a bounded stream by itself, where windows depend on the frames before them.
 
-Each section is first cut for its ``SectionEnd`` alone. The ends of a stream are small, and tell what
+Each section is first cut only to see how it ends. Those ends are small, and together they tell what
 each section must be handed to be cut as if it were part of the whole.
 """
 
@@ -42,7 +42,7 @@ def end_of_section(section: int, frames: CheckedFrames, rule: Rule) -> SectionEn
 
 
 def handovers(ends: Sequence[SectionEnd], settings: Settings) -> Iterator[Handover]:
-    """Takes the ends of one stream, in order. A silence may fill sections that have no frame."""
+    """Takes the ends of a stream's sections, in order. A silence may fill those without frames."""
     grid, before = Grid(settings), NO_FRAMES
     for end, following in pairwise(ends):
         before = still_needed(NO_FRAMES if end.breaks_off else before, end.frames, settings)

@@ -11,7 +11,7 @@ import numpy as np
 from beam_dataflow.cutting.frame_columns import Buffer, CheckedFrames, Groups
 from beam_dataflow.cutting.layouts import Layout, is_text
 from beam_dataflow.cutting.masks import joined_masks
-from beam_dataflow.settings import STACK
+from beam_dataflow.cutting_parameters import STACK
 
 #: numpy joins parts of so many bytes faster, since it asks the system for huge pages.
 _LARGE_PART = 2**16

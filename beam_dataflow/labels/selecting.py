@@ -12,11 +12,12 @@ from beam_dataflow.cutting.checker import Checker
 from beam_dataflow.cutting.frame_columns import CheckedFrame
 from beam_dataflow.cutting.outcomes import Counts
 from beam_dataflow.cutting.splitting import filled, split_at
+from beam_dataflow.cutting_parameters import SEGMENTS, STACK
 from beam_dataflow.elements import stream_text, type_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.labels.intervals import Interval, Intervals, StreamIntervals
-from beam_dataflow.settings import SEGMENTS, STACK, Settings
+from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.lateness import stamped_start
 from beam_dataflow.times import LEAP, MS, NEVER, SLACK, is_int, to_micros
 

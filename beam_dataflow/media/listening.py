@@ -140,7 +140,7 @@ class Listener:
         frames = [self._last, *self._utterances.held]
         return (
             _FORMAT,
-            (self.rate, *self._limits),
+            (self.rate, *self._limits.arguments().values()),
             (self._origin, self._count, self._rest, self._meta, self._stamped_end),
             (self.detector.memory, self.detector.context, self._utterances.save()),
             [each and (each.data, each.start_time, each.end_time, each.meta) for each in frames],
@@ -152,8 +152,9 @@ class Listener:
                 f"DetectVoice's state has format {state[0]}, and this release reads up to format "
                 f"{_FORMAT}. Use the release that wrote it, or a later one."
             )
-        _, (rate, *limits), samples, detection, frames = state
-        Listener.__init__(self, rate, UtteranceLimits(*limits))
+        _, (rate, threshold, min_pause, pre_roll), samples, detection, frames = state
+        limits = UtteranceLimits(threshold=threshold, min_pause=min_pause, pre_roll=pre_roll)
+        Listener.__init__(self, rate, limits)
         self._origin, self._count, self._rest, self._meta, self._stamped_end = samples
         self.detector.memory, self.detector.context, utterance = detection
         self._last, *held = [each and Frame(*each[:3], meta=each[3]) for each in frames]

@@ -1,13 +1,15 @@
 """Where utterances start and end, given how likely each frame is to be speech."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated
 
 import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.media.silero import CHUNK_TIME
+from beam_dataflow.parameters import Number, Parameters, SoundMillis
 
 #: Silero's advice: speech starts above one probability, and goes on above one this much lower.
 _LEEWAY = 0.15
@@ -20,13 +22,30 @@ _LONG = 625
 _BREATH = 3
 
 
-class UtteranceLimits(NamedTuple):
-    """The detector is late on a first word and early on a last, so sound is kept on both sides."""
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class UtteranceLimits(Parameters):
+    """The detector is late on a first word and early on a last, so sound is kept on both sides.
 
-    threshold: float = 0.5
-    #: In milliseconds. Each is rounded up to whole frames.
-    min_pause: int = 512
-    pre_roll: int = 224
+    Each duration is rounded up to whole frames. A stored ``Listener`` has these in this order.
+    """
+
+    threshold: Annotated[
+        float, Number("Speech is sound that Silero VAD rates as this likely to be speech.", most=1)
+    ] = 0.5
+    min_pause: Annotated[
+        float,
+        SoundMillis(
+            "A pause or a gap of so many milliseconds ends an utterance. The pause stays with it.",
+            least=CHUNK_TIME,
+            rounds=True,
+        ),
+    ] = 512
+    pre_roll: Annotated[
+        float,
+        SoundMillis(
+            "An utterance keeps so many milliseconds before its first speech.", least=0, rounds=True
+        ),
+    ] = 224
 
 
 class Utterances:

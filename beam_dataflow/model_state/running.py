@@ -277,7 +277,8 @@ def _refusal(kind: TurnKind, settings: ModelSettings) -> tuple[type[FrameError],
     return LateFrameError, (
         "is late: the model has been run on one that comes after it. Hold the source's "
         f"watermark back, or raise max_delay ({settings.max_delay} ms). A stream that "
-        f"starts again recovers after idle_time ({settings.idle_time} ms), or at once under a new key."
+        f"starts again recovers after idle_time ({settings.idle_time} ms), or at once under a new "
+        "key."
     )
 
 

@@ -1,47 +1,81 @@
 """The parameters of a model with state, and what the rules need from their caller."""
 
 import dataclasses
+import math
 from collections.abc import MutableMapping
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 from beam_dataflow.frames import FlowFlag, Frame
-from beam_dataflow.settings import checked
-from beam_dataflow.times import is_int
+from beam_dataflow.parameters import Flags, Millis, Parameters, Whole
 
 #: A stream's key, one of the kinds below, and for a batch some ints.
 Name = tuple[Any, ...]
-#: All that must outlast a worker. Its values are bytes, or tuples of plain values.
+#: A shard's *ledger* has all that must outlast a worker.
+#: Its values are bytes, or tuples of plain values.
 Ledger = MutableMapping[Name, Any]
 ORDER, WAITING, SEQUENCE, SNAPSHOT, RUN, READY, WAIT = range(7)
 
+#: The default ``max_wait`` there. Each of its bundles has the batches of one stream.
+WAIT_ON_DATAFLOW = 100
 
-@dataclasses.dataclass(frozen=True)
-class ModelSettings:
-    """``RunModel``'s parameters of the same names, with their defaults."""
 
-    batch_size: int = 64
-    #: With None it depends on the runner.
-    max_wait: int | None = None
-    reset_on: int = FlowFlag.SEG | FlowFlag.EOS
-    max_replay_bytes: int = 4 * 2**20
-    num_shards: int = 4
-    max_delay: int = 0
-    idle_time: int = 600_000
-    #: Not a parameter. An open sequence waits so much longer for earlier steps, or with None for
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class ShardParameters(Parameters):
+    """Those of every transform that is a model with state."""
+
+    num_shards: Annotated[
+        int,
+        Whole(
+            "The streams are spread over so many shards, and a call has streams of one. No more "
+            "workers than this do the work. It cannot change during the life of a job."
+        ),
+    ] = 4
+    max_delay: Annotated[
+        int,
+        Millis(
+            "On live input, how many milliseconds behind the source's watermark a frame may come. "
+            "Batches from an earlier step of this package need none."
+        ),
+    ] = 0
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class WaitParameters(Parameters):
+    max_wait: Annotated[
+        int | None,
+        Millis(
+            "On live input, how many milliseconds a call of the model waits to fill. Without it, a "
+            f"call takes what its bundle has, but on Dataflow a model with state waits "
+            f"{WAIT_ON_DATAFLOW}."
+        ),
+    ] = None
+
+
+@dataclasses.dataclass(kw_only=True)
+class ModelSettings(WaitParameters, ShardParameters):
+    """All that the rules know of a model with state."""
+
+    batch_size: Annotated[int, Whole()] = 64
+    reset_on: Annotated[int, Flags("The flags that end a sequence.")] = FlowFlag.SEG | FlowFlag.EOS
+    max_replay_bytes: Annotated[
+        int,
+        Whole(
+            "A state that does not pickle is rebuilt from its sequence's batches. On live input, "
+            "so many bytes of the newest are kept.",
+            least=0,
+            most=math.inf,
+        ),
+    ] = 4 * 2**20
+    idle_time: Annotated[
+        int,
+        Millis(
+            "On live input, a sequence ends when its stream has been silent for so many "
+            "milliseconds."
+        ),
+    ] = 600_000
+    #: No user sets this. An open sequence waits so much longer for earlier steps, or with None for
     #: ever: see ``streaming.timing``.
-    lag: int | None = 0
-
-    def __post_init__(self) -> None:
-        checked_flags("reset_on", self.reset_on)
-        for name, value in vars(self).items():
-            if not (name == "max_wait" and value is None):
-                object.__setattr__(self, name, checked(name, value))
-
-
-def checked_flags(name: str, flags: Any) -> int:
-    if not is_int(flags) or not 0 <= flags <= 3:
-        raise ValueError(f"{name} must be FlowFlag.SEG, FlowFlag.EOS, both or 0, not {flags!r}.")
-    return int(flags)
+    lag: Annotated[int | None, Millis()] = 0
 
 
 class Model(Protocol):

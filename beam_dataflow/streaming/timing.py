@@ -14,7 +14,8 @@ from typing import NamedTuple
 from beam_dataflow.cutting.joining import output_stamp
 from beam_dataflow.cutting.outcomes import Cut
 from beam_dataflow.cutting.splitting import origin_of
-from beam_dataflow.settings import LONGEST, Settings
+from beam_dataflow.parameters import LONGEST
+from beam_dataflow.settings import Settings
 from beam_dataflow.times import LAST_STAMP, LEAP, MS
 
 

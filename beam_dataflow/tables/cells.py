@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from beam_dataflow.elements import plain_key
+from beam_dataflow.messages import named
 
 _TEXTS = (str, uuid.UUID)
 NO_KEY = "is empty. Give each row a key"
@@ -39,4 +40,4 @@ def as_dtype(array: np.ndarray, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def does_not_fit(dtype: np.dtype) -> str:
-    return f"does not fit {dtype}. Choose another dtype"
+    return f"does not fit {dtype}. Choose another {named('dtype')}"

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import Choice, ColumnName, Word, folded, listed
+from beam_dataflow.messages import named
+from beam_dataflow.tables.choice import Choice, Word, folded
+from beam_dataflow.tables.table_parameters import VALUES, ColumnName, listed
 
 #: pandas writes its index as a column without a name, or with one like these.
 _INDEX = re.compile(r"|unnamed: 0|__index_level_\d+__")
@@ -133,7 +135,8 @@ def with_default_values(
     if not places:
         raise TableError(
             f"The table has no other column of numbers among {list(found.names)}. Give "
-            'values=[...], with "a.b" for a nested field. If a file has a title, give skip_rows.'
+            f'{VALUES}, with "a.b" for a nested field. If a file has a title, give '
+            f"{named('skip_rows')}."
         )
     return found
 
@@ -145,13 +148,14 @@ def check_left_out(found: ChosenColumns, number_in: Callable[[int], Any]) -> Non
             cause = "looks like text" if found.names[at] else "has no name"
             raise TableError(
                 f"The column {found.text(at)} {cause}, but has numbers such as {number!r:.100}. "
-                "Give values=[...] with it or without it, and na_values for words that mean empty."
+                f"Give {VALUES} with it or without it, and {named('na_values')} for words that "
+                "mean empty."
             )
 
 
 def differing(own: Sequence[str], other: str, theirs: Sequence[str]) -> str:
     return (
-        f"It has the columns {list(own)}, but {other} has {list(theirs)}. Give values=[...], so "
+        f"It has the columns {list(own)}, but {other} has {list(theirs)}. Give {VALUES}, so "
         "that one place holds one quantity."
     )
 

@@ -15,9 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_dataflow.errors import TableError
+from beam_dataflow.messages import named
 from beam_dataflow.tables import numerals
-from beam_dataflow.tables.choice import SPREADSHEET, UNITS, Choice
+from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.numerals import Numerals
+from beam_dataflow.tables.table_parameters import SPREADSHEET, UNITS
 from beam_dataflow.times import END_OF_TIME, NEVER, micros_of_dates, to_micros
 
 _EPOCH, _MINUTE = datetime.datetime(1970, 1, 1), 60_000_000
@@ -137,7 +139,7 @@ class Clock:
             cell = self._parsed(str(cell).strip())
         micros = self._of_number(cell) if _is_number(cell) else self._of_date(cell)
         if micros is None or abs(micros) >= NEVER:
-            raise ValueError("is not a time. Correct it, or check time_unit")
+            raise ValueError(f"is not a time. Correct it, or check {named('time_unit')}")
         return micros
 
     def _of_date(self, cell: Any) -> int | None:
@@ -154,7 +156,9 @@ class Clock:
         early, late = _offsets(self._zone, micros // _MINUTE)
         if early == late:
             return micros - early
-        offsets = " or ".join(f'timezone="{_offset_text(each)}"' for each in (early, late))
+        offsets = " or ".join(
+            named("timezone", f'"{_offset_text(each)}"') for each in (early, late)
+        )
         if early < late:
             raise ValueError(
                 f"never comes in {self._zone}. If the clock was not changed, give {offsets}"
@@ -182,7 +186,9 @@ class Clock:
                 return datetime.datetime.strptime(text, form)
             with contextlib.suppress(ValueError, OverflowError):
                 return _end_of_day(datetime.datetime.strptime(text, _with_hour_24(form)))
-            raise ValueError(f"does not fit time_format={form!r}. Correct one of them")
+            raise ValueError(
+                f"does not fit {named('time_format', repr(form))}. Correct one of them"
+            )
         if period := _PERIOD.fullmatch(text):
             text = period.groups()[self._side]
         if not self.in_numbers and _ISO.fullmatch(text):
@@ -201,7 +207,8 @@ class Clock:
             if parts and (date := _only_date(parts["date"], self._dates)):
                 return _at_clock(date, parts)
             return datetime.datetime.fromisoformat(text)
-        raise ValueError('is not clearly a date. Give time_format, such as "%d/%m/%Y %H:%M:%S"')
+        example = '"%d/%m/%Y %H:%M:%S"'
+        raise ValueError(f"is not clearly a date. Give {named('time_format')}, such as {example}")
 
 
 def settled(readings: list[tuple[int, int]]) -> list[int | None]:
@@ -233,7 +240,7 @@ def _fitting_formats(name: str, texts: list[str]) -> tuple[str, ...]:
         forms = " or ".join(repr(_format_of(parts, form)) for form in best)
         raise TableError(
             f"The column {name} has dates such as {parts[0]!r}, whose day, month and year are not "
-            f"clear. Give time_format, such as {forms}."
+            f"clear. Give {named('time_format')}, such as {forms}."
         )
     return tuple(best)
 
@@ -327,4 +334,4 @@ def _needs_a_unit(value: Any) -> str:
     readings = ", ".join(f'"{unit}" gives {reading(nanos)}' for unit, nanos in UNITS.items())
     if date := _of_days(value):
         readings += f', "{SPREADSHEET}" gives {date}'
-    return f"has numbers, so it needs time_unit. For {float(value):.19g}, {readings}"
+    return f"has numbers, so it needs {named('time_unit')}. For {float(value):.19g}, {readings}"

@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import WHITESPACE, Choice
+from beam_dataflow.messages import named
+from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.header import TableHeader, header_of, names_in, split
 from beam_dataflow.tables.pieces import Piece
+from beam_dataflow.tables.table_parameters import WHITESPACE
 
 #: A cell may have spaces in quotes, or after the sign of a comment.
 _SPACED_CELL = re.compile(r'"(?:[^"]|"")*"|(?:^# +)?[^ \t]+')
@@ -140,7 +142,7 @@ class _Chunk:
         if "".join(cells[width:]).strip():
             return (
                 f"It has {len(cells)} cells, and the table {width} columns. Correct it or, if the "
-                "table starts further down, give skip_rows."
+                f"table starts further down, give {named('skip_rows')}."
             )
         return None
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beam_dataflow.errors import TableError
+from beam_dataflow.messages import named
 from beam_dataflow.tables import delimited
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.pieces import Piece
@@ -62,9 +63,10 @@ def pieces_of(file: BinaryIO, choice: Choice, part: range | None = None) -> Iter
             piece.share, done = (file.tell() - done) / size, file.tell()
             yield piece
     except UnicodeError as error:
+        examples = " or ".join(named("encoding", f'"{each}"') for each in ("cp1252", "utf-16"))
         raise TableError(
             f"It is not {choice.encoding.upper()} text ({getattr(error, 'reason', error)}). Give "
-            'its encoding, such as encoding="cp1252" or encoding="utf-16".'
+            f"its encoding, such as {examples}."
         ) from None
 
 

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from beam_dataflow.errors import TableError
-from beam_dataflow.tables.choice import WHITESPACE, Choice, ColumnName, Word, folded, spelled_out
+from beam_dataflow.messages import named
+from beam_dataflow.tables.choice import Choice, Word, folded, spelled_out
 from beam_dataflow.tables.numerals import is_number
+from beam_dataflow.tables.table_parameters import WHITESPACE, ColumnName
 
 _DELIMITERS = ",;\t|"
 
@@ -28,8 +30,8 @@ def header_of(head: list[str], choice: Choice) -> TableHeader:
         if line.strip() and len(line) < csv.field_size_limit()
     }
     if not lines:
-        remedy = "Lower skip_rows, or leave it out" if choice.skip_rows else "Leave it out"
-        raise TableError(f"It is empty. {remedy}.")
+        remedy = f"Lower {named('skip_rows')}, or leave" if choice.skip_rows else "Leave"
+        raise TableError(f"It is empty. {remedy} it out.")
     if choice.has_header:
         skipped, delimiter, names = _line_of_names(lines, choice)
     else:
@@ -38,9 +40,10 @@ def header_of(head: list[str], choice: Choice) -> TableHeader:
     usual = statistics.mode(map(len, rows or [names]))
     spaced = sum(len(row) == 1 and len(row[0].split()) > 1 for row in rows)
     if not choice.delimiter and 2 * spaced > len(rows):
+        spaces, bar = (named("delimiter", f'"{each}"') for each in (WHITESPACE, "|"))
         raise TableError(
             f"Only spaces part its cells, as in {rows[-1][0]!r:.100}. Give "
-            f'delimiter="{WHITESPACE}" or, if each line is one cell, delimiter="|".'
+            f"{spaces} or, if each line is one cell, {bar}."
         )
     # Last columns without a name are those of a trailing delimiter, unless they are asked for.
     numbers = [int(c) for c in choice.columns if not isinstance(c, str) or _is_numeral(c)]
@@ -93,8 +96,8 @@ def _first_line(lines: dict[int, str], choice: Choice) -> tuple[int, str, list[s
     if choice.header is None and not is_numbered and any(map(is_number, names)):
         raise TableError(
             f"Its first line has numbers: {lines[number].strip()!r:.100}. If it is a row, give "
-            "header=False. If it names the columns, give header=True. If it is neither, pass over "
-            "it with skip_rows."
+            f"{named('header', 'False')}. If it names the columns, give {named('header', 'True')}. "
+            f"If it is neither, pass over it with {named('skip_rows')}."
         )
     return number, delimiter, names
 

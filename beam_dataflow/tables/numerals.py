@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_dataflow.messages import named
 from beam_dataflow.tables.arrays import sample
-from beam_dataflow.tables.choice import listed
+from beam_dataflow.tables.table_parameters import VALUES, listed
 
 _EMPTY = frozenset(("", "-", "--", "na", "n/a", "#n/a", "null", "none", "nan"))
 #: This may be a thousand and more, or one and a bit.
@@ -78,9 +79,8 @@ class Numerals:
         if cleaned in self._empty:
             return math.nan
         if self.mark is None and _EITHER.fullmatch(cleaned):
-            raise ValueError(
-                'may have a decimal mark or a thousands separator. Give decimal="," or decimal="."'
-            )
+            marks = " or ".join(named("decimal", f'"{mark}"') for mark in ",.")
+            raise ValueError(f"may have a decimal mark or a thousands separator. Give {marks}")
         for mark in (self.mark or ".", ".", ","):
             groups, form = _FORMS[mark]
             if form.fullmatch(cleaned) or cleaned.lstrip("+-") in ("inf", "infinity"):
@@ -88,8 +88,8 @@ class Numerals:
                     value = float(groups.sub("", cleaned).replace(mark, "."))
                     return math.nan if value in self._empty_numbers else value
         raise ValueError(
-            "is not a number. Correct it, add it to na_values if it means empty, or give "
-            "values=[...] without that column"
+            f"is not a number. Correct it, add it to {named('na_values')} if it means empty, or "
+            f"give {VALUES} without that column"
         )
 
     def all(self, texts: pa.Array) -> pa.Array | None:
@@ -134,7 +134,7 @@ class Numerals:
                 return whole
         raise ValueError(
             "does not fit int64, which the column has since its first rows are whole numbers. "
-            "Give dtype=float, or a dict of dtypes by tensor"
+            f"Give {named('dtype', 'float')}, or a dict of dtypes by tensor"
         )
 
     def _cast(self, texts: pa.Array) -> pa.Array | None:

@@ -16,7 +16,7 @@ from beam_dataflow.errors import TableError
 from beam_dataflow.frames import Frame
 from beam_dataflow.tables import cells, numerals
 from beam_dataflow.tables.arrays import with_nested
-from beam_dataflow.tables.choice import Choice, folded, listed
+from beam_dataflow.tables.choice import Choice, folded
 from beam_dataflow.tables.columns import (
     ChosenColumns,
     check_left_out,
@@ -28,6 +28,7 @@ from beam_dataflow.tables.conversion import Converter
 from beam_dataflow.tables.dates import END, START, Clock
 from beam_dataflow.tables.pieces import Faults, Piece
 from beam_dataflow.tables.restarts import NO_DATE
+from beam_dataflow.tables.table_parameters import listed
 from beam_dataflow.times import to_millis
 
 #: Beyond so many lists of fields, or streams, all are forgotten.

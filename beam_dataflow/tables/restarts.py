@@ -17,20 +17,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beam_dataflow.messages import named
+from beam_dataflow.tables.table_parameters import UNORDERED
 from beam_dataflow.times import MS
 
 #: So many rows before a step are its run's last rows.
 _LAST_ROWS = 64
 #: A stream is disordered if more than one in so many rows is a step, and no restart.
 _RARE = 10
+_DATE_AND_TIME = named("time", '["Date", "Time"]')
 NO_DATE = (
     "Its times have no date, so several days would lie over each other. If another column has the "
-    'dates, give both, as in time=["Date", "Time"]. If all are of one day, give unordered=True.'
+    f"dates, give both, as in {_DATE_AND_TIME}. If all are of one day, give {UNORDERED}."
 )
 _RESTARTS = (
     "The rows from there on would be mixed with the earlier ones. If a clock started again, split "
-    "the file there and read each part by itself. If another series begins, give key=... for the "
-    "column that names it. If the rows are only out of order, give unordered=True."
+    "the file there and read each part by itself. If another series begins, give "
+    f"{named('key', '...')} for the column that names it. If the rows are only out of order, give "
+    f"{UNORDERED}."
 )
 
 

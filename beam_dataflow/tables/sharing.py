@@ -53,7 +53,7 @@ def _clash(file: Contents, key: str, others: list[Contents]) -> str | None:
     return None
 
 
-def turns(files: list[Contents], refused: dict[str, str]) -> list[list[PlannedFile]]:
+def plans(files: list[Contents], refused: dict[str, str]) -> list[list[PlannedFile]]:
     """Groups the files so that each stream is in one group, with its earliest files first."""
     groups = [[PlannedFile(path, cause, {})] for path, cause in refused.items()]
     for group in _connected([file for file in files if file.path not in refused]):

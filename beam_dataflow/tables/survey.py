@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_dataflow.errors import TableError
+from beam_dataflow.messages import named
 from beam_dataflow.tables import arrays
 from beam_dataflow.tables.columns import ChosenColumns
 from beam_dataflow.tables.numerals import PLAIN, Numerals, mostly_numbers
 from beam_dataflow.tables.pieces import Piece
+from beam_dataflow.tables.table_parameters import UNORDERED
 
 #: So many first rows show whether a table has several series.
 _SERIES_ROWS = 10_000
@@ -89,7 +91,7 @@ class Survey:
                 raise TableError(
                     f"Each time has rows for {sorted(words)!r:.100} in the column "
                     f"{found.text(at)}, so several series would be blended. Give "
-                    f"key={found.text(at)} or, if they are one series, unordered=True."
+                    f"{named('key', found.text(at))} or, if they are one series, {UNORDERED}."
                 )
 
     def _column(self, at: int) -> pa.Array:

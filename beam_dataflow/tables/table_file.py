@@ -14,6 +14,7 @@ from beam_dataflow.blocks import FrameBlock
 from beam_dataflow.cutting.block_columns import part_of
 from beam_dataflow.elements import BARE
 from beam_dataflow.errors import TableError
+from beam_dataflow.messages import named
 from beam_dataflow.tables import arrays
 from beam_dataflow.tables.choice import Choice, folded
 from beam_dataflow.tables.columns import ChosenColumns, find
@@ -22,6 +23,7 @@ from beam_dataflow.tables.formats import pieces_of
 from beam_dataflow.tables.numerals import Numerals, is_number
 from beam_dataflow.tables.pieces import Piece
 from beam_dataflow.tables.restarts import NO_DATE, Restart, first_restart
+from beam_dataflow.tables.table_parameters import UNORDERED
 
 _MOST_UNIT_LINES = 3
 #: So many rows under the header are looked at, to tell lines of units.
@@ -30,12 +32,13 @@ _LIKE_A_TIME = re.compile(r"^\s*\d|\d.*\d\d")
 #: How a partitioned dataset names the folder of rows that have no value.
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _COUNTED = (
-    "With sample_rate every file begins at the same time. Read each file by itself or, if they are "
-    "of one time, give unordered=True."
+    f"With {named('sample_rate')} every file begins at the same time. Read each file by itself or, "
+    f"if they are of one time, give {UNORDERED}."
 )
 _WRONG_HEADER = (
-    " If its header is further down, give skip_rows. If it has none, give header=False and the "
-    "numbers of the columns. If they are not parted rightly, give its delimiter."
+    f" If its header is further down, give {named('skip_rows')}. If it has none, give "
+    f"{named('header', 'False')} and the numbers of the columns. If they are not parted rightly, "
+    f"give its {named('delimiter')}."
 )
 
 

@@ -1,1 +1,1 @@
-"""What the commands share: flags, the run of a job, and the terminal."""
+"""The subcommands: their flags, the run of a job, and the terminal."""

@@ -10,12 +10,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from beam_dataflow.pipelines.cli.arguments import in_flags
+from beam_dataflow.warning import Warner
 
 PROGRAM = "beam-dataflow"
 #: Takes a terminal's cursor to the start of its line, and wipes the line.
 WIPE = "\r\x1b[K"
-_REMEMBERED_WARNINGS = 1000
 
 _screen: TextIO | None = None
 
@@ -100,11 +99,8 @@ class _OwnWarnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.addFilter(logging.Filter("beam_dataflow"))
-        self._said: set[str] = set()
+        self._warner = Warner()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._said:
-            if len(self._said) >= _REMEMBERED_WARNINGS:
-                self._said.clear()
-            self._said.add(message)
-            say("warning", in_flags(message))
+        if self._warner.is_new(message := record.getMessage()):
+            say("warning", message)

@@ -4,30 +4,34 @@ import argparse
 import contextlib
 import itertools
 import logging
+import statistics
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineState
 
-from beam_dataflow.pipelines.cli.arguments import in_flags
+from beam_dataflow.cutting_parameters import TimeParameters
+from beam_dataflow.messages import spelled
+from beam_dataflow.parameters import declared
 from beam_dataflow.pipelines.cli.beam_flags import pipeline_options, runs_on_prism
 from beam_dataflow.pipelines.cli.console import counted, say, show, silence_workers
+from beam_dataflow.pipelines.cli.flags import as_flag, flag_of, given
 from beam_dataflow.pipelines.cli.interrupts import interruptible
 from beam_dataflow.pipelines.cli.progress import durations, showing_progress
 from beam_dataflow.pipelines.cut_media import CutMedia
-from beam_dataflow.pipelines.cut_tables import CutTables, rows_text
+from beam_dataflow.pipelines.cut_tables import CutTables
 from beam_dataflow.pipelines.errors import CommandError
 from beam_dataflow.pipelines.output.folder import OutputFolder
 from beam_dataflow.pipelines.output.journal import REJECTIONS, RESULTS, Journal, Record, RecordFn
 from beam_dataflow.pipelines.output.ownership import REJECTED, Ownership
-from beam_dataflow.settings import Settings
 from beam_dataflow.tables.choice import Choice
+from beam_dataflow.tables.table_file import time_text
 from beam_dataflow.transforms.cutting_transform import CuttingTransform
 from beam_dataflow.transforms.io.files import AUDIO, TABLES, FileKind, find
-from beam_dataflow.transforms.io.media_source import Tracks
+from beam_dataflow.transforms.io.media_parameters import PlayParameters, Tracks
 from beam_dataflow.transforms.io.table_files import Tables, columns_of
 from beam_dataflow.transforms.io.tracks import Ending
 
@@ -52,7 +56,7 @@ class Job:
         try:
             self.found = find(args.inputs, kind)
             self.paths = self.found.paths
-            if kind is AUDIO and "time_column" in args:
+            if kind is AUDIO and "time" in args:
                 _refuse_tables(self.paths or find(args.inputs, TABLES).paths)
             self.folder = OutputFolder(args.output)
             if not self.paths:
@@ -85,11 +89,11 @@ class Job:
         cut = CutMedia(self.found, tracks, self._playing, transform, self._journal)
         return self._pipeline | "CutFiles" >> cut
 
-    def table_batches(self, choice: Choice, settings: Settings) -> beam.PCollection:
+    def table_batches(self, choice: Choice, transform: CuttingTransform) -> beam.PCollection:
         """The same for tables. Raises ``TableError`` if the choice fits none of the first."""
-        tables = Tables(self.paths, choice)
+        tables = Tables(self.paths, choice, as_flag)
         self._columns = tables.first.value_names
-        cut = CutTables(self.paths, tables, settings, bool(self._args.in_order), self._journal)
+        cut = CutTables(self.paths, tables, transform, bool(self._args.in_order), self._journal)
         return self._pipeline | "CutTables" >> cut
 
     def record(self, records: beam.PCollection) -> None:
@@ -159,7 +163,7 @@ class Job:
         remarks += self._skipped()
         if self._columns:
             amount = counted(sum(ending.rows for ending in endings), "row")
-            remarks = f" {rows_text(self._columns, endings)}{remarks}"
+            remarks = f" {_rows_text(self._columns, endings)}{remarks}"
         show(
             f"{counted(files, 'file')}, {amount}, {counted(count, noun, plural)}, "
             f"{counted(rejected or 0, 'rejection')}.{remarks} "
@@ -194,25 +198,32 @@ class Job:
         """Gives every rejection, and names on stderr each input that has any."""
         errors = {pattern: self._kind.none_in([pattern]) for pattern in self.found.barren}
         errors |= {ending.path: ending.error for ending in self._endings if ending.error}
-        kind, those = (
-            f"{self._kind.name.title()}Error",
-            "rows" if self._kind is TABLES else "frames",
-        )
+        kind = f"{self._kind.name.title()}Error"
+        those = "rows" if self._kind is TABLES else "frames"
         for stream in sorted({*errors, *self._journal.streams(REJECTIONS)}):
             if stream in errors:
-                say("error", in_flags(errors[stream]))
-                yield {"stream": stream, "error": kind, "message": errors[stream]}
+                say("error", message := spelled(errors[stream], as_flag))
+                yield {"stream": stream, "error": kind, "message": message}
             for number, record in enumerate(self._journal.records(REJECTIONS, stream)):
                 if not number:
-                    say(
-                        "error", f"{in_flags(record['message'])} {REJECTED} lists all such {those}."
-                    )
+                    say("error", f"{record['message']} {REJECTED} lists all such {those}.")
                 yield record
 
 
 def reach_stores(beam_flags: list[str]) -> None:
     """S3 and HDFS need their options before a pipeline would set them."""
     FileSystems.set_options(PipelineOptions(beam_flags))
+
+
+def _rows_text(columns: list[str], endings: list[Ending]) -> str:
+    """Says what was read."""
+    text = f"Columns: {', '.join(map(repr, columns))}."
+    if times := [time for ending in endings for time in ending.span or ()]:
+        first, last = (time_text(np.datetime64(t, "us")) for t in (min(times), max(times)))
+        steps = [ending.step for ending in endings if ending.step]
+        step = f", usually every {statistics.median_low(steps):,.10g} ms" if steps else ""
+        text += f" Times: {first} to {last} UTC{step}."
+    return text
 
 
 def _refuse_tables(paths: list[str]) -> None:
@@ -224,10 +235,10 @@ def _refuse_tables(paths: list[str]) -> None:
         )
 
 
-def _playing(args: argparse.Namespace) -> dict[str, Any] | None:
-    names = ("speed", "watermark_lag", "players", "num_shards")
-    given = {name: value for name in names if (value := getattr(args, name)) is not None}
-    if given and not args.live:
-        raise CommandError(f"--{next(iter(given)).replace('_', '-')} needs --live.")
-    given.pop("num_shards", None)  # It is TimeBatch's.
-    return given if args.live else None
+def _playing(args: argparse.Namespace) -> PlayParameters | None:
+    if args.live:
+        TimeParameters.checked("num_shards", args.num_shards)
+        return PlayParameters(**given(args, declared(PlayParameters)))
+    if names := list(given(args, [*declared(PlayParameters), "num_shards"])):
+        raise CommandError(f"{flag_of(names[0])} needs --live.")
+    return None

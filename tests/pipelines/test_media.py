@@ -140,14 +140,14 @@ def test_fps_and_size_give_one_shape():
     [
         ("--fps 5", "--fps needs --video"),
         ("--video --size 224", "such as 224x224"),
-        ("--video --size 0x5", "a whole number above 0"),
+        ("--video --size 0x5", "--size must be at least 1"),
         ("--video --live", "--live is for audio, not video"),
         ("--video --sample-rate 8000", "--sample-rate is for audio, not video"),
         ("--time-column t --channels mono", "--channels is for audio, not tables"),
         ("--time-column t --allow-partial", "--allow-partial is for audio and video"),
         ("--video --time-column t", "either --video or --time-column"),
         ("--video", "no video found in '.'"),
-        ("--sample-rate 16k", "a whole number above 0"),
+        ("--sample-rate 16k", "expected a number"),
     ],
 )
 def test_a_wrong_flag_is_one_line_and_status_2(words, message, capsys):

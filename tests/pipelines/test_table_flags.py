@@ -68,7 +68,7 @@ REMEDIES = [
     (
         "t,of,x\n0,in,1\n0,out,2\n1,in,1\n1,out,2\n",
         SECONDS,
-        "--key-column 'of'",
+        "--key-column of",
         "--key-column of",
         [[0, 1], [1, 1], [0, 2], [1, 2]],
     ),

@@ -10,6 +10,7 @@ import soundfile
 from apache_beam.ml.inference.base import ModelHandler
 
 import beam_dataflow as df
+from beam_dataflow.pipelines import transcribe
 from beam_dataflow.pipelines.cli import transcribe_command
 from beam_dataflow.pipelines.cli.captions import showing_captions
 from beam_dataflow.pipelines.command import main
@@ -130,7 +131,7 @@ def test_without_the_extra_one_line_says_what_to_install(tmp_path, monkeypatch, 
 def test_a_batch_of_nothing_but_pause_does_not_reach_the_model(metas, wanted):
     for each in metas, [{"sample_rate": 16_000, "is_speech": meta} for meta in metas]:
         batch = df.Batch(np.resize([0.5, -0.5], 8000), 0, 500, metas=each)
-        assert transcribe_command.may_have_speech(("a", batch)) is wanted
+        assert transcribe.may_have_speech(("a", batch)) is wanted
 
 
 def test_subtitle_times_carry_into_seconds_minutes_and_hours():

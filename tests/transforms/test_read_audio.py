@@ -157,7 +157,7 @@ def test_an_input_without_audio_is_refused_when_the_source_is_applied(source, tm
         ({"frame_duration": "20"}, TypeError),
         ({"sample_rate": 16_000.5}, TypeError),
         ({"sample_rate": 10**7}, ValueError),
-        ({"channels": 1}, ValueError),
+        ({"channels": 1}, TypeError),
         ({"detect_voice": True}, ValueError),
         ({"allow_partial": "no"}, TypeError),
         ({"speed": np.nan}, ValueError),

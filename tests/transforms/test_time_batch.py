@@ -1,6 +1,5 @@
 """What the transform adds to the rules: parameters, keys, windows, dead letters and warnings."""
 
-import inspect
 import random
 import subprocess
 import sys
@@ -16,7 +15,6 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.display import DisplayData
 
 import beam_dataflow as df
-from beam_dataflow.settings import OF_COUNT_BATCH, OF_TIME_BATCH, Settings
 from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
@@ -68,15 +66,6 @@ def test_the_recorded_cases_on_fn_api(streaming, sink):
         for batch in (case.live_batches() if streaming else case.batches)
     ]
     equal_to_batches(expected)(sink.elements())
-
-
-@pytest.mark.parametrize(
-    ("kind", "names"), [(df.TimeBatch, OF_TIME_BATCH), (df.CountBatch, OF_COUNT_BATCH)]
-)
-def test_the_signature_has_every_parameter_with_its_default(kind, names):
-    parameters = inspect.signature(kind).parameters
-    assert {name: each.default for name, each in parameters.items()} == Settings().only(names)
-    assert {name: getattr(kind(), name) for name in names} == Settings().only(names)
 
 
 @pytest.mark.parametrize(

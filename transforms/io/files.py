@@ -6,9 +6,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, cast
 
 from beam_dataflow.media import telephony
+from beam_dataflow.parameters import CheckedBy, Parameters
 from beam_dataflow.transforms.io import file_systems
 
 Patterns = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -87,7 +88,7 @@ class FoundFiles:
         return ", ".join(f"{count:,} {name or 'without extension'}" for name, count in counts)
 
 
-def as_patterns(inputs: Patterns) -> list[str]:
+def _as_patterns(_: str, inputs: Patterns) -> list[str]:
     """Returns one input or several as a list of strings."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     patterns: list[Any] = list(inputs) if several else [inputs]  # type: ignore[arg-type]
@@ -99,6 +100,22 @@ def as_patterns(inputs: Patterns) -> list[str]:
     if not patterns:
         raise ValueError("inputs is empty: give at least one file, folder or glob.")
     return [os.fspath(pattern) for pattern in patterns]
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class FileParameters(Parameters):
+    """Those of every transform that reads files."""
+
+    inputs: Annotated[
+        Patterns,
+        CheckedBy(
+            "A file, folder or glob on one of Beam's file systems, or a list of those.",
+            check=_as_patterns,
+        ),
+    ]
+
+    def _given_patterns(self) -> list[str]:
+        return cast(list[str], self.inputs)
 
 
 def find(patterns: Iterable[str], kind: FileKind) -> FoundFiles:

@@ -12,7 +12,8 @@ import apache_beam as beam
 from apache_beam.io.watermark_estimators import ManualWatermarkEstimator
 from apache_beam.utils.timestamp import Duration, Timestamp
 
-from beam_dataflow.transforms.io.media_source import ENDINGS, Tracks
+from beam_dataflow.transforms.io.media_parameters import PlayParameters, Tracks
+from beam_dataflow.transforms.io.media_source import ENDINGS
 from beam_dataflow.transforms.io.tracks import AudioTrack, OpenTrack, as_element
 from beam_dataflow.transforms.playhead import Cursor, Playhead, PlayheadProvider
 
@@ -29,20 +30,13 @@ _MOST_OPEN_TRACKS = 256
 class Play(beam.PTransform):
     """Plays files. Gives ``(key, Frame)`` and one ``Ending`` for each file."""
 
-    def __init__(
-        self,
-        paths: list[str],
-        tracks: Tracks,
-        *,
-        speed: float = 1,
-        watermark_lag: float = 0,
-        players: int = 1,
-    ) -> None:
+    def __init__(self, paths: list[str], tracks: Tracks, playing: PlayParameters) -> None:
         super().__init__()
         # Prism takes the watermark of whichever restriction ran last, not the least of them all.
         # So a restriction covers a list of files, and by default there is only one.
+        players = playing.players
         self._lists = [paths[first::players] for first in range(min(players, len(paths)))]
-        self._fn = _PlayFn(tracks.open, speed, watermark_lag)
+        self._fn = _PlayFn(tracks.open, playing.speed, playing.watermark_lag)
         self._element_type = tracks.element_type
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:

@@ -6,18 +6,18 @@ from typing import Any
 
 import apache_beam as beam
 
-from beam_dataflow.tables.sharing import Contents, PlannedFile, refusals, turns
+from beam_dataflow.tables.sharing import Contents, PlannedFile, plans, refusals
 from beam_dataflow.transforms.io.table_files import Tables
 from beam_dataflow.transforms.steps.bounded import group_early
 from beam_dataflow.transforms.steps.windowing import in_global_window
 
 
-def in_turns(paths: beam.PCollection, tables: Tables) -> beam.PCollection:
+def planned(paths: beam.PCollection, tables: Tables) -> beam.PCollection:
     """Takes all paths, and gives lists of ``PlannedFile``. No two lists share a stream."""
     if not tables.may_share_streams:
         return paths | "Alone" >> beam.Map(lambda path: [PlannedFile(path, None, {})])
     files = _gathered(paths | "Survey" >> beam.Map(tables.contents), "Files")
-    groups = files | "Turns" >> beam.FlatMap(lambda each: turns(each, refusals(each, tables.usual)))
+    groups = files | "Turns" >> beam.FlatMap(lambda each: plans(each, refusals(each, tables.usual)))
     return groups | "SpreadTurns" >> beam.Reshuffle()
 
 

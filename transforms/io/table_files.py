@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_dataflow.errors import TableError
+from beam_dataflow.messages import Spelling, as_argument, spelled
 from beam_dataflow.tables.choice import Choice
 from beam_dataflow.tables.formats import parts_of, pieces_of
 from beam_dataflow.tables.restarts import Restart
@@ -38,6 +39,9 @@ _FAULTS_OF_A_FILE = (
 class Tables:
     """Reads files alike. Building it raises at once what every file would.
 
+    Args:
+        spelling: For the parameters that a row's dead letter names. Its message is plain text.
+
     Attributes:
         first: The columns of the first file that can be read and, if possible, has rows.
         usual: Its ``Contents.columns``.
@@ -45,8 +49,8 @@ class Tables:
         has_long_files: Whether there are several files, and finding their ``parts`` takes long.
     """
 
-    def __init__(self, paths: list[str], choice: Choice) -> None:
-        self.paths, self.choice = paths, choice
+    def __init__(self, paths: list[str], choice: Choice, spelling: Spelling = as_argument) -> None:
+        self.paths, self.choice, self._spelling = paths, choice, spelling
         table = _first_of(paths, choice)
         self.first, self.usual = table.found, self._default_names(table)
         self.may_share_streams = choice.key is not None and len(paths) > 1
@@ -91,13 +95,13 @@ class Tables:
         try:
             for portion in self._opened(path, part, refusal):
                 for line, fault in sorted(portion.faults.items()):
-                    error = TableError(f"{path}, {portion.unit} {line}: {fault}")
-                    yield set_aside((path, line), error, keeps_rejected)
+                    message = spelled(f"{path}, {portion.unit} {line}: {fault}", self._spelling)
+                    yield set_aside((path, line), TableError(message), keeps_rejected)
                 yield from portion.blocks
                 yield beam.pvalue.TaggedOutput(ENDINGS, _ending(path, portion))
         except _Unreadable as error:
-            yield set_aside((path, None), TableError(str(error)), keeps_rejected)
-            yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=str(error), share=0))
+            yield set_aside((path, None), TableError(error.marked), keeps_rejected)
+            yield beam.pvalue.TaggedOutput(ENDINGS, Ending(path, error=error.marked, share=0))
 
     def _opened(self, path: str, part: range | None, refusal: str | None) -> Iterator[Portion]:
         with _reading(path) as file:
@@ -140,7 +144,7 @@ def _first_of(paths: list[str], choice: Choice) -> TableFile:
         except TableError as error:
             errors.append(error)
     if not without_rows:
-        raise TableError(str(errors[0]))
+        raise TableError(errors[0].marked)
     return without_rows[0]
 
 
@@ -176,6 +180,9 @@ def _reading(path: str) -> Iterator[Any]:
     try:
         with open_file(path) as file:
             yield file
+    except TableError as error:
+        raise _Unreadable(f"cannot read {path}: {error.marked}") from error
     except _FAULTS_OF_A_FILE as error:
-        remedy = "" if isinstance(error, TableError) else ". Check the file, or leave it out."
-        raise _Unreadable(f"cannot read {path}: {error}{remedy}") from error
+        raise _Unreadable(
+            f"cannot read {path}: {error}. Check the file, or leave it out."
+        ) from error

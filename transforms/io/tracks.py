@@ -12,6 +12,7 @@ from beam_dataflow.media.decoding import AudioReader
 from beam_dataflow.media.framers import FramerFactory, State
 from beam_dataflow.media.storage import Incomplete, NoTrack, Undecodable
 from beam_dataflow.media.video import VideoReader
+from beam_dataflow.messages import named
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.io.files import open_file
 from beam_dataflow.transforms.migrations.voice import upgraded
@@ -26,6 +27,7 @@ class Ending(NamedTuple):
     path: str
     seconds: float = 0.0
     warning: str | None = None
+    #: Why the file is rejected. The parameters in it are marked: see ``messages``.
     error: str | None = None
     #: The rows or frames that were read, where they are counted.
     rows: int = 0
@@ -181,7 +183,8 @@ def _part(state: State, prefix: str) -> State:
 
 def _unreadable(path: str, error: Exception) -> str:
     if isinstance(error, Incomplete):
-        return f"cannot read all of {path}: {error}. Give allow_partial=True to read a part."
+        remedy = named("allow_partial", "True")
+        return f"cannot read all of {path}: {error}. Give {remedy} to read a part."
     remedy = "Check the path and its permissions."
     if isinstance(error, Undecodable):
         remedy = "Convert it with the program that made it, or leave it out."

@@ -5,7 +5,7 @@ import dataclasses
 import apache_beam as beam
 
 from beam_dataflow.frames import Frame
-from beam_dataflow.model_state.terms import Model, ModelSettings
+from beam_dataflow.model_state.terms import WAIT_ON_DATAFLOW, Model, ModelSettings
 from beam_dataflow.times import NEVER
 from beam_dataflow.transforms.encoding.keys import Keys
 from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup
@@ -22,9 +22,6 @@ from beam_dataflow.transforms.steps.live import live_outputs
 from beam_dataflow.transforms.steps.rejecting import split_outputs
 from beam_dataflow.transforms.steps.upstream import Upstream, tell_later_steps, upstream_of
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
-
-#: The default ``max_wait`` there. Each of its bundles has the batches of one stream.
-WAIT_ON_DATAFLOW = 100
 
 
 def run_in_order(

@@ -1,8 +1,4 @@
-"""The steps of ``RunModel`` with ``state``: one packs batches by shard, and one runs the model.
-
-A parcel of batches, format 1: a version byte, and in Beam's primitives coding a list with a tuple
-for each batch: its key, and the fields of its ``Queued``.
-"""
+"""The steps of ``RunModel`` with ``state``: one packs batches by shard, and one runs the model."""
 
 import logging
 from collections import defaultdict
@@ -23,9 +19,9 @@ from beam_dataflow.model_state.running import Output, Runner
 from beam_dataflow.model_state.terms import Ledger, Model, ModelSettings
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_STAMP, to_micros
 from beam_dataflow.transforms.coders import FrameCoder
-from beam_dataflow.transforms.encoding.frame_bytes import PART_BYTES, primitives
+from beam_dataflow.transforms.encoding.batch_parcels import decode_batches, encode_batches
+from beam_dataflow.transforms.encoding.frame_bytes import PART_BYTES
 from beam_dataflow.transforms.encoding.keys import Keys, shard_key
-from beam_dataflow.transforms.encoding.versions import BATCHES
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import report, timed_call
 from beam_dataflow.transforms.steps.rejecting import set_aside, stamped_letter
@@ -74,17 +70,12 @@ class PackBatches(beam.DoFn):
 
     def _parcel(self, shard: bytes) -> Iterator[Any]:
         batches, _ = self._held.pop(shard), self._sizes.pop(shard)
-        parcel = bytes((BATCHES.version,)) + primitives.encode([(k, *b) for k, b in batches])
+        parcel = encode_batches(batches)
         # Prism keeps watermarks on bounded input too, and this holds them back.
         stamp = min(batch.stamp for _, batch in batches) if self._is_live else BEGINNING_OF_TIME
         if self._is_live:
             yield from self._nudger.before_parcel(stamp)
         yield create((shard, parcel), stamp, GLOBAL)
-
-
-def unpacked(parcel: bytes) -> list[tuple[bytes, Queued]]:
-    BATCHES.check(parcel[0])
-    return [(fields[0], Queued._make(fields[1:])) for fields in primitives.decode(parcel[1:])]
 
 
 def _letter(element: Any, error: Exception, stamp: int, keeps_rejected: bool) -> Any:
@@ -133,7 +124,7 @@ class RunGroup(Run):
     def process(self, element: tuple[bytes, Iterable[bytes]]) -> Iterator[Any]:
         streams = defaultdict(list)
         for parcel in element[1]:
-            for key, batch in unpacked(parcel):
+            for key, batch in decode_batches(parcel):
                 streams[key].append(batch)
         # The longest go first, so that few calls at the end are short.
         keys = sorted(streams, key=lambda key: (-len(streams[key]), key))

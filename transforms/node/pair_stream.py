@@ -8,14 +8,15 @@ from apache_beam.transforms.userstate import on_timer
 from apache_beam.utils.timestamp import Timestamp
 
 from beam_dataflow.pairing.live import Pairing
+from beam_dataflow.streaming.shards import Releases
 from beam_dataflow.transforms.encoding.keys import KEEPER_KEY, Keys
 from beam_dataflow.transforms.node.calls import Call, Wiring
 from beam_dataflow.transforms.state.node_state import NODE_BAGS
 from beam_dataflow.transforms.state.opening import Opener
+from beam_dataflow.transforms.steps.cut_stream import Cutting
 from beam_dataflow.transforms.steps.keeper import key_in
 from beam_dataflow.transforms.steps.mismatch import check_key_type
 from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
-from beam_dataflow.transforms.steps.stateful import Stateful
 
 _WAITING, _HEAD, _BAG0, _BAG1, _BAG2, _BAG3, _PARKED0, _PARKED1, _PARKED2 = map(
     bag_param, NODE_BAGS
@@ -24,7 +25,7 @@ _SPEC = timer_spec()
 _TIMER = beam.DoFn.TimerParam(_SPEC)
 
 
-class PairStream(Call, Stateful):
+class PairStream(Call, Cutting):
     """Cuts the streams of a node's inputs, pairs their batches, and calls its function."""
 
     def __init__(
@@ -73,8 +74,9 @@ class PairStream(Call, Stateful):
         bags = waiting, head, bag0, bag1, bag2, bag3, parked0, parked1, parked2
         return self._wake(key, now, tag, timer, bags)
 
-    def _outputs(self, key: bytes, release: Pairing) -> Iterator[Any]:
-        decoded = self._keys.decode(key)
-        for outcome, settings in release.outcomes:
-            yield from self._account(decoded, outcome, settings)
-        yield from self._deliver(decoded, release.settlement, release.due)
+    def _outputs(self, released: Releases[Pairing]) -> Iterator[Any]:
+        for key, pairing in released:
+            decoded = self._keys.decode(key)
+            for outcome, settings in pairing.outcomes:
+                yield from self._account(decoded, outcome, settings)
+            yield from self._deliver(decoded, pairing.settlement, pairing.due)

@@ -1,170 +1,101 @@
-"""The two ways to keep streams in Beam's state: each under its own key, or many in a shard.
+"""What a live step asks of its *backend*, and the part that all backends with shards share.
 
-A state backend lasts for one bundle. It hands frames and timers to the release rules, sets the
-timers that they ask for, and gives what they released, with each stream's key.
+A backend lasts for one bundle. It hands parcels and timers to the rules, sets the timers that the
+rules ask for, and gives what they released. ``cutting_backends`` has the two ways to keep a
+cutter's streams, and ``model_backend`` the one way to keep a model's.
 """
 
+import abc
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from beam_dataflow.cutting.frame_columns import CheckedFrames
-from beam_dataflow.cutting.outcomes import Counts, Outcome, Rejection
-from beam_dataflow.cutting.rows import frames_by_stream
-from beam_dataflow.errors import ShardFullError
-from beam_dataflow.streaming.shards import Live, Releases
-from beam_dataflow.transforms.encoding.frame_bytes import decode_frames
-from beam_dataflow.transforms.encoding.keys import SHARD_PREFIX
-from beam_dataflow.transforms.encoding.parcels import Parcel, decode_for_shard
-from beam_dataflow.transforms.encoding.versions import SHARD
-from beam_dataflow.transforms.state.bags import Bag, CachedBag
-from beam_dataflow.transforms.state.opening import Opener
-from beam_dataflow.transforms.state.shard_cache import Lease
-from beam_dataflow.transforms.state.shard_head import changed
-from beam_dataflow.transforms.state.shard_log import SHARD_BAGS, LoggedShard, has_room, why_full
+from beam_dataflow.cutting.outcomes import Counts
+from beam_dataflow.transforms.encoding.versions import Format
+from beam_dataflow.transforms.state.bags import Bag
+from beam_dataflow.transforms.state.shard_cache import Cached, Lease
 from beam_dataflow.transforms.state.timers import Timers
 
+S = TypeVar("S", bound=Cached)
 
-class StreamBackend:
-    """A stream's own timer has no tag, and each watermark timer is tagged with its time."""
 
-    def __init__(self, opener: Opener) -> None:
-        self._opener = opener
-        self._streams: dict[bytes, Live[Any]] = {}
-
+class Backend(Protocol):
     def receive(
-        self, key: bytes, frames: bytes, input: int, timers: Timers, bags: Sequence[Bag]
-    ) -> Releases[Any]:
-        stream = self._stream(key, bags)
-        before = stream.timer
-        release = stream.receive(decode_frames(frames), input)
-        self._set_timers(timers, before, stream.timer, release.watermark_timers)
-        yield key, release
+        self, key: bytes, parcel: bytes, input: int, timers: Timers, bags: Sequence[Bag]
+    ) -> Iterable[Any]: ...
 
     def wake(
         self, key: bytes, now: int, tag: str, timers: Timers, bags: Sequence[Bag]
-    ) -> Releases[Any]:
-        if key.startswith(SHARD_PREFIX):
-            raise changed("with num_shards", "num_shards=None")
-        stream = self._stream(key, bags)
-        before = stream.timer if tag else None  # Without a tag, its own timer has just been used.
-        release = stream.wake(now)
-        self._set_timers(timers, before, stream.timer, release.watermark_timers)
-        yield key, release
+    ) -> Iterable[Any]: ...
 
-    def finish(self) -> None:
-        self._streams.clear()
+    def finish(self) -> Sequence[Cached]:
+        """Call it when the bundle has finished. Returns the shards that the bundle has touched."""
 
-    def _stream(self, key: bytes, bags: Sequence[Bag]) -> Live[Any]:
-        if key not in self._streams:
-            self._streams[key] = self._opener.open(list(map(CachedBag, bags)))
-        return self._streams[key]
 
-    def _set_timers(
-        self, timers: Timers, before: int | None, after: int | None, others: list[int]
-    ) -> None:
-        if after is None and before is not None:
-            timers.clear("")
-        elif after is not None and after != before:
-            timers.set(after, "")
-        for time in others:
-            timers.set(time, str(time))
+class Sharding(NamedTuple):
+    """What a backend with shards needs to know of its step."""
+
+    #: Equal in all the copies that a runner makes of the step.
+    step: str
+    num_shards: int
+    #: False after --no_shard_limit.
+    is_limited: bool
+    counts: Counts
 
 
 @dataclasses.dataclass(slots=True)
-class _Open:
+class OpenShard(Generic[S]):
     """A shard that this bundle has touched."""
 
     lease: Lease
-    logged: LoggedShard
+    shard: S
+    #: Those that this bundle has set, and that have not fired in it.
     watermark_timers: set[int] = dataclasses.field(default_factory=set)
 
 
-class ShardBackend:
-    """Keeps each shard in memory, and its log in state."""
+class ShardBackend(abc.ABC, Generic[S]):
+    """Keeps each shard in memory, and its log in state.
+
+    A subclass gets a shard from ``_open``, and must call ``_conclude`` after each change to it. The
+    runner's timers then match the shard's, and the state has a token that no other copy has.
+
+    Args:
+        parameters: For the shard's head.
+        more_seconds: How much longer than usual the process keeps a shard that gets no bundle.
+    """
 
     def __init__(
-        self, opener: Opener, num_shards: int, step: str, counts: Counts, is_limited: bool
+        self, sharding: Sharding, format: Format, parameters: bytes = b"", more_seconds: float = 0
     ) -> None:
-        self._opener, self._num_shards, self._is_limited = opener, num_shards, is_limited
-        self._step, self._counts = step, counts
-        self._shards: dict[bytes, _Open] = {}
+        self._sharding, self._format = sharding, format
+        self._parameters, self._more_seconds = parameters, more_seconds
+        self._opened: dict[bytes, OpenShard[S]] = {}
 
-    def receive(
-        self, key: bytes, parcel: bytes, input: int, timers: Timers, bags: Sequence[Bag]
-    ) -> Releases[Any]:
-        shard = self._shards.get(key) or self._open(key, timers, bags)
-        if self._is_limited and not has_room(shard.logged.size, False):
-            return self._overflow(shard, parcel, input, timers)
-        return self._change(shard, shard.logged.receive(parcel, input), timers)
+    def finish(self) -> list[S]:
+        opened, self._opened = self._opened.values(), {}
+        for each in opened:
+            each.lease.give_back(each.shard, self._more_seconds)
+        return [each.shard for each in opened]
 
-    def wake(
-        self, key: bytes, now: int, tag: str, timers: Timers, bags: Sequence[Bag]
-    ) -> Releases[Any]:
-        if not key.startswith(SHARD_PREFIX):
-            raise changed("without num_shards", f"num_shards={self._num_shards}")
-        shard = self._shards.get(key) or self._open(key, timers, bags)
-        shard.watermark_timers.discard(now)
-        if shard.logged.shard.timers.is_due(now):
-            yield from self._change(shard, shard.logged.wake(now), timers)
+    @abc.abstractmethod
+    def _load(self, lease: Lease, timers: Timers) -> S:
+        """Gives the shard as the state has it, from the lease's copy if there is one."""
 
-    def finish(self) -> None:
-        while self._shards:
-            _, shard = self._shards.popitem()
-            shard.lease.give_back(shard.logged)
+    def _open(self, key: bytes, timers: Timers, bags: Sequence[Bag]) -> OpenShard[S]:
+        """For a key that is not in ``_opened`` yet. ``bags`` are those that a ``Lease`` takes."""
+        lease = Lease((self._sharding.step, key), bags, self._format, self._sharding.num_shards)
+        self._opened[key] = OpenShard(lease, self._load(lease, timers))
+        return self._opened[key]
 
-    def _open(self, key: bytes, timers: Timers, bags: Sequence[Bag]) -> _Open:
-        named = dict(zip(self._opener.bag_names, bags, strict=False))
-        own = [named[name] for name in SHARD_BAGS]
-        lease = Lease((self._step, key), own, SHARD, self._num_shards)
-        if lease.is_behind:
-            logged = self._caught_up(lease)
-            timers.set_changed(logged.shard.timers)
+    def _conclude(
+        self, opened: OpenShard[S], watermark_timers: Iterable[int], timers: Timers
+    ) -> None:
+        for time in watermark_timers:
+            if time not in opened.watermark_timers:
+                opened.watermark_timers.add(time)
+                timers.set(time, str(time))
+        timers.set_changed(opened.shard.timers)
+        if opened.shard.is_empty:
+            opened.lease.clear()
         else:
-            logged = lease.copy or LoggedShard(self._opener, lease.log)
-        self._shards[key] = _Open(lease, logged)
-        return self._shards[key]
-
-    def _caught_up(self, lease: Lease) -> LoggedShard:
-        opener, head = self._opener, lease.head
-        entries, goes_on = lease.catch_up(self._counts, opener.parameters)
-        if goes_on:
-            lease.copy.replay(entries)
-            return lease.copy
-        if head and (head.version, head.parameters) != (SHARD.version, opener.parameters):
-            # Only the rules and parameters that wrote a log can replay it. Any read a snapshot.
-            writer = LoggedShard(opener.writer_of(head), lease.log)
-            writer.replay(entries)
-            writer.hand_over()
-            entries = list(lease.log.newest_first())[::-1]
-        logged = LoggedShard(opener, lease.log)
-        logged.replay(entries)
-        # The release or the parameters that wrote the log may have set other timers.
-        logged.shard.timers.changed = set(logged.shard.timers.streams)
-        return logged
-
-    def _overflow(self, shard: _Open, parcel: bytes, input: int, timers: Timers) -> Releases[Any]:
-        """Rejects the frames that a full shard has no room for."""
-        reason = why_full("end long segments with max_gap and max_duration")
-        rows, others = decode_for_shard(parcel)
-        for key, frames in [*frames_by_stream(rows).items(), *others.items()]:
-            for frame in frames:
-                if has_room(shard.logged.size, bool(frame.rank)):
-                    [alone] = Parcel(CheckedFrames.of([frame]), [key], [1]).encode(0)
-                    yield from self._change(shard, shard.logged.receive(alone, input), timers)
-                elif not frame.payload.rejected:
-                    outcome = Outcome(rejections=[Rejection(frame, ShardFullError, reason)])
-                    yield key, self._opener.release_of(outcome)
-
-    def _change(self, shard: _Open, releases: Releases[Any], timers: Timers) -> Releases[Any]:
-        for key, release in releases:
-            for time in release.watermark_timers:
-                if time not in shard.watermark_timers:
-                    shard.watermark_timers.add(time)
-                    timers.set(time, str(time))
-            yield key, release
-        timers.set_changed(shard.logged.shard.timers)
-        if shard.logged.is_empty:
-            shard.lease.clear()
-        else:
-            shard.lease.renew(self._opener.parameters)
+            opened.lease.renew(self._parameters)

@@ -5,7 +5,6 @@ files its copy under that token once it has finished. If the state has another t
 process has had the shard, or a bundle has failed. The shard's log then shows what the copy lacks.
 """
 
-import logging
 import os
 import threading
 import time
@@ -14,11 +13,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from beam_dataflow.cutting.outcomes import SHARD_CATCH_UPS, SHARD_REPLAYS, Counts
+from beam_dataflow.streaming.timers import SharedTimers
 from beam_dataflow.transforms.encoding.versions import SHARD, Format
 from beam_dataflow.transforms.state.bags import Bag, refill
 from beam_dataflow.transforms.state.log import Log
 from beam_dataflow.transforms.state.shard_head import Head, changed
-from beam_dataflow.transforms.steps.metrics import observe
+from beam_dataflow.warning import Warner
 
 MOST_BYTES = 2**30
 #: A shard that has had no bundle for so long has probably moved to another worker.
@@ -26,10 +26,10 @@ MOST_SECONDS = 120
 #: Replays are normal after a restore, so they are judged over this many requests for a shard.
 RECENT_REQUESTS = 200
 
-_LOGGER = logging.getLogger(__name__)
-
 
 class Cached(Protocol):
+    """A shard in memory."""
+
     @property
     def memory(self) -> int: ...
 
@@ -39,6 +39,12 @@ class Cached(Protocol):
 
     @property
     def streams(self) -> int: ...
+
+    @property
+    def is_empty(self) -> bool: ...
+
+    @property
+    def timers(self) -> SharedTimers: ...
 
 
 class _Entry(NamedTuple):
@@ -59,7 +65,7 @@ class ShardCache:
         self._entries: dict[Hashable, _Entry] = {}
         self._memory = 0
         self._misses: deque[bool] = deque(maxlen=RECENT_REQUESTS)
-        self._warnings: set[str] = set()
+        self._warner = Warner()
 
     def take(self, name: Hashable, token: bytes) -> _Entry | None:
         """Removes a copy. ``token`` is that of the state."""
@@ -67,7 +73,7 @@ class ShardCache:
             entry = self._pop(name)
             self._misses.append(not entry or entry.token != token)
             if self._misses[-1] and 2 * sum(self._misses) > RECENT_REQUESTS:
-                self._warn_once(
+                self._warner.once(
                     "Most bundles find that another process has had their shard, so each process "
                     "repeats the others' work. To keep a key in one process, leave out "
                     "--load_balance_bundles on Flink, or give Dataflow "
@@ -87,7 +93,7 @@ class ShardCache:
             self._entries[name] = entry
             self._memory += entry.memory
             while self._memory > MOST_BYTES:
-                self._warn_once(
+                self._warner.once(
                     f"This worker's shards take over {MOST_BYTES >> 20} MiB, so some are read "
                     "from state again for each bundle, which is slow. Add workers, or end long "
                     "segments with max_duration."
@@ -98,11 +104,6 @@ class ShardCache:
         if entry := self._entries.pop(name, None):
             self._memory -= entry.memory
         return entry
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            _LOGGER.warning(message)
 
 
 #: Runners make copies of a step as they please, so the cache belongs to the process.
@@ -157,7 +158,5 @@ class Lease:
     def give_back(self, shard: Cached, more_seconds: float = 0) -> None:
         """Call it when the bundle has finished."""
         self.log.close()
-        observe("shard_bytes", shard.size)
-        observe("shard_streams", shard.streams)
         if self.head:
             CACHE.put(self._name, self.head.token, shard, self.log, more_seconds)

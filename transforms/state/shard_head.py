@@ -54,7 +54,7 @@ class Head(NamedTuple):
 
 def encode_parameters(inputs: Inputs, lag: int | None) -> bytes:
     stored = [
-        each and {n: v for n, v in each.only(_DEFAULTS).items() if v != _DEFAULTS[n]}
+        each and {n: v for n, v in each.arguments(_DEFAULTS).items() if v != _DEFAULTS[n]}
         for each in inputs
     ]
     return json.dumps(

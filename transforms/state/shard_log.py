@@ -15,16 +15,15 @@ A log is only as stable as the release rules that replay it, and their parameter
 names both.
 """
 
-import gc
 import struct
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from types import FunctionType, ModuleType
 from typing import Any
 
 from beam_dataflow.cutting.rows import Row
 from beam_dataflow.streaming.shards import Releases, Shard
+from beam_dataflow.transforms.encoding.frame_bytes import primitives
 from beam_dataflow.transforms.encoding.parcels import decode_for_shard, encode_rows
 from beam_dataflow.transforms.state.bags import MemoryBag, Meter
 from beam_dataflow.transforms.state.log import CHUNK_BYTES, Log
@@ -69,7 +68,8 @@ class LoggedShard:
     def __init__(self, opener: Opener, log: Log) -> None:
         self._opener, self._log, self._meter = opener, log, Meter()
         self._bags: dict[bytes, list[MemoryBag]] = defaultdict(self._new_bags)
-        self.shard: Shard[Any] = Shard(lambda key: opener.open(self._bags[key]), self._bags.pop)
+        self._shard: Shard[Any] = Shard(lambda key: opener.open(self._bags[key]), self._bags.pop)
+        self.timers = self._shard.timers
 
     @property
     def is_empty(self) -> bool:
@@ -78,7 +78,7 @@ class LoggedShard:
     @property
     def size(self) -> int:
         """About how many bytes its streams buffer."""
-        return self._meter.size + self.shard.tail_bytes
+        return self._meter.size + self._shard.tail_bytes
 
     @property
     def streams(self) -> int:
@@ -93,15 +93,15 @@ class LoggedShard:
         yield from self._record(_PARCEL, input, parcel)
 
     def wake(self, now: int) -> Releases[Any]:
-        yield from self.shard.wake(now)
+        yield from self._shard.wake(now)
         yield from self._record(_TIMER, 0, _TIME.pack(now))
 
     def snapshot(self) -> None:
-        deque(self.shard.settle(), maxlen=0)
+        deque(self._shard.settle(), maxlen=0)
         self._log.replace([_ENTRY.pack(_SNAPSHOT, 0), *chunk] for chunk in self._chunks())
         rows: list[Row] = []
         size = 0
-        for own in self.shard.open_rows():
+        for own in self._shard.open_rows():
             rows += own
             if (size := size + len(own) * len(own[0][8])) >= CHUNK_BYTES:
                 self._log.add(_ENTRY.pack(_PARCEL, 0), encode_rows(rows))
@@ -112,7 +112,7 @@ class LoggedShard:
     def hand_over(self) -> None:
         """Leaves a snapshot alone. Under other rules, replaying its rows might release a batch."""
         for key in list(self._bags):
-            deque(self.shard.flush_tails(key), maxlen=0)
+            deque(self._shard.flush_tails(key), maxlen=0)
         self.snapshot()
 
     def replay(self, entries: Iterable[bytes]) -> None:
@@ -122,19 +122,20 @@ class LoggedShard:
             while entries and entries[0][0] == _SNAPSHOT:
                 self._restore(entries.popleft())
             for key in self._bags:
-                self.shard.add(key)
+                self._shard.add(key)
         for entry in entries:
             kind, input = _ENTRY.unpack_from(entry)
             deque(self._apply(kind, input, entry[_ENTRY.size :]), maxlen=0)
-        self.shard.timers.changed.clear()
+        self.timers.changed.clear()
 
     def _apply(self, kind: int, input: int, event: bytes) -> Releases[Any]:
         if kind == _TIMER:
-            return self.shard.wake(*_TIME.unpack(event))
+            return self._shard.wake(*_TIME.unpack(event))
         rows, others = decode_for_shard(event)
-        metas = [row[7] for row in rows if row[7] is not None]
-        overhead = _ROW_MEMORY + (_memory_of(metas) // len(rows) if metas else 0)
-        return self.shard.receive(rows, others, input, overhead)
+        # The rows of one block share their meta.
+        metas = {id(row[7]): row[7] for row in rows if row[7] is not None}
+        overhead = _ROW_MEMORY + (sum(map(_memory_of, metas.values())) // len(rows) if metas else 0)
+        return self._shard.receive(rows, others, input, overhead)
 
     def _new_bags(self) -> list[MemoryBag]:
         return [MemoryBag(self._meter) for _ in self._opener.bag_names]
@@ -142,7 +143,7 @@ class LoggedShard:
     def _record(self, kind: int, input: int, event: bytes) -> Releases[Any]:
         longest = longest_log(self.size, GROWTH, SLACK_BYTES)
         if self.is_empty or self._log.size + len(event) > longest:
-            yield from self.shard.settle()
+            yield from self._shard.settle()
             self.snapshot()
         else:
             self._log.add(_ENTRY.pack(kind, input), event)
@@ -169,14 +170,12 @@ class LoggedShard:
             at = value + size
 
 
-def _memory_of(found: list[object]) -> int:
-    """The bytes of all objects that can be reached from these, short of code."""
-    seen: set[int] = set()
-    total = 0
-    while found:
-        new = {id(each): each for each in found if id(each) not in seen}
-        seen.update(new)
-        data = [o for o in new.values() if not isinstance(o, (type, FunctionType, ModuleType))]
-        total += sum(map(sys.getsizeof, data))
-        found = gc.get_referents(*data)
-    return total
+def _memory_of(meta: Any) -> int:
+    """About how many bytes a decoded meta takes."""
+    if isinstance(meta, dict):
+        return sys.getsizeof(meta) + sum(map(_memory_of, (*meta, *meta.values())))
+    if isinstance(meta, list | tuple):
+        return sys.getsizeof(meta) + sum(map(_memory_of, meta))
+    if isinstance(meta, str | bytes | int | float | None):
+        return sys.getsizeof(meta)
+    return int(primitives.estimate_size(meta))

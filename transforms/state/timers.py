@@ -1,19 +1,28 @@
-"""A step's event-time timers, each of which holds the watermark for what it may release."""
+"""A step's timers, each of which holds the watermark for what it may release."""
 
 from typing import Any
 
+from beam_dataflow.model_state.ready import Wait
 from beam_dataflow.streaming.timers import SharedTimers
 from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, LAST_STAMP, MS
 from beam_dataflow.transforms.state.holds import set_with_hold
 
+#: The tag of the timer that ends a model's wait when the input ends. Flink's clock stops there.
+END_OF_WAIT = "end"
+
 
 class Timers:
-    """Those of one key. Times are whole milliseconds, in µs."""
+    """Those of one key. Times are whole milliseconds, in µs.
 
-    __slots__ = ("_timer", "max_delay")
+    Args:
+        timer: Beam's, in event time.
+        clock: Beam's on the wall clock. Only a model with ``max_wait`` has one.
+    """
 
-    def __init__(self, timer: Any, max_delay: int) -> None:
-        self._timer, self.max_delay = timer, max_delay * MS
+    __slots__ = ("_clock", "_timer", "max_delay")
+
+    def __init__(self, timer: Any, max_delay: int, clock: Any = None) -> None:
+        self._timer, self.max_delay, self._clock = timer, max_delay * MS, clock
 
     def set(self, time: int, tag: str, hold: int | None = None) -> None:
         """By default it holds just before the moment at which its batches fall due."""
@@ -37,3 +46,15 @@ class Timers:
                 self.set(time, f"due {time}")
             else:
                 self.clear(f"due {time}")
+
+    def set_wait(self, wait: Wait | None) -> None:
+        """Sets the timers that end a model's wait for a full call, or with None clears them."""
+        if self._clock is None:
+            return
+        if wait:
+            hold = max(min(wait.stamp, LAST_STAMP) - MS, BEGINNING_OF_TIME)
+            set_with_hold(self._clock, wait.until, hold)
+            self.set(LAST_ALARM, END_OF_WAIT)
+        else:
+            self._clock.clear()
+            self.clear(END_OF_WAIT)

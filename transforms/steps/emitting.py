@@ -1,29 +1,26 @@
 """Turns what the cutter decided into Beam's outputs and counters."""
 
 import logging
-import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import apache_beam as beam
-
 from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.joining import join, output_stamp
-from beam_dataflow.cutting.outcomes import LATE, REJECTED, Counts, Outcome
+from beam_dataflow.cutting.outcomes import LATE, REJECTED, Outcome
 from beam_dataflow.elements import keyed
 from beam_dataflow.errors import LateFrameError
 from beam_dataflow.frames import Batch
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import MS
 from beam_dataflow.transforms.encoding.keys import Keys
-from beam_dataflow.transforms.steps.metrics import observe, observe_batch, report
+from beam_dataflow.transforms.steps.metrics import Counting, observe, observe_batch
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import stamped
 
 _LOGGER = logging.getLogger(__name__)
 
 
-class Emit(beam.DoFn):
+class Emit(Counting):
     """The part that all steps which cut share."""
 
     #: Whether a late frame that nothing keeps is dropped, or fails the pipeline as others do.
@@ -32,14 +29,6 @@ class Emit(beam.DoFn):
     def __init__(self, keys: Keys, keeps_rejected: bool) -> None:
         self._keys, self._keeps_rejected = keys, keeps_rejected
         self._advisor = Advisor()
-        #: Equal in all the copies that a runner makes of this step.
-        self._name = uuid.uuid4().hex
-
-    def start_bundle(self) -> None:
-        self._counts = Counts()
-
-    def finish_bundle(self) -> None:
-        report(self._counts)
 
     def _emit(
         self, key_bytes: bytes, outcome: Outcome, settings: Settings, stamps: Sequence[int] = ()

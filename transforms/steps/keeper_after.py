@@ -1,4 +1,4 @@
-"""Where the keeper runs: in its stateful step or, on Prism, in a step of its own after it.
+"""On Prism, the keeper that holds the watermark is in a step of its own, after the stateful one.
 
 Prism fires a key's timers when the *earlier* step's watermark has passed them, even if parcels
 still wait under other keys. A keeper among those keys would let go before their batches have left.
@@ -20,19 +20,6 @@ from beam_dataflow.transforms.steps.specs import bag_param, timer_spec
 _NUDGE = tuple[bytes, bytes]
 _HEAD, _SPEC = bag_param("head"), timer_spec()
 _TIMER = beam.DoFn.TimerParam(_SPEC)
-
-
-class Kept(beam.DoFn):
-    """A stateful step whose output watermark stays ``max_delay`` behind that of its input."""
-
-    max_delay: int
-    #: False if ``KeepAfter`` sees to that.
-    holds_watermark = True
-    #: False after --no_shard_limit.
-    limits_shards = True
-
-    def _timers(self, timer: Any) -> Timers:
-        return Timers(timer, self.max_delay if self.holds_watermark else 0)
 
 
 class KeepAfter(beam.PTransform):
@@ -70,15 +57,15 @@ def _nothing(element: Any) -> list[Any]:
     return []
 
 
-class _Keep(Kept):
+class _Keep(beam.DoFn):
     def __init__(self, max_delay: int) -> None:
-        self.max_delay = max_delay
+        self._max_delay = max_delay
 
     def process(self, element: tuple[bytes, bytes], timer: Any = _TIMER, head: Any = _HEAD) -> None:
-        Keeper(head, self._timers(timer), None).nudge(element[1])
+        Keeper(head, Timers(timer, self._max_delay), None).nudge(element[1])
 
     @on_timer(_SPEC)
     def wake(
         self, tag: str = beam.DoFn.DynamicTimerTagParam, timer: Any = _TIMER, head: Any = _HEAD
     ) -> None:
-        Keeper(head, self._timers(timer), None).wake(tag)
+        Keeper(head, Timers(timer, self._max_delay), None).wake(tag)

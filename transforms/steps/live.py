@@ -7,8 +7,9 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_dataflow.transforms.runners import may_be_prism
-from beam_dataflow.transforms.steps.keeper_after import KeepAfter, Kept
+from beam_dataflow.transforms.steps.keeper_after import KeepAfter
 from beam_dataflow.transforms.steps.rejecting import split_outputs
+from beam_dataflow.transforms.steps.stateful import Stateful
 from beam_dataflow.transforms.steps.windowing import WindowedParDo
 
 
@@ -24,7 +25,11 @@ class _ShardOptions(PipelineOptions):
 
 
 def live_outputs(
-    parcels: beam.PCollection, label: str, step: Kept, element_type: Any, tags: Sequence[str] = ()
+    parcels: beam.PCollection,
+    label: str,
+    step: Stateful,
+    element_type: Any,
+    tags: Sequence[str] = (),
 ) -> list[beam.PCollection]:
     """As ``split_outputs``."""
     step.holds_watermark = not may_be_prism(parcels.pipeline)

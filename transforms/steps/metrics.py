@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Iterator
 
+import apache_beam as beam
 import numpy as np
 from apache_beam.metrics import Metrics
 
@@ -16,6 +17,16 @@ counter = functools.cache(functools.partial(Metrics.counter, "beam_dataflow"))
 distribution = functools.cache(functools.partial(Metrics.distribution, "beam_dataflow"))
 #: A distribution's sum has 64 bits, and a frame's time may be wrong by any amount.
 _LARGEST = 2**42
+
+
+class Counting(beam.DoFn):
+    """A step that gathers its counts, and reports them once in each bundle."""
+
+    def start_bundle(self) -> None:
+        self._counts = Counts()
+
+    def finish_bundle(self) -> None:
+        report(self._counts)
 
 
 def report(counts: Counts) -> None:

@@ -20,7 +20,6 @@ import numpy as np
 from apache_beam.utils.windowed_value import WindowedValue, create
 
 from beam_dataflow.blocks import FrameBlock
-from beam_dataflow.cutting.advice import Advisor
 from beam_dataflow.cutting.frame_columns import (
     FRAME_BYTES,
     NO_FRAMES,
@@ -57,6 +56,7 @@ from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import observe, report
 from beam_dataflow.transforms.steps.rejecting import set_aside
 from beam_dataflow.transforms.steps.windowing import GLOBAL
+from beam_dataflow.warning import Warner
 
 #: The most data that one worker thread holds back.
 HELD_BYTES = 32 * 2**20
@@ -240,7 +240,7 @@ class PackLive(_Pack):
     def __init__(self, *arguments: Any, num_shards: int | None, is_unbounded: bool = True) -> None:
         super().__init__(*arguments)
         self._is_unbounded, self._by_clock = is_unbounded, self._settings.by_clock
-        self._num_shards, self._advisor, self._nudger = num_shards, Advisor(), Nudger()
+        self._num_shards, self._warner, self._nudger = num_shards, Warner(), Nudger()
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -272,7 +272,7 @@ class PackLive(_Pack):
     def _flush(self) -> Iterator[Any]:
         streams = 0 if self._num_shards else len(self._open)
         if streams >= _MANY_STREAMS and sum(map(len, self._open.values())) <= 2 * streams:
-            self._advisor.once(
+            self._warner.once(
                 "A bundle has %d streams with a frame or two each, and each costs a round trip "
                 "for its state. Give TimeBatch num_shards, which is many times faster for that.",
                 streams,
@@ -305,7 +305,7 @@ class PackLive(_Pack):
         for frame in frames:
             # Bounded input that is streamed may have no timestamps.
             if frame.start - _AN_HOUR > frame.stamp > BEGINNING_OF_TIME:
-                self._advisor.once(
+                self._warner.once(
                     "A frame %s is over an hour ahead of its Beam timestamp (%s ms), and will "
                     "wait for the watermark. Are its times in another unit than milliseconds?",
                     *(span_text(frame.start, frame.end), to_millis(frame.stamp)),

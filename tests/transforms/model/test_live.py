@@ -241,8 +241,8 @@ def test_the_batches_for_a_rebuild_are_not_kept_in_memory():
     [cached] = [
         e.shard for name, e in shard_cache.CACHE._entries.items() if name[0] == worker.step._name
     ]
-    assert cached.store.size > 50_000
-    assert not cached.store._values and not cached.store._changes
+    assert cached.ledger.size > 50_000
+    assert not cached.ledger._values and not cached.ledger._changes
 
 
 def test_a_state_that_pickles_is_exact_whatever_max_replay_bytes_is():

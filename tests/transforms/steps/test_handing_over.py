@@ -28,7 +28,7 @@ def remembering(rng):
         parameters = filling(rng, any_parameters)
         if "resample_to" in parameters and rng.random() < 0.3:
             del parameters["fill_gaps"]
-        settings = df.TimeBatch(**parameters)._settings
+        settings = df.TimeBatch(**parameters).settings()
         if settings.remembers and not (settings.hop or settings.overhangs):
             return parameters
 
