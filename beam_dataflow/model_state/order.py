@@ -74,8 +74,8 @@ class OrderState:
 
 def turns_of(batches: Iterable[Queued]) -> list[Turn]:
     """For a whole stream of bounded input."""
-    progress = OrderState()
-    turns = [progress.turn_of(batch, batch.stamp) for batch in sorted(batches)]
+    state = OrderState()
+    turns = [state.turn_of(batch, batch.stamp) for batch in sorted(batches)]
     return [*turns, Turn(TurnKind.END, turns[-1].stamp)]
 
 
@@ -93,12 +93,12 @@ class Order:
         self._stamps: list[int] = []
         self._stamps_gone: list[int] = []
         self._strays: list[Turn] = []
-        self.progress = OrderState()
+        self.state = OrderState()
 
     @property
     def due(self) -> int | None:
         """The timer for its next turn. None if nothing is left of the stream."""
-        time = min(self._stamps[0] if self._stamps else NEVER, self.progress.deadline)
+        time = min(self._stamps[0] if self._stamps else NEVER, self.state.deadline)
         return None if time == NEVER else timer_after(time, self._settings.max_delay)
 
     @property
@@ -108,7 +108,7 @@ class Order:
 
     def screened(self, batch: Queued) -> Queued:
         """Takes note of a new batch. Gives it as it is to wait: stamped later, if it is doubted."""
-        furthest = self.progress.furthest
+        furthest = self.state.furthest
         if furthest.is_refuted_by(batch):
             self._drop_from(furthest.position, batch.stamp)
             furthest.position = ()
@@ -126,26 +126,41 @@ class Order:
         heapq.heappush(self._stamps, batch.stamp)
 
     def turns(self, now: int) -> Iterator[Turn]:
-        """Those that have come, given the timer that has fired, or else the beginning of time."""
+        """Those that have come, given the timer that has fired, or else the beginning of time.
+
+        The invariant: the model gets batches in the order of their positions, each once. And no
+        turn is stamped before the watermark, since each has its batch's stamp or that of the batch
+        which let it go, and the stream's timer has held the watermark before both.
+        """
         yield from self._strays
         self._strays.clear()
-        # A turn has its batch's stamp, or that of the batch which let it go. The stream's timer
-        # has held the watermark before both.
-        moment = BEGINNING_OF_TIME
+        stamp = BEGINNING_OF_TIME  # That of the last batch that went to the model.
         while (due := self.due) is not None:
             first = self._waiting[0] if self._waiting else None
-            if first and first.position <= self.progress.position:
-                yield self.progress.turn_of(self._take_first(), max(moment, first.stamp))
-            elif first and self._is_in_time() and (due <= now or self._follows_on(first)):
-                moment = max(moment, first.stamp) if self._follows_on(first) else first.stamp
-                self._go_past(first)
-                yield self.progress.turn_of(self._take_first(), moment)
-            elif due <= now:
-                yield Turn(TurnKind.IDLE, self.progress.deadline)
-                furthest = self.progress.furthest if self._waiting else Furthest()
-                self.progress = OrderState(furthest=furthest)
-            else:
+            if first and first.position <= self.state.position:
+                # A copy, a clash or a late batch has nothing to wait for.
+                yield self.state.turn_of(self._take_first(), max(stamp, first.stamp))
+            elif first and self._comes_before_idleness() and self._follows_on(first):
+                # No batch can be missing before it.
+                stamp = max(stamp, first.stamp)
+                yield self._go_on(stamp)
+            elif due > now:
                 return
+            elif first and self._comes_before_idleness():
+                # The watermark has passed a batch that waits, so none can come before the first.
+                stamp = first.stamp
+                yield self._go_on(stamp)
+            else:
+                # The stream went idle. Any batches that wait begin a new sequence.
+                yield Turn(TurnKind.IDLE, self.state.deadline)
+                self.state = OrderState(
+                    furthest=self.state.furthest if self._waiting else Furthest()
+                )
+
+    def _go_on(self, stamp: int) -> Turn:
+        batch = self._take_first()
+        self._go_past(batch)
+        return self.state.turn_of(batch, stamp)
 
     def _take_first(self) -> Queued:
         batch, stamps, gone = heapq.heappop(self._waiting), self._stamps, self._stamps_gone
@@ -163,29 +178,29 @@ class Order:
                 self.add(batch)
             else:
                 self._strays.append(Turn(TurnKind.STRAY, stamp, batch))
-        if self.progress.position >= position:
-            self.progress.position, self.progress.is_seamless = (), False
+        if self.state.position >= position:
+            self.state.position, self.state.is_seamless = (), False
 
-    def _is_in_time(self) -> bool:
-        # A batcher that waited for the end of the input stamps its last batch with that.
-        return not self.progress.deadline < self._stamps[0] < LAST_STAMP
+    def _comes_before_idleness(self) -> bool:
+        # A cutter that waited for the end of the input stamps its last batch with that.
+        return not self.state.deadline < self._stamps[0] < LAST_STAMP
 
     def _follows_on(self, batch: Queued) -> bool:
-        return self.progress.is_seamless and abs(batch.start - self.progress.end) <= SLACK
+        return self.state.is_seamless and abs(batch.start - self.state.end) <= SLACK
 
     def _go_past(self, batch: Queued) -> None:
-        progress, settings = self.progress, self._settings
+        state, settings = self.state, self._settings
         idle = batch.stamp + settings.idle_time * MS
-        if batch.flags & settings.reset_on or (batch.is_marker and progress.deadline == NEVER):
-            progress.deadline = min(idle, LAST_ALARM)  # No sequence is open.
+        if batch.flags & settings.reset_on or (batch.is_marker and state.deadline == NEVER):
+            state.deadline = min(idle, LAST_ALARM)  # No sequence is open.
         elif not batch.is_marker:
             # Silence begins at the end of a source's frame, which is stamped at its start. An
             # earlier step stamps a batch at its end, but may hold the next for as long as its lag.
             length = batch.own_end - batch.own_start
             wait = max(length if length <= LEAP else 0, (settings.lag or 0) * MS)
-            progress.deadline = LAST_ALARM if settings.lag is None else min(idle + wait, LAST_ALARM)
+            state.deadline = LAST_ALARM if settings.lag is None else min(idle + wait, LAST_ALARM)
         if not batch.is_marker:
             # Any number of instants may share a time, and of batches that overlap, the one that
             # starts where another ended is not the next.
-            overlaps = self._slides or batch.start < progress.end - SLACK
-            progress.end, progress.is_seamless = batch.end, batch.start < batch.end and not overlaps
+            overlaps = self._slides or batch.start < state.end - SLACK
+            state.end, state.is_seamless = batch.end, batch.start < batch.end and not overlaps

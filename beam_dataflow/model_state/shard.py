@@ -114,7 +114,7 @@ class ModelShard:
         else:
             if before is not None and before > now:
                 time = min(time, before)  # An early timer is harmless, and moving one is not free.
-            self._ledger[key, ORDER] = time, order.progress.plain()
+            self._ledger[key, ORDER] = time, order.state.plain()
         self.timers.move(key, time)
 
     def _order(self, key: bytes) -> Order:
@@ -129,8 +129,8 @@ class ModelShard:
     def _load(self, name: Name) -> None:
         key, kind, *numbers = name
         if kind == ORDER:
-            time, progress = self._ledger[name]
-            self._order(key).progress = OrderState.of(progress)
+            time, state = self._ledger[name]
+            self._order(key).state = OrderState.of(state)
             self.timers.move(key, time)
         elif kind == WAITING:
             self._add(key, Queued._make((*numbers, self._ledger[name])))

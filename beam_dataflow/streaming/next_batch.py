@@ -74,25 +74,37 @@ class NextBatch:
         return any(end > self.end for end in self.part(frames)[0].ends)
 
     def absorb(self, frames: CheckedFrames, rule: Rule) -> bool:
-        """Takes account of new, ordered frames. False means that only the cutter can tell."""
+        """Takes account of new, ordered frames. Returns whether the cutter can be spared.
+
+        The invariant: while this returns True, the cutter would release nothing before ``due``. So
+        it returns False for any frame that may close the batch, move its window or fill its last
+        gap. The summary is then half updated, and the caller must replace it or its ``limits``.
+        """
         joining, later = self.part(frames)
         self._wait_for(later, rule)
         if not joining:
             return True
+
+        # Without max_gap, no pause can leave a frame that reaches the limit to a later batch.
         if joining.ends[-1] >= self.limits.until and rule.longest_gap == NEVER:
             return False
-        if joining.starts[0] < self.limits.since and not self._start_earlier(joining, rule):
+        comes_first = joining.starts[0] < self.limits.since
+        if comes_first and not self._start_earlier(joining, rule):
             return False
+
+        # Between two breaks, frames are alike and follow on from each other.
         for first, stop in pairwise(rule.continuity.breaks(joining)):
             if self.bound is None and self._is_pause(joining.starts[first], rule):
-                self.bound = joining.position(first)
+                self.bound = joining.position(first)  # The pause closes the batch.
                 self._wait_for(joining.slice(first), rule)
                 break
             if not self._add(joining[first], joining[stop - 1], stop - first, rule):
                 return False
+
         if self.missing != NEVER:
             self.missing -= _coverage(joining, rule)
-        return self.missing > 0
+        still_has_a_gap = self.missing > 0
+        return still_has_a_gap
 
     def _wait_for(self, later: CheckedFrames, rule: Rule) -> None:
         """The batch is final once the watermark has passed any frame that comes after it."""
@@ -118,24 +130,35 @@ class NextBatch:
         return self.end < until
 
     def _add(self, first: CheckedFrame, last: CheckedFrame, count: int, rule: Rule) -> bool:
-        """Takes ``count`` frames, which plainly continue the first. Returns whether they fit."""
+        """As ``absorb``, for a run of ``count`` frames that lies between two breaks.
+
+        ``due`` may always be too early. It moves later in one case only, in which it is exact.
+        """
         since, until, nbytes, items = self.limits
-        nbytes, items = nbytes - count * first.layout.nbytes, items - count * first.layout.items
-        if first.rank or last.end >= until or nbytes < 0 or items < 0:
-            return False
-        self.start, self.limits = min(self.start, first.start), Limits(since, until, nbytes, items)
-        deadline, max_gap = min(rule.gap_deadline(last), self.timeout), rule.settings.max_gap
-        if first.end > self.end and first.start >= self.last_start:
-            # They come last. While the batch is open, that puts off the end of max_gap.
-            self.due = deadline if max_gap and self.bound is None else min(self.due, deadline)
-            fits = first.start - self.end >= rule.continuity.least_gap
+        nbytes -= count * first.layout.nbytes
+        items -= count * first.layout.items
+        has_flags = bool(first.rank)
+        if has_flags or last.end >= until or nbytes < 0 or items < 0:
+            return False  # The run may close the batch.
+        self.start = min(self.start, first.start)
+        self.limits = Limits(since, until, nbytes, items)
+
+        has_max_gap = bool(rule.settings.max_gap)
+        comes_last = first.end > self.end and first.start >= self.last_start
+        deadline = min(rule.gap_deadline(last), self.timeout)
+        if comes_last and has_max_gap and self.bound is None:
+            self.due = deadline  # The batch is open, and its pause now counts from this run.
+        elif comes_last or last.end == self.end:  # Of two that end together, either may be last.
+            self.due = min(self.due, deadline)
+
+        if comes_last:
+            is_plain = first.start - self.end >= rule.continuity.least_gap  # It does not overlap.
         else:
-            if last.end == self.end:  # Of two that end together, either may turn out the last.
-                self.due = min(self.due, deadline)
-            # Unless they lie before its last frame, it is unclear where a pause would begin.
-            fits = not max_gap or (last.start <= self.last_start and last.end <= self.end)
+            # Unless the run lies before the last frame, it is unclear where a pause would begin.
+            lies_before = last.start <= self.last_start and last.end <= self.end
+            is_plain = lies_before or not has_max_gap
         self.last_start, self.end = max(self.last_start, last.start), max(self.end, last.end)
-        return fits
+        return is_plain
 
 
 def _coverage(frames: CheckedFrames, rule: Rule) -> int:

@@ -235,19 +235,29 @@ class Stream:
     # frames that go into the inbox.
 
     def _admit(self, frames: CheckedFrames) -> CheckedFrames:
+        """Stores new, ordered frames. It runs the cutter only if they may release a batch now.
+
+        The invariant: afterwards no batch can leave before ``next_batch.due``, unless more frames
+        come. Each way below keeps it, and the cheapest that applies is taken.
+        """
         batch = self._header.next_batch
         if batch.has_its_pause_narrowed(frames, self._rule):
             return self._look_past_the_pause(frames)
-        is_out_of_order = bool(frames) and frames.starts[-1] < batch.last_start
-        if batch.absorb(frames, self._rule):
+
+        all_came_behind = bool(frames) and frames.starts[-1] < batch.last_start
+        if batch.absorb(frames, self._rule):  # The summary shows that nothing can leave.
             return frames if self._store.inbox_can_take(frames) else self._empty_inbox(frames)
-        if not is_out_of_order or self._could_be_gapless(frames.starts[0]):
-            return self._cut(frames)
-        # Only the watermark can release a batch now, and not before it has passed some frame.
-        inbox = self._empty_inbox(frames)
-        batch.limits, batch.start = UNKNOWN, min(batch.start, frames.starts[0])
-        batch.due = min(batch.due, self._pending.earliest(first_bag=0))
-        return inbox
+
+        if all_came_behind and not self._could_be_gapless(frames.starts[0]):
+            # The summary cannot tell, but a stream in reverse order would cut for each frame. Its
+            # batch starts with a gap, so only the watermark can release it, and not before it has
+            # passed some frame. The cutter can wait for that timer.
+            inbox = self._empty_inbox(frames)
+            batch.limits, batch.start = UNKNOWN, min(batch.start, frames.starts[0])
+            batch.due = min(batch.due, self._pending.earliest(first_bag=0))
+            return inbox
+
+        return self._cut(frames)
 
     def _could_be_gapless(self, start: int) -> bool:
         since = self._header.gapless_from

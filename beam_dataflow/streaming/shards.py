@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from beam_dataflow.cutting.frame_columns import NO_FRAMES, CheckedFrame, CheckedFrames
 from beam_dataflow.cutting.layouts import Layout
-from beam_dataflow.cutting.rows import Row, frames_by_stream, frames_of
+from beam_dataflow.cutting.rows import Row, frames_of
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.timers import SharedTimers
 
@@ -43,9 +43,9 @@ class Live(Protocol[R]):
 class Shard(Generic[R]):
     """Hands frames and timers to its streams. The same calls give the same state.
 
-    A stream's frames are those that it has been given, and then those in its tail. Between two
-    calls, no tail is over, and each stream's timer is its tail's or else its own.
-
+    The invariant: a stream's frames are those that it has been given, and then those in its tail.
+    So whatever else happens to a stream, it is first given its tail. Between two calls, no tail is
+    over, and each stream's timer is its tail's or else its own.
     Once it has used up a call's releases, the caller sets the ``timers`` that have changed.
 
     Args:
@@ -73,32 +73,18 @@ class Shard(Generic[R]):
     ) -> Releases[R]:
         """Takes new frames. Those of one stream arrive together.
 
+        Rows that plainly continue their stream are only added to its tail, and in most calls that
+        is all. Otherwise a tail that is over is cut, and all other frames go to their streams.
+
         Args:
             others: Each stream's frames after its rows.
             overhead: The memory that a row takes beside its data.
         """
         self._calls += 1
-        refused, over = self._collect(rows, self._tails[input], overhead)
-        return self._take(refused, over, others, input) if refused or over or others else iter(())
-
-    def _take(
-        self,
-        refused: list[Row],
-        over: Iterable[bytes],
-        others: dict[bytes, CheckedFrames],
-        input: int,
-    ) -> Releases[R]:
-        """What is left to do when rows have been collected."""
-        if refused:
-            others = others | {
-                key: frames + others.get(key, NO_FRAMES)
-                for key, frames in frames_by_stream(refused).items()
-            }
-        for key in over:
-            if key not in others:
-                yield from self._cut_tail(key, input)
-        for key, frames in others.items():
-            yield from self._receive(key, frames, input)
+        refused, over = self._collect(rows, input, overhead)
+        if not (refused or over or others):
+            return iter(())
+        return self._hand_on(refused, over, others, input)
 
     def wake(self, now: int) -> Releases[R]:
         """Wakes every stream that is due. That is safe at any time, and twice."""
@@ -123,22 +109,22 @@ class Shard(Generic[R]):
         return (tail.rows for tail in self._tails[0].values())
 
     def _collect(
-        self, rows: Iterable[Row], tails: dict[bytes, Tail], overhead: int
-    ) -> tuple[list[Row], dict[bytes, None]]:
-        """Adds rows to tails. Returns those that were refused, and whose tails are over."""
-        refused, refusing, over, call = [], set(), dict[bytes, None](), self._calls
+        self, rows: Iterable[Row], input: int, overhead: int
+    ) -> tuple[dict[bytes, list[Row]], dict[bytes, None]]:
+        """Adds rows to tails. Returns each stream's refused rows, and whose tails are over."""
+        tails, call = self._tails[input], self._calls
+        refused: dict[bytes, list[Row]] = {}
+        over: dict[bytes, None] = {}
         for row in rows:
             key = row[0]
-            if key in refusing:
-                tail = None
-            elif (tail := tails.get(key)) is None:
-                tail = self._open_tail(row, tails)
-            elif not tail.add(row):
-                tail = None
-            if tail is None:
-                refused.append(row)
-                refusing.add(key)
+            # No row may overtake one that was refused.
+            tail = None if key in refused else tails.get(key) or self._opening_tail(row)
+            if tail is None or not tail.add(row):
+                refused.setdefault(key, []).append(row)
                 continue
+            if key not in tails:
+                tails[key] = tail
+                self.timers.move(key, tail.timer)
             size = len(row[8]) + overhead
             tail.size += size
             self.tail_bytes += size
@@ -147,32 +133,47 @@ class Shard(Generic[R]):
                 over[key] = None
         return refused, over
 
-    def _open_tail(self, row: Row, tails: dict[bytes, Tail]) -> Tail | None:
-        key = row[0]
-        tail = self._streams[key].opening_tail(row[6]) if key in self._streams else None
-        if tail is None or not tail.add(row):
-            return None
-        tails[key] = tail
-        self.timers.move(key, tail.timer)
-        return tail
+    def _opening_tail(self, row: Row) -> Tail | None:
+        stream = self._streams.get(row[0])
+        return stream.opening_tail(row[6]) if stream else None
+
+    def _hand_on(
+        self,
+        refused: dict[bytes, list[Row]],
+        over: Iterable[bytes],
+        others: dict[bytes, CheckedFrames],
+        input: int,
+    ) -> Releases[R]:
+        """Deals with all that ``_collect`` could not leave in a tail."""
+        others = others | {
+            key: frames_of(rows) + others.get(key, NO_FRAMES) for key, rows in refused.items()
+        }
+        for key in over:
+            if key not in others:  # Or else its stream gets the tail together with those frames.
+                yield from self._cut_tail(key, input)
+        for key, frames in others.items():
+            yield from self._give_after_tail(key, frames, input)
 
     def _cut_tail(self, key: bytes, input: int) -> Releases[R]:
+        """Cuts a tail's complete windows. Its other rows are then collected afresh."""
         tail = self._tails[input][key]
         overhead = tail.size // len(tail.rows) - tail.layout.nbytes
-        if (release := self._streams[key].cut_tail(tail)) is None:
-            yield from self._receive(key, NO_FRAMES, input)
+        if (release := self._streams[key].cut_tail(tail)) is None:  # Only the rules can cut it.
+            yield from self._give_after_tail(key, NO_FRAMES, input)
             return
         self._pop_tail(key, input)
         self._move_timer(key)
         yield key, release
         if tail.rows:
-            yield from self._take(
-                *self._collect(tail.rows, self._tails[input], overhead), {}, input
-            )
+            refused, over = self._collect(tail.rows, input, overhead)
+            yield from self._hand_on(refused, over, {}, input)
 
-    def _receive(self, key: bytes, frames: CheckedFrames, input: int) -> Releases[R]:
+    def _give_after_tail(self, key: bytes, frames: CheckedFrames, input: int) -> Releases[R]:
+        """Gives a stream its tails and then these frames, and starts a new tail if it can."""
         stream, tail = self._streams.get(key) or self.add(key), self._tails[input].get(key)
-        # One call serves for both, unless the stream must see that a frame came behind.
+        # The stream takes what it is given in one call as having arrived together. That is harmless
+        # if the frames came with the tail's last row, or reach past it. Otherwise it must see that
+        # they came behind.
         if tail and (tail.call == self._calls or frames.starts[-1] > tail.start):
             frames = frames_of(self._pop_tail(key, input).rows) + frames
         yield from self.flush_tails(key)

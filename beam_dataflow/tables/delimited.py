@@ -49,7 +49,12 @@ def _with_tabs(text: str) -> str:
 
 
 class _Chunk:
-    """Whole lines of a file.
+    """Whole lines of a file, split into *records*: one line, or more if a quote spans them.
+
+    pyarrow gives the records of the usual width as a table, and the others as text. It gives no
+    line numbers, so those come from counting the line breaks inside each record. The invariant:
+    record n is the lines from ``edges[n]`` up to ``edges[n + 1]``, and each line of the chunk is
+    in just one such record, or else in ``left_over``.
 
     Attributes:
         edges: The line at which each record starts, from 0, and that at which the last has ended.
@@ -58,57 +63,73 @@ class _Chunk:
 
     def __init__(self, text: str, header: TableHeader, is_last: bool) -> None:
         self._header, has_quotes = header, '"' in text
-        if has_quotes and header.delimiter != " ":  # To pyarrow, a quote after a space is a letter.
-            mark = re.escape(header.delimiter)
-            text = re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{header.delimiter}"', text)
+        if has_quotes:
+            text = _without_spaces_before_quotes(text, header.delimiter)
         self._text = text if text.endswith("\n") else text + "\n"
         self._lines: list[str] = []
+
         self._table, misfits = _split(self._text, header)
-        #: The record that each row of the table is. The others have another width.
-        self._records = np.delete(np.arange(len(self._table) + len(misfits)), list(misfits))
-        heights = np.ones(len(self._table) + len(misfits), int)
-        for column in self._table.columns if has_quotes else ():
-            heights[self._records] += pc.count_substring(column, "\n").to_numpy()
+        self._count = len(self._table) + len(misfits)
+        self._record_of_row = np.delete(np.arange(self._count), list(misfits))
+
+        heights = np.ones(self._count, int)
         for record, raw in misfits.items():
             heights[record] += raw.count("\n")
+        if has_quotes:  # Only then can a cell have a line break.
+            for column in self._table.columns:
+                heights[self._record_of_row] += pc.count_substring(column, "\n").to_numpy()
         self.edges, self.left_over = np.r_[0, heights.cumsum()], ""
-        if has_quotes:  # An open quote takes in the end of the last line.
+
+        if has_quotes:
+            # A quote that is still open has taken in the last line's end, which is no new line.
             self.edges[-1] = self._text.count("\n")
-        if has_quotes and not is_last:
-            self.left_over, self.edges = self._raw(len(heights) - 1) + "\n", self.edges[:-1]
+            if not is_last:
+                self.left_over = self._raw(self._count - 1) + "\n"
+                self.edges = self.edges[:-1]
 
     def piece(self, first_line: int, choice: Choice) -> Piece:
-        names, table, records = self._header.names, self._table, self._records
-        is_plain = np.zeros(len(self.edges), bool)
-        is_plain[records] = self._look_plain()
-        is_plain &= np.diff(self.edges, append=0) == 1
+        """Its rows in order. Plain records keep pyarrow's cells, and odd ones are split anew."""
+        names, whole = self._header.names, len(self.edges) - 1
+        is_plain = np.zeros(self._count, bool)
+        is_plain[self._record_of_row] = self._look_plain()
+        is_plain[:whole] &= np.diff(self.edges) == 1
+        is_plain[whole:] = False  # It is left over.
+
+        table, records = self._table, self._record_of_row
         missing = [pa.nulls(len(table), pa.string())] * (len(names) - table.num_columns)
         table = pa.table([*table.columns, *missing][: len(names)], names=names)
         if not (kept := is_plain[records]).all():
             table, records = table.filter(kept), records[kept]
 
-        rows, faults = {}, {}
-        for record in np.flatnonzero(~is_plain[:-1]).tolist():
+        rows, faults = self._odd_rows(
+            np.flatnonzero(~is_plain[:whole]).tolist(), first_line, choice
+        )
+        if rows:
+            columns = [pa.array(each, pa.string()) for each in zip(*rows.values(), strict=True)]
+            records = np.r_[records, list(rows)]
+            order = np.argsort(records)
+            table = pa.concat_tables([table, pa.table(columns, names=names)]).take(order)
+            records = records[order]
+        by_row = {int(records.searchsorted(record)): fault for record, fault in faults.items()}
+        return Piece(table, first_line + self.edges[records], by_row, self._header.delimiter)
+
+    def _odd_rows(
+        self, records: list[int], first_line: int, choice: Choice
+    ) -> tuple[dict[int, list[str | None]], dict[int, str]]:
+        """By record: the cells of those that are rows at all, and what is wrong with some."""
+        rows, faults, width = {}, {}, len(self._header.names)
+        for record in records:
             line, raw = first_line + self.edges[record], self._raw(record)
             try:
                 cells = split(raw, self._header.delimiter)
             except csv.Error as error:
-                raise TableError(
-                    f"Line {line} cannot be read: {error}. Check its quotes."
-                ) from None
+                message = f"Line {line} cannot be read: {error}. Check its quotes."
+                raise TableError(message) from None
             if self._is_row(raw, cells, choice):
-                rows[record] = [*cells, *[None] * len(names)][: len(names)]
+                rows[record] = [*cells, *[None] * width][:width]
                 if fault := self._fault(cells, line + raw.count("\n")):
                     faults[record] = fault
-        if rows:
-            columns = [pa.array(each, pa.string()) for each in zip(*rows.values(), strict=True)]
-            order = np.argsort(records := np.r_[records, list(rows)])
-            table = pa.concat_tables([table, pa.table(columns, names=names)]).take(order)
-            records = records[order]
-        by_row = dict(
-            zip(records.searchsorted(list(faults)).tolist(), faults.values(), strict=True)
-        )
-        return Piece(table, first_line + self.edges[records], by_row, self._header.delimiter)
+        return rows, faults
 
     def _look_plain(self) -> np.ndarray:
         """Which rows of the table have a first cell of their own, and none too many."""
@@ -145,6 +166,15 @@ class _Chunk:
                 f"table starts further down, give {named('skip_rows')}."
             )
         return None
+
+
+def _without_spaces_before_quotes(text: str, delimiter: str) -> str:
+    """To pyarrow, a quote after a space is a letter, where people mean it to open a cell."""
+    if delimiter == " ":
+        return text
+    mark = re.escape(delimiter)
+    # Two quotes with more after them are one quote inside a cell, and keep their spaces.
+    return re.sub(f'{mark} +"(?!"[^{mark}\n])', f'{delimiter}"', text)
 
 
 def _split(text: str, header: TableHeader) -> tuple[pa.Table, dict[int, str]]:
