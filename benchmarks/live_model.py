@@ -54,7 +54,7 @@ def full_speed(flink: engines.Flink, args: argparse.Namespace) -> None:
             best[name] = min(best[name], time)
             right = sum(np.allclose(RESULTS[at], each, atol=1e-4) for at, each in expected.items())
             print(f"  {name}: {time:.0f} µs a frame, {right} of {len(expected)} right", flush=True)
-    compare(job.name, "µs a frame", *best.values())
+    compare(f"{job.name}, by hand and ours", "µs a frame", *reversed(best.values()))
 
 
 def real_time(flink: engines.Flink, args: argparse.Namespace) -> None:

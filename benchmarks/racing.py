@@ -35,7 +35,7 @@ def race(job: Job, run: Run, live: bool, rounds: int) -> None:
 
     print(f"\n{job.name}: {medians[OURS] / medians[fastest]:.2f}× the time of {fastest}")
     for name in sorted(medians, key=medians.__getitem__):
-        each, ratio = medians[name] / job.total * 1e6, medians[name] / medians[OURS]
+        each, ratio = medians[name] / job.total * 1e6, medians[name] / medians[fastest]
         print(f"  {name:<40}{medians[name]:7.2f} s{each:10.1f} µs a frame{ratio:7.2f}×", flush=True)
 
 

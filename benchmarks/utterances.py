@@ -122,7 +122,7 @@ def full_speed(flink: engines.Flink, args: argparse.Namespace) -> None:
             found.append({each for each in FOUND if each[2] < 20 * CALLS.frames})
             same = len(found[-1] & found[0])
             print(f"  {name}: {time:.0f} µs a packet, {same} of {len(found[0])} alike", flush=True)
-    compare(CALLS.name, "µs a packet", *best.values())
+    compare(f"{CALLS.name}, by hand and ours", "µs a packet", *reversed(best.values()))
 
 
 def real_time(flink: engines.Flink, args: argparse.Namespace) -> None:

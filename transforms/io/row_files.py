@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_dataflow.frames import Batch
+from beam_dataflow.frames import Batch, as_result
 from beam_dataflow.transforms.io import file_systems
 from beam_dataflow.transforms.io.files import FileKind, find, system_path
 from beam_dataflow.transforms.io.row_groups import Spill, group_sizes, read_group, rows_of
@@ -88,23 +88,27 @@ def _has_values(table: pa.Table, columns: list[str]) -> np.ndarray:
 def _without_markers(group: tuple[str, int]) -> pa.Table:
     table = read_group(*group)
     tensors = [name for name in table.column_names if name.rpartition("_")[2] in ("shape", "data")]
-    is_batch = _has_values(table, tensors)
+    # A model's result of None has no values either, but a marker is an instant with flags.
+    start, end, flags = (table[name].to_numpy() for name in ("start_time", "end_time", "flags"))
+    is_batch = _has_values(table, tensors) | (start != end) | (flags == 0)
     return table if is_batch.all() else table.filter(is_batch)
 
 
 def _element(row: pa.RecordBatch) -> tuple[Any, Batch]:
     cells = {name: column[0] for name, column in zip(row.schema.names, row.columns, strict=True)}
-    tensors = {
-        name.removesuffix("shape"): array_of(cells[name.removesuffix("shape") + "data"]).reshape(
-            cell.as_py()
-        )
-        for name, cell in cells.items()
-        if name.rpartition("_")[2] == "shape"
-    }
+    prefixes = [name.removesuffix("shape") for name in cells if name.rpartition("_")[2] == "shape"]
+    tensors = {each: _tensor(cells[f"{each}data"], cells[f"{each}shape"]) for each in prefixes}
     data = tensors[""] if "" in tensors else {name[:-1]: each for name, each in tensors.items()}
     times, mask = (cells["start_time"].as_py(), cells["end_time"].as_py()), array_of(cells["mask"])
     batch = Batch(data, *times, flags=cells["flags"].as_py(), mask=mask if len(mask) else None)
+    if all(each is None for each in tensors.values()):
+        batch.data = None
+        as_result(batch)
     return cells["stream"].as_py(), batch
+
+
+def _tensor(values: pa.ListScalar, shape: pa.ListScalar) -> np.ndarray | None:
+    return array_of(values).reshape(shape.as_py()) if len(values) or len(shape) else None
 
 
 def array_of(cell: pa.ListScalar) -> np.ndarray:

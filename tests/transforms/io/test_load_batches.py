@@ -124,3 +124,15 @@ def test_other_files_and_an_unfinished_folder_are_refused_by_name(tmp_path):
     (tmp_path / "format.json").write_text("{}")
     with pytest.raises(FileNotFoundError, match="no finished result"):
         df.load_batches(tmp_path)
+
+
+def test_a_result_of_none_is_no_marker_on_fn_api_runner(tmp_path):
+    frames = [df.Frame([time], time, time + 5) for time in (0, 5, 10)]
+    frames.append(df.Frame(None, 20, flags=df.FlowFlag.EOS))
+    model = df.RunModel(lambda batches: [None if each.item() == 5 else 1.5 for each in batches])
+    with FN_API.pipeline() as p:
+        rows = p | beam.Create(frames[::-1]) | df.TimeBatch(5) | model | df.ToRows()
+        rows | beam.io.WriteToParquet(f"{tmp_path}/results")
+    results = {batch.start_time: batch for _, batch in df.load_batches(tmp_path)}
+    assert {start: each.data for start, each in results.items()} == {0: 1.5, 5: None, 10: 1.5}
+    assert not results[5].is_marker
