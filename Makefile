@@ -8,11 +8,15 @@ SPEECH := .venv-speech/bin
 BEAM_VERSION := $(BIN)/python -c 'import importlib.metadata as m; print(m.version("apache-beam"))'
 PARALLEL := --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism one-key-prism boot
+.PHONY: demo docs test test-oldest test-newest test-runners test-flink test-kafka test-speech lint bench bench-flink prism one-key-prism boot
 
 demo: .venv/.installed
 	$(BIN)/beam-dataflow batch examples/speech.wav --time-window 500 --output out/demo --overwrite
 	@head -n 2 out/demo/manifest.jsonl
+
+docs: .venv/.installed-docs
+	$(BIN)/mkdocs build
+	@echo "Open site/index.html in a browser."
 
 test: .venv/.installed-test
 	$(BIN)/pytest -q $(PARALLEL)
@@ -98,6 +102,10 @@ boot: .venv/.installed-test
 
 .venv/.installed-test: .venv/.installed
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[test]'
+	@touch $@
+
+.venv/.installed-docs: .venv/.installed
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[docs]'
 	@touch $@
 
 .venv-oldest/.installed: pyproject.toml setup.py

@@ -21,6 +21,63 @@ class _Window(Parameters):
             wanted=A_WINDOW,
         ),
     ] = 0
+    _: KW_ONLY
+    align: Annotated[
+        str,
+        OneOf(
+            'With "clock", windows are Beam\'s fixed windows. With "stream", each window starts at '
+            "its first frame.",
+            choices=("clock", "stream"),
+        ),
+    ] = "clock"
+    straddle: Annotated[
+        str,
+        OneOf(
+            'Whether to "keep" a frame whole that runs past its window\'s end, or to "split" it '
+            "along ``batch_dim``.",
+            choices=("keep", "split"),
+        ),
+    ] = "keep"
+    hop: Annotated[
+        int | None,
+        Millis(
+            "Start a window this often, so that windows overlap. At most ``time_window``.", least=1
+        ),
+    ] = None
+    offset: Annotated[
+        int,
+        Millis(
+            "Shift windows on the clock by so much, as to start a day at 06:00.", least=-LONGEST
+        ),
+    ] = 0
+    fill_gaps: Annotated[
+        int | None,
+        Millis(
+            "On the clock, give a batch for every window that holds a frame, and empty batches for "
+            "up to this long into a silence."
+        ),
+    ] = None
+    pad_to: Annotated[
+        int | None, Whole("Give every batch this many items, with padding where time is missing.")
+    ] = None
+    resample_to: Annotated[
+        int | None, Whole("Give every batch this many values, evenly spaced over its window.")
+    ] = None
+    interpolation: Annotated[
+        str,
+        OneOf(
+            'How ``resample_to`` finds a value: "linear", or that of the "nearest" or the '
+            '"previous" item.',
+            choices=("linear", "nearest", "previous"),
+        ),
+    ] = "linear"
+    max_overlap: Annotated[
+        int | None, Millis("How long before the previous frame's end a frame may start.", least=1)
+    ] = None
+    max_duration: Annotated[
+        int | None,
+        Millis("The longest segment. A frame that would make it longer opens the next.", least=1),
+    ] = None
 
 
 @dataclass(eq=False, repr=False)
@@ -105,62 +162,6 @@ class CountParameters(_Shared, Counted):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TimeParameters(_Shared, _Window):
-    align: Annotated[
-        str,
-        OneOf(
-            'With "clock", windows are Beam\'s fixed windows. With "stream", each window starts at '
-            "its first frame.",
-            choices=("clock", "stream"),
-        ),
-    ] = "clock"
-    straddle: Annotated[
-        str,
-        OneOf(
-            'Whether to "keep" a frame whole that runs past its window\'s end, or to "split" it '
-            "along ``batch_dim``.",
-            choices=("keep", "split"),
-        ),
-    ] = "keep"
-    hop: Annotated[
-        int | None,
-        Millis(
-            "Start a window this often, so that windows overlap. At most ``time_window``.", least=1
-        ),
-    ] = None
-    offset: Annotated[
-        int,
-        Millis(
-            "Shift windows on the clock by so much, as to start a day at 06:00.", least=-LONGEST
-        ),
-    ] = 0
-    fill_gaps: Annotated[
-        int | None,
-        Millis(
-            "On the clock, give a batch for every window that holds a frame, and empty batches for "
-            "up to this long into a silence."
-        ),
-    ] = None
-    pad_to: Annotated[
-        int | None, Whole("Give every batch this many items, with padding where time is missing.")
-    ] = None
-    resample_to: Annotated[
-        int | None, Whole("Give every batch this many values, evenly spaced over its window.")
-    ] = None
-    interpolation: Annotated[
-        str,
-        OneOf(
-            'How ``resample_to`` finds a value: "linear", or that of the "nearest" or the '
-            '"previous" item.',
-            choices=("linear", "nearest", "previous"),
-        ),
-    ] = "linear"
-    max_overlap: Annotated[
-        int | None, Millis("How long before the previous frame's end a frame may start.", least=1)
-    ] = None
-    max_duration: Annotated[
-        int | None,
-        Millis("The longest segment. A frame that would make it longer opens the next.", least=1),
-    ] = None
     allowed_lateness: Annotated[
         int,
         Millis(

@@ -170,6 +170,7 @@ def _plain(value: Any) -> Any:
 
 
 class Parameter(NamedTuple):
+    hint: Any
     declaration: Declaration
     default: Any
     may_be_none: bool
@@ -186,7 +187,7 @@ def _declared(kind: Any) -> dict[str, Parameter]:
     for field in sorted(dataclasses.fields(kind), key=lambda field: field.kw_only is True):
         hint, declaration = typing.get_args(field.type)
         may_be_none = field.default is None or type(None) in typing.get_args(hint)
-        parameters[field.name] = Parameter(declaration, field.default, may_be_none)
+        parameters[field.name] = Parameter(hint, declaration, field.default, may_be_none)
     return parameters
 
 
@@ -217,7 +218,8 @@ class Parameters:
 
 
 def documented(kind: C) -> C:
-    """Ends a public dataclass's docstring with its parameters."""
+    """Moves a public dataclass's descriptions from its signature to the end of its docstring."""
+    vars(kind)["__init__"].__annotations__ = {n: each.hint for n, each in declared(kind).items()}
     texts = {name: each.declaration.description for name, each in declared(kind).items()}
     return _with_entries(kind, "\n\nArgs:", texts)
 
@@ -229,7 +231,7 @@ def also_documenting(source: type[Parameters], names: Iterable[str]) -> Callable
     """
     texts = {}
     for name in names:
-        declaration, default, _ = declared(source)[name]
+        _, declaration, default, _ = declared(source)[name]
         shown = default.name if isinstance(default, enum.Flag) else default
         texts[name] = declaration.description + (f" By default {shown}." * (default is not None))
     return lambda kind: _with_entries(kind, "", texts)

@@ -1,4 +1,4 @@
-"""The public byte encoding of a frame. docs/formats.md is its specification.
+"""The public byte encoding of a frame. docs/reference/formats.md is its specification.
 
 The bytes come from outside, so decoding runs no code of theirs, and checks every size against the
 bytes that are there before it allocates.

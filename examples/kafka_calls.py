@@ -1,6 +1,6 @@
 """Transcribes telephone calls from a Kafka topic, and writes a file for each call.
 
-docs/kafka.md says how to run it. Other flags go to Beam.
+docs/recipes/kafka.md says how to run it. Other flags go to Beam.
 """
 
 import argparse

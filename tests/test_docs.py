@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import apache_beam as beam
 import numpy as np
@@ -11,18 +13,20 @@ import beam_dataflow as df
 from beam_dataflow.testing import equal_to_batches
 from beam_dataflow.transforms.speech.recognition import SpeechModel
 from tests.engines import FN_API, ROOT
+from tests.terminals import Terminal, block
 
+DOCS = ROOT / "docs"
 PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "CHANGELOG.md",
-    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted(DOCS.rglob("*.md")),
 ]
 BLOCK = re.compile(r"(?:<!-- ([\w ]+) -->\n)?```python\n(.*?)```", re.DOTALL)
 
 
 def each_of(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture
@@ -47,16 +51,41 @@ def test_the_examples_run_on_direct_runner_or_the_engine_that_they_name(page, ru
     run(page)
 
 
+def test_the_commands_of_the_guide_give_what_it_says_on_fn_api_runner(run, tmp_path):
+    def output_of(words):
+        return Terminal(block("guides/files.md", words), tmp_path, tmp_path / "log").finish()
+
+    output_of("out/clips")
+    assert (tmp_path / "out/cuts.png").exists()
+    run(DOCS / "guides/files.md", "after the commands")
+    assert output_of("out/windows").split() == block("guides/files.md", "800 rows", "text").split()
+    output_of("out/video")
+    assert {clip.data.shape for _, clip in df.load_batches("out/video")} == {(16, 112, 112, 3)}
+
+
+def test_the_guide_to_testing_is_a_file_that_pytest_passes_on_the_engines_that_it_names(tmp_path):
+    blocks = BLOCK.findall((DOCS / "guides/testing.md").read_text())
+    (tmp_path / "test_mine.py").write_text("\n\n".join(code for _, code in blocks))
+    report = subprocess.check_output([sys.executable, "-m", "pytest"], cwd=tmp_path, text=True)
+    assert "4 passed" in report
+
+
+def test_the_api_pages_have_every_public_name():
+    pages = "".join(page.read_text() for page in (DOCS / "api").glob("*.md"))
+    shown = re.findall(r"^::: beam_dataflow\.(\S+)", pages, re.MULTILINE)
+    assert {*df.__all__, *(f"testing.{name}" for name in df.testing.__all__)} <= set(shown)
+
+
 @pytest.mark.speech
-def test_a_data_loader_and_datasets_read_the_commands_result(run, monkeypatch):
+def test_datasets_reads_windows_with_their_shape(run, monkeypatch):
     monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-    assert run(ROOT / "docs" / "command.md", "needs torch")["mask"][:, 0].all()
+    assert len(run(DOCS / "recipes/short.md", "needs torch")["dataset"]) == 10
 
 
 @pytest.mark.speech
 def test_a_model_predicts_alike_in_training_in_a_pipeline_and_in_a_service(run, monkeypatch):
     monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
-    names = run(ROOT / "docs" / "training.md", "needs torch")
+    names = run(DOCS / "guides/sensors.md", "needs torch")
     assert {str(each["activity"][0]) for each in names["trained"].values()} == {
         "standing",
         "walking",
@@ -65,7 +94,7 @@ def test_a_model_predicts_alike_in_training_in_a_pipeline_and_in_a_service(run, 
 
 
 def test_the_service_gives_the_windows_of_a_pipeline_on_fn_api_runner(run, sink):
-    names = run(ROOT / "docs" / "serving.md")
+    names = run(DOCS / "recipes/service.md")
     frames = [(device, df.Frame(value, time)) for device, time, value in names["readings"]]
     with FN_API.pipeline() as p:
         p | beam.Create(frames) | df.TimeBatch(**names["CUT"]) | sink.write()
@@ -79,7 +108,7 @@ def downloaded_whisper():
 
 
 @pytest.mark.speech
-@each_of([ROOT / "README.md", ROOT / "docs" / "speech.md", ROOT / "docs" / "live-speech.md"])
+@each_of([DOCS / "reference/speech.md", DOCS / "guides/live-speech.md"])
 def test_a_users_own_pipeline_transcribes(page, downloaded_whisper, run, capsys, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     run(page, "needs torch")
@@ -88,7 +117,7 @@ def test_a_users_own_pipeline_transcribes(page, downloaded_whisper, run, capsys,
 
 @pytest.mark.speech
 def test_collating_gives_each_segment_what_it_would_get_alone(run, sink):
-    names = run(ROOT / "docs" / "run-model.md", "needs torch")
+    names = run(DOCS / "reference/models.md", "needs torch")
     model, expected = names["Classifier"](), df.time_batch(names["frames"], -1)
     assert [len(segment.data) for segment in expected] == [3, 7, 2, 8]
     with FN_API.pipeline() as p:
@@ -102,7 +131,7 @@ def test_collating_gives_each_segment_what_it_would_get_alone(run, sink):
 
 @pytest.mark.speech
 def test_live_captions_are_printed(run, capsys):
-    run(ROOT / "docs" / "live-models.md", "needs pocketsphinx", "needs torch")
+    run(DOCS / "recipes/live-models.md", "needs pocketsphinx", "needs torch")
     assert "john" in capsys.readouterr().out
 
 

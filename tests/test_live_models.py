@@ -31,7 +31,7 @@ def recipe(tmp_path, monkeypatch):
     def names_of(name):
         names = {"__name__": "example"}
         monkeypatch.chdir(ROOT)
-        for mark, code in BLOCK.findall((ROOT / "docs" / "live-models.md").read_text()):
+        for mark, code in BLOCK.findall((ROOT / "docs/recipes/live-models.md").read_text()):
             if not mark or f"\n{name} = " in code:
                 exec(code, names)
                 names["show"] = lambda *_: None

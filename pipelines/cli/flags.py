@@ -71,7 +71,7 @@ def failing_in_flags() -> Iterator[None]:
 
 
 def _options(parameter: Parameter) -> dict[str, Any]:
-    declaration, default, _ = parameter
+    _, declaration, default, _ = parameter
     # A description has the names of other parameters as code.
     text = re.sub(
         r"``(\w+)``", lambda name: flag_of(name[1]), declaration.description.split("\n")[0]

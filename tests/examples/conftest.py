@@ -14,7 +14,7 @@ def terminal(tmp_path):
 
 
 class Broker:
-    """The broker and the topic of docs/kafka.md, on free ports, in a copy of ``examples``."""
+    """The broker and the topic of the Kafka recipe, on free ports, in a copy of ``examples``."""
 
     def __init__(self, folder, terminal):
         self.folder, self.terminal = folder, terminal
@@ -24,9 +24,9 @@ class Broker:
         properties = folder / "examples" / "kafka_broker.properties"
         text = self.on_this_port(properties.read_text())
         properties.write_text(replaced(text, "127.0.0.1:9093", f"127.0.0.1:{free_port()}"))
-        server = terminal(block("kafka.md", "kafka.Kafka"), folder)
+        server = terminal(block("recipes/kafka.md", "kafka.Kafka"), folder)
         server.wait_for(lambda: is_listening(port), "the broker")
-        self.run(block("kafka.md", "TopicCommand")).finish()
+        self.run(block("recipes/kafka.md", "TopicCommand")).finish()
 
     def on_this_port(self, text):
         return replaced(text, "127.0.0.1:9092", self.address)

@@ -1,4 +1,4 @@
-"""The commands of docs/runners.md, on a standalone Flink cluster on loopback."""
+"""The manual's commands for Flink, on a standalone Flink cluster on loopback."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from tests.engines import ROOT, FlinkApi, beam_boot, beam_jar, free_port, wait_f
 from tests.terminals import block, replaced
 
 pytestmark = pytest.mark.flink
-PAGE = "runners.md"
+GUIDE, PAGE = "guides/production.md", "reference/runners.md"
 #: It notes each batch's start, and where the worker found the package.
 MY_PIPELINE = """
 import json, os
@@ -131,7 +131,7 @@ class Cluster(FlinkApi):
         )
 
     def job_command(self):
-        command = replaced(block(PAGE, "FlinkRunner"), "/opt/apache/beam/boot", beam_boot())
+        command = replaced(block(GUIDE, "FlinkRunner"), "/opt/apache/beam/boot", beam_boot())
         return f'{command} --flink_job_server_jar="$JAR" --semi_persist_dir="{self.workers}"'
 
     def start_job(self, command):
@@ -161,7 +161,7 @@ def cluster(tmp_path, terminal):
 
 
 def test_flinks_workers_get_the_wheel_and_the_job_resumes_from_a_savepoint(cluster, tmp_path):
-    cluster.submit(block(PAGE, "pip wheel")).finish()
+    cluster.submit(block(GUIDE, "pip wheel")).finish()
     job = cluster.start_job(cluster.job_command())
     cluster.wait_for_batches(job, 3)
 

@@ -1,4 +1,4 @@
-"""The commands and the code of docs/kafka.md, on Flink. Run them with ``make test-kafka``."""
+"""The commands and the code of the Kafka recipe, on Flink. Run them with ``make test-kafka``."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from tests.recordings import sentences, word_error
 from tests.terminals import block, replaced
 
 pytestmark = pytest.mark.kafka
-PAGE = "kafka.md"
+PAGE = "recipes/kafka.md"
 MINUTE = 60_000
 
 

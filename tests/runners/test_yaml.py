@@ -1,4 +1,4 @@
-"""The streaming example of docs/yaml.md, run by its own command on Prism and on Flink."""
+"""The streaming example of docs/recipes/yaml.md, run by its own command on Prism and on Flink."""
 
 import json
 import re
@@ -16,9 +16,9 @@ def rows(folder, name):
 
 def test_batches_and_rejected_rows_reach_their_files_while_the_job_runs(portable_engine, tmp_path):
     shutil.copy(ROOT / "beam_dataflow" / "providers.yaml", tmp_path)
-    (tmp_path / "live.yaml").write_text(block("yaml.md", "streaming: true", "yaml"))
+    (tmp_path / "live.yaml").write_text(block("recipes/yaml.md", "streaming: true", "yaml"))
     flags = shlex.join(portable_engine.flags())
-    command = replaced(block("yaml.md", "live.yaml"), "--runner=PrismRunner", flags)
+    command = replaced(block("recipes/yaml.md", "live.yaml"), "--runner=PrismRunner", flags)
 
     def has_written_four_windows():
         starts = [row["start_time"] // 5000 for row in rows(tmp_path, "seconds")]

@@ -315,7 +315,7 @@ def test_each_tensor_gets_two_fields_and_a_misfit_is_set_aside():
 def test_the_docs_yaml_goes_from_a_file_of_rows_to_a_file_of_windows(kind, tmp_path, monkeypatch):
     from apache_beam.yaml import yaml_transform
 
-    text = block("yaml.md", "ReadFromCsv", "yaml")
+    text = block("recipes/yaml.md", "ReadFromCsv", "yaml")
     if kind == "CountBatch":
         text = re.sub(
             r" +(hop|resample_to): .*\n", "", text.replace("type: TimeBatch", "type: CountBatch")

@@ -82,7 +82,8 @@ class RejectingTransform(beam.PTransform):
         A dead letter is ``(element, (error class, message, traceback lines))``.
 
         Args:
-            threshold: The pipeline fails if a larger share of the input is set aside.
+            threshold: The pipeline fails if a larger share of the input is set aside. Bounded
+                input is judged as a whole.
             threshold_windowing: Unbounded input needs windows to take that share over.
             error_handler: One of Beam's ``ErrorHandler``s. It gets the dead letters, and the
                 transform gives just its results.

@@ -338,7 +338,7 @@ def test_the_docs_yaml_gives_each_calls_utterances(speech, of_the_file, tmp_path
     random.Random(0).shuffle(rows)
     pq.write_table(pa.Table.from_pylist(rows), "packets.parquet")
     with FN_API.pipeline() as p:
-        text = block("yaml.md", "DetectVoice", "yaml")
+        text = block("recipes/yaml.md", "DetectVoice", "yaml")
         yaml_transform.expand_pipeline(p, text, pipeline_path=str(tmp_path / "pipeline.yaml"))
     written = "".join(path.read_text() for path in tmp_path.glob("calls*")).splitlines()
     utterances = [each for each in df.time_batch(of_the_file, -1, 0) if not each.is_marker]
