@@ -20,6 +20,7 @@ from beam_dataflow.pairing.matching import UNBATCHED, shared_shards
 from beam_dataflow.settings import Settings
 from beam_dataflow.times import BEGINNING_OF_TIME, NEVER, to_micros
 from beam_dataflow.transforms.encoding.keys import KEEPER_KEY, Keys
+from beam_dataflow.transforms.model.pinning import Pin
 from beam_dataflow.transforms.model.sequence_steps import PackBatches
 from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
 from beam_dataflow.transforms.node.calls import Wiring
@@ -238,7 +239,7 @@ class ModelWorker(Worker):
         transform, keys = RunModel(model, **parameters), Keys(Any)
         model, rules = transform._model, transform._settings
         step = (RunWaitingShard if rules.max_wait else RunShard)(
-            model, rules, keys, keeps_rejected, slides=slides
+            model, rules, keys, keeps_rejected, Pin(SimpleNamespace()), slides=slides
         )
         self.use([PackBatches(keys, rules.num_shards, True, keeps_rejected)], step)
 

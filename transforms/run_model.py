@@ -23,6 +23,7 @@ from beam_dataflow.transforms.model.handlers import (
     checked_function,
 )
 from beam_dataflow.transforms.model.labelling import LabelFn, UnlabelFn
+from beam_dataflow.transforms.model.pinning import Pin
 from beam_dataflow.transforms.model.sorting import SortByLength
 from beam_dataflow.transforms.model.with_state import ModelWithState
 from beam_dataflow.transforms.runners import (
@@ -148,7 +149,7 @@ class RunModel(RejectingTransform):
         examples = batches | "Label" >> beam.ParDo(label)
         if self._batch_size:
             examples |= "Fill" >> FillCalls(self._batch_size, self._max_wait)
-        guarded = Guarded(self._handler, self._collate, keeps)
+        guarded = Guarded(self._handler, self._collate, keeps, Pin(batches.pipeline))
         handler = Labelled(guarded, is_filled=bool(self._batch_size))
         results = examples | "RunInference" >> RunInference(handler, **self._options)
         unlabel = WindowedParDo(UnlabelFn(self._handler, keeps), batches.windowing)

@@ -8,6 +8,7 @@ from beam_dataflow.frames import Frame
 from beam_dataflow.model_state.terms import WAIT_ON_DATAFLOW, Model, ModelSettings
 from beam_dataflow.times import NEVER
 from beam_dataflow.transforms.encoding.keys import Keys
+from beam_dataflow.transforms.model.pinning import Pin
 from beam_dataflow.transforms.model.sequence_steps import PackBatches, RunGroup
 from beam_dataflow.transforms.model.shard_steps import RunShard, RunWaitingShard
 from beam_dataflow.transforms.runners import (
@@ -39,7 +40,7 @@ def run_in_order(
     """
     # Step names are part of every savepoint: never change one.
     keys, is_live = Keys(batches.element_type), is_streaming(batches)
-    result_type = keys.element_type(Frame)
+    result_type, pin = keys.element_type(Frame), Pin(batches.pipeline)
     pack = WindowedParDo(PackBatches(keys, settings.num_shards, is_live, keeps))
     parcels, nudges, invalid = split_outputs(
         batches, "Pack", pack, tuple[bytes, bytes], ["main", NUDGES_TAG]
@@ -47,7 +48,7 @@ def run_in_order(
     if not is_live:
         # A group has all its batches in memory anyway, so every rebuild can be exact.
         settings = dataclasses.replace(settings, max_replay_bytes=NEVER)
-        run = WindowedParDo(RunGroup(model, settings, keys, keeps))
+        run = WindowedParDo(RunGroup(model, settings, keys, keeps, pin))
         results, rejected = split_outputs(group_early(parcels), "Run", run, result_type)
         return results, [invalid, rejected]
 
@@ -63,7 +64,7 @@ def run_in_order(
     if settings.max_wait is None and is_streaming_dataflow(batches):
         settings = dataclasses.replace(settings, max_wait=WAIT_ON_DATAFLOW)
     step = (RunWaitingShard if settings.max_wait else RunShard)(
-        model, settings, keys, keeps, slides=slides
+        model, settings, keys, keeps, pin, slides=slides
     )
     results, rejected = live_outputs(in_own_stage(parcels), "Run", step, result_type)
     tell_later_steps(results, Upstream(timing._replace(overlaps=slides), first_nudges or (nudges,)))

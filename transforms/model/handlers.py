@@ -10,6 +10,7 @@ from apache_beam.ml.inference.base import KeyedModelHandler, ModelHandler
 from beam_dataflow.copying import copied
 from beam_dataflow.transforms.model.collating import collated
 from beam_dataflow.transforms.model.labelling import Failed, Nothing, attempt
+from beam_dataflow.transforms.model.pinning import Pin
 from beam_dataflow.transforms.model.results import (
     name_of,
     one_for_each,
@@ -70,13 +71,19 @@ class Labelled(KeyedModelHandler):
 class Guarded:
     """A handler that is spared markers, and lacks the steps that ``KeyedModelHandler`` refuses."""
 
-    def __init__(self, handler: ModelHandler, collates: bool, keeps_rejected: bool) -> None:
+    def __init__(
+        self, handler: ModelHandler, collates: bool, keeps_rejected: bool, pin: Pin
+    ) -> None:
         self._handler, self._collates, self._keeps_rejected = handler, collates, keeps_rejected
+        self._pin = pin
 
     def __getattr__(self, name: str) -> Any:
         if name == "_handler" or name.startswith("__"):  # Unpickling asks before it fills in.
             raise AttributeError(name)
         return getattr(self._handler, name)
+
+    def load_model(self) -> Any:
+        return self._pin.hold(self._handler.load_model())
 
     def get_preprocess_fns(self) -> list[Any]:
         return []

@@ -22,6 +22,7 @@ from beam_dataflow.transforms.coders import FrameCoder
 from beam_dataflow.transforms.encoding.batch_parcels import decode_batches, encode_batches
 from beam_dataflow.transforms.encoding.frame_bytes import PART_BYTES
 from beam_dataflow.transforms.encoding.keys import Keys, shard_key
+from beam_dataflow.transforms.model.pinning import Pin
 from beam_dataflow.transforms.steps.keeper import Nudger
 from beam_dataflow.transforms.steps.metrics import report, timed_call
 from beam_dataflow.transforms.steps.rejecting import set_aside, stamped_letter
@@ -92,13 +93,13 @@ class Run(beam.DoFn):
     """What the steps for bounded input and for streaming share."""
 
     def __init__(
-        self, model: Model, settings: ModelSettings, keys: Keys, keeps_rejected: bool
+        self, model: Model, settings: ModelSettings, keys: Keys, keeps_rejected: bool, pin: Pin
     ) -> None:
-        self._given, self._shared = model, Shared()
+        self._given, self._shared, self._pin = model, Shared(), pin
         self._settings, self._keys, self._keeps_rejected = settings, keys, keeps_rejected
 
     def setup(self) -> None:
-        self._model = self._shared.acquire(self._given.loaded)
+        self._model = self._pin.hold(self._shared.acquire(self._given.loaded))
 
     def _runner(self, ledger: Ledger | None) -> Runner:
         codec, keeps = _Codec(self._keys), self._keeps_rejected
