@@ -57,7 +57,7 @@ class Ready:
             self.wait = None
 
     def load(self, name: Name) -> None:
-        """Takes note of something that is in the store already. Give the names in order."""
+        """Takes note of something that is in the ledger already. Give the names in order."""
         if name == _WAIT:
             self.wait = Wait(*self._ledger[name])
         else:

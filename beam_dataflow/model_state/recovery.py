@@ -44,7 +44,7 @@ class Sequence:
         self._refusals = 0
 
     def load(self, name: Name) -> None:
-        """Takes note of something that is in the store already. Give the names in order."""
+        """Takes note of something that is in the ledger already. Give the names in order."""
         if name[1] == SEQUENCE:
             self.last, self.is_whole, self._snapshot_bytes, self.is_exact, self._mark = (
                 self._ledger[name]
