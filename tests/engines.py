@@ -92,7 +92,8 @@ def prism_engine():
 
 def one_key_prism_engine():
     """Prism with one key in each bundle, and with the steps that only Dataflow gets."""
-    from apache_beam.runners.portability.prism_runner import PrismRunner
+    from apache_beam.runners.portability.job_server import StopOnExitJobServer
+    from apache_beam.runners.portability.prism_runner import PrismJobServer, PrismRunner
 
     from beam_dataflow.transforms import runners
 
@@ -101,7 +102,9 @@ def one_key_prism_engine():
         raise RuntimeError(f"No Prism at {binary}. Run `make test-runners`.")
     runners._ENGINES["LikeDataflow"] = runners.Engine.PRISM | runners.Engine.DATAFLOW
     engine = Engine("Prism", "--runner=PrismRunner", f"--prism_location={binary}")
-    engine.runner = type("LikeDataflow", (PrismRunner,), {})
+    # Beam would use the first Prism that the process has started, whichever program that is.
+    own = StopOnExitJobServer(PrismJobServer(PipelineOptions(engine.flags())))
+    engine.runner = type("LikeDataflow", (PrismRunner,), {"default_job_server": lambda *_: own})
     return engine
 
 

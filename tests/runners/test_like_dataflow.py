@@ -56,7 +56,9 @@ class _KeysOfBundles(beam.DoFn):
 
 
 @pytest.mark.runners
-def test_a_bundle_has_the_batches_of_one_stream(one_key, sink):
+def test_a_bundle_has_the_batches_of_one_stream_also_after_another_prism(prism, one_key, sink):
+    with prism.pipeline() as p:
+        p | beam.Create([1])
     frames = [(stream, frame(time)) for time in range(0, 30, 5) for stream in range(20)]
     with one_key.pipeline(streaming=True) as p:
         batches = p | ShuffledTestStream(frames, bundle_size=40) | df.TimeBatch(10)
