@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import warnings
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -19,6 +20,7 @@ from beam_dataflow.testing import ShuffledTestStream, equal_to_batches
 from beam_dataflow.transforms.steps import packing
 from tests.engines import BUNDLE_BASED, FN_API, FN_API_PROCESSES, counters
 from tests.streams import EOS, SEG, frame, live_twin_of, recorded_cases, transform_of, twin_of
+from tests.worker import Worker
 
 FRAMES = [("s", frame(time, time + 5)) for time in (15, 0, 10, 5)]
 BATCHES = [("s", df.Frame([[0], [5]], 0, 10)), ("s", df.Frame([[10], [15]], 10, 20))]
@@ -152,6 +154,15 @@ def test_odd_keys_data_and_metas_give_what_the_twin_gives(streaming, hint, sink,
     assert caplog.text.count("number them with seq") == 1
     assert len(sink.elements()) == 4
     equal_to_batches(df.time_batch(elements(), 10))(sink.elements())
+
+
+def test_a_shard_takes_a_meta_that_refers_to_itself_on_the_test_worker():
+    meta = OrderedDict(name="a")
+    meta["root"] = meta
+    worker = Worker(time_window=10, num_shards=1)
+    worker.send(("s", frame(0, 5, meta=meta)))
+    [(_, batch)] = worker.finish()
+    assert batch.metas[0]["root"]["root"]["name"] == "a"
 
 
 SCRIPT_WITH_ITS_OWN_KEYS = """

@@ -171,11 +171,17 @@ class LoggedShard:
 
 
 def _memory_of(meta: Any) -> int:
-    """About how many bytes a decoded meta takes."""
-    if isinstance(meta, dict):
-        return sys.getsizeof(meta) + sum(map(_memory_of, (*meta, *meta.values())))
-    if isinstance(meta, list | tuple):
-        return sys.getsizeof(meta) + sum(map(_memory_of, meta))
-    if isinstance(meta, str | bytes | int | float | None):
-        return sys.getsizeof(meta)
-    return int(primitives.estimate_size(meta))
+    """About how many bytes a decoded meta takes. It may refer to itself."""
+    total, parts = 0, [meta]
+    seen: set[int] = set()
+    while parts:
+        part = parts.pop()
+        if isinstance(part, str | bytes | int | float | None):
+            total += sys.getsizeof(part)
+        elif not isinstance(part, dict | list | tuple):
+            total += int(primitives.estimate_size(part))
+        elif id(part) not in seen:
+            seen.add(id(part))
+            total += sys.getsizeof(part)
+            parts += (*part, *part.values()) if isinstance(part, dict) else part
+    return total
