@@ -73,9 +73,8 @@ class Settings(Counted, TimeParameters):
 def settings_of(parameters: Parameters) -> Settings:
     """Takes ``TimeParameters`` or ``CountParameters``. Raises if they do not work together."""
     settings = Settings(**parameters.arguments())
-    if fault := (_count_fault if isinstance(parameters, CountParameters) else _time_fault)(
-        settings
-    ):
+    fault_of = _count_fault if isinstance(parameters, CountParameters) else _time_fault
+    if fault := fault_of(settings):
         raise ParameterError(fault)
     return settings
 

@@ -15,7 +15,7 @@ Name = tuple[Any, ...]
 Ledger = MutableMapping[Name, Any]
 ORDER, WAITING, SEQUENCE, SNAPSHOT, RUN, READY, WAIT = range(7)
 
-#: The default ``max_wait`` there. Each of its bundles has the batches of one stream.
+#: The default ``max_wait`` on Dataflow, where each bundle has the batches of one stream.
 WAIT_ON_DATAFLOW = 100
 
 
@@ -45,7 +45,7 @@ class WaitParameters(Parameters):
         int | None,
         Millis(
             "On live input, how many milliseconds a call of the model waits to fill. Without it, a "
-            f"call takes what its bundle has, but on Dataflow a model with state waits "
+            "call takes what its bundle has, but on Dataflow a model with state waits "
             f"{WAIT_ON_DATAFLOW}."
         ),
     ] = None
