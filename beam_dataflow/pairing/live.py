@@ -30,7 +30,7 @@ from beam_dataflow.settings import Settings
 from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.timers import timer_after
-from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, SLACK
+from beam_dataflow.times import BEGINNING_OF_TIME, LAST_ALARM, MS, NEVER, SLACK
 
 #: Frames that were seen are forgotten a second's worth at a time.
 _SECOND = 1000 * MS
@@ -56,7 +56,8 @@ class Waiting(Protocol):
 
     #: Those that wait for a partner.
     batches: list[InputBatch]
-    #: A hash of each frame of an unbatched input whose copy may still come, and until when.
+    #: The digest of each frame of an unbatched input whose copy may still come, and until when.
+    #: A parked frame takes its digest along, so its copies are found when it is recalled.
     seen: dict[bytes, int]
     #: The latest time that has had a pair, and each earlier one of which a batch still waits.
     paired: list[int]
@@ -127,10 +128,9 @@ class Node:
         timer = now if state.timer is None else min(now, state.timer)
         pairing = Pairing(timer - self._max_delay * MS)
         state.passed = now if state.passed is None else max(state.passed, now)
-        state.seen = {frame: timer for frame, timer in state.seen.items() if timer > now}
         for input, stream in self._streams.items():
             self._add(input, stream.wake(now), pairing)
-        return self._settle(pairing)
+        return self._settle(pairing, now)
 
     def _add(self, input: int, release: Release, pairing: Pairing) -> None:
         settings, cuts = self._inputs[input], release.outcome.cuts
@@ -145,20 +145,36 @@ class Node:
             frames, batches_of_frames(input, frames, is_live=True), strict=True
         ):
             described = f"{input} {frame.position} {fingerprint_of(frame)}".encode()
-            digest = hashlib.blake2b(described, digest_size=12).digest()
-            if digest not in seen:
-                until = timer_after(-(-self._deadline(batch) // _SECOND) * _SECOND, 0)
+            batch.digest = hashlib.blake2b(described, digest_size=12).digest()
+            if batch.digest not in seen:
+                until = self._seen_until(batch)
                 if until != next(reversed(seen.values()), None):
                     pairing.watermark_timers.append(until)
-                seen[digest] = until
+                seen[batch.digest] = until
                 pairing.batches.append(batch)
             elif not frame.payload.rejected:
                 outcome.counts[COPIES] += 1
         pairing.outcomes.append((outcome, UNBATCHED))
 
-    def _settle(self, pairing: Pairing) -> Pairing:
+    def _recall(self, pairing: Pairing) -> list[InputBatch]:
+        """The parked batches that are needed now, without copies."""
+        state, recalled, outcome = self._state, [], Outcome()
+        others = state.batches + pairing.batches
+        for batch in state.parked.recall(others, len(self._inputs), state.passed):
+            if batch.digest in state.seen:
+                outcome.counts[COPIES] += 1
+                continue
+            if batch.digest:
+                state.seen[batch.digest] = self._seen_until(batch)
+            recalled.append(batch)
+        if outcome.counts[COPIES]:
+            pairing.outcomes.append((outcome, UNBATCHED))
+        return recalled
+
+    def _settle(self, pairing: Pairing, now: int = -NEVER) -> Pairing:
         state, inputs = self._state, len(self._inputs)
-        recalled = state.parked.recall(state.batches + pairing.batches, inputs, state.passed)
+        recalled = self._recall(pairing)
+        state.seen = {digest: until for digest, until in state.seen.items() if until > now}
         pairing.settlement = settle(
             inputs, state.batches + recalled, pairing.batches, self._is_over, self._gives_up
         )
@@ -169,7 +185,13 @@ class Node:
         def timer_if_parked(batch: InputBatch) -> int | None:
             return None if batch.is_marker or batch.time in paired else self._timer_of(batch)
 
+        for batch in waiting:
+            if batch.digest and self._has_passed(self._deadline(batch)):
+                batch.digest = b""  # It is about to be forgotten, and a recall must not undo that.
+        digests = {batch.digest for batch in waiting}
         waiting = state.parked.park(waiting, inputs, timer_if_parked)
+        for digest in digests - {batch.digest for batch in waiting}:
+            state.seen.pop(digest, None)
         timers = [*map(self._timer_of, waiting), state.parked.timer, *state.seen.values()]
         timers += [stream.timer for stream in self._streams.values()]
         state.timer = min([timer for timer in timers if timer is not None], default=None)
@@ -201,6 +223,9 @@ class Node:
             return timer_after(batch.stamp, self._max_delay)
         # An earlier step may hold the watermark at this very stamp, and Prism would fire on it.
         return timer_after(max(batch.stamp, batch.position[1] - 1) + MS, self._max_delay)
+
+    def _seen_until(self, batch: InputBatch) -> int:
+        return timer_after(-(-self._deadline(batch) // _SECOND) * _SECOND, 0)
 
     def _last_chance(self, batch: InputBatch) -> int:
         if self._lag is None:

@@ -41,14 +41,17 @@ class InputBatch:
     is_next: bool
     #: Gives the frame. Its bytes are joined, or read from state, only when they are needed.
     load: Callable[[], Frame]
+    #: Live, that of a frame on an unbatched input, for as long as its copy may come.
+    digest: bytes = b""
 
     def plain(self) -> tuple[Any, ...]:
-        return self.input, self.time, self.position, self.stamp, self.is_marker, self.is_next
+        place = self.input, self.time, self.position, self.stamp
+        return *place, self.is_marker, self.is_next, self.digest
 
     @staticmethod
     def of(plain: tuple[Any, ...], load: Callable[[], Frame]) -> "InputBatch":
-        input, time, position, stamp, is_marker, is_next = plain
-        return InputBatch(input, time, position, stamp, is_marker, is_next, load)
+        input, time, position, stamp, is_marker, is_next, digest = plain
+        return InputBatch(input, time, position, stamp, is_marker, is_next, load, digest)
 
 
 @dataclasses.dataclass(slots=True)

@@ -87,8 +87,10 @@ def node_index_to_2(encoded: bytes) -> bytes:
 
 
 def node_index_to_3(encoded: bytes) -> bytes:
-    """Format 2 lacks the times that have had a pair, and parks no batch."""
-    return b"\3" + _primitives.encode((*_primitives.decode(encoded[1:]), [], None))
+    """Format 2 lacks its batches' digests and the times that have had a pair, and parks nothing."""
+    passed, timer, listed, seen = _primitives.decode(encoded[1:])
+    listed = [(number, (*fields, b"")) for number, fields in listed]
+    return b"\3" + _primitives.encode((passed, timer, listed, seen, [], None))
 
 
 def sequences_to_2(entry: bytes) -> bytes:

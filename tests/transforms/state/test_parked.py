@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from beam_dataflow.cutting.outcomes import COPIES
 from beam_dataflow.settings import Settings
 from beam_dataflow.transforms.node.calls import Wiring
 from beam_dataflow.transforms.node.pair_stream import PairStream
@@ -38,6 +39,25 @@ def test_ten_times_the_lead_costs_far_less_than_a_hundred_times_as_much(num_shar
     assert more_moved < 15 * moved
 
 
+def traffic_of_frames(count, num_shards):
+    """Each frame that runs ahead comes twice, and the watermark follows the other input."""
+    worker = Worker(None, {"time_window": 500, "batch_dim": 0, "num_shards": num_shards})
+    frames = [("s", frame(500 * n, 500 * n + 500, [n])) for n in range(count)]
+    for each in frames + frames[::-1]:
+        worker.send(each)
+    for each in frames:
+        worker.send(each, input=1)
+        worker.advance(each[1].end_time)
+    assert [result.data.tolist() for _, result in worker.finish()] == [[n, n] for n in range(count)]
+    assert not worker.rejected and worker.counts[COPIES] == count
+    return sum(bag.bytes_read + bag.bytes_added for own in worker.state.values() for bag in own)
+
+
+@pytest.mark.parametrize("num_shards", [None, 1])
+def test_so_does_the_lead_of_an_input_without_batching(num_shards):
+    assert traffic_of_frames(600, num_shards) < 15 * traffic_of_frames(60, num_shards)
+
+
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=True))
 def test_parking_changes_no_result_and_no_timer(rng):
@@ -51,7 +71,10 @@ def test_parking_changes_no_result_and_no_timer(rng):
             each = frame(time, time + 2, flags=SEG * (time % 4 == 2 or rng.random() < 0.05))
             if rng.random() < 0.97:
                 each = each if rng.random() < 0.97 else marker(time, SEG)
-                sent.append((time - lead + rng.uniform(0, 5), input, each))
+                moment = time - lead + rng.uniform(0, 5)
+                sent.append((moment, input, each))
+                if rng.random() < 0.1:
+                    sent.append((moment + rng.uniform(0, lead), input, each))
     sent.sort(key=lambda each: each[0])
     watermarks = [int(moment) - 5 if rng.random() < 0.3 else None for moment, _, _ in sent]
 
@@ -70,5 +93,6 @@ def test_parking_changes_no_result_and_no_timer(rng):
                 letters = sorted(failure[1] for _, failure in worker.rejected)
                 yield list(worker.outputs), list(worker.stamps), letters, dict(worker.timers)
             yield worker.finish(), sorted(failure[1] for _, failure in worker.rejected)
+            yield worker.counts[COPIES]
 
     assert list(history(rng.choice([1, 2, 4]))) == list(history(10**6))
