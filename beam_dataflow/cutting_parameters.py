@@ -107,20 +107,23 @@ class Counted(Parameters):
     padding: Annotated[bool, Switch("Fill a short batch at its end with ``pad_value``.")] = False
 
 
+_BatchDim = Annotated[
+    int,
+    Whole(
+        "The axis along which frames are concatenated, or -1 to stack them on a new axis 0.",
+        least=STACK,
+        wanted="an axis to concatenate along (0 or more), or -1 to stack",
+    ),
+]
+_DropRemainder = Annotated[
+    bool, Switch("Drop a window that a flag closed before its end, or a count that is short.")
+]
+
+
 @dataclass(eq=False, repr=False)
 class _Shared(Parameters):
-    batch_dim: Annotated[
-        int,
-        Whole(
-            "The axis along which frames are concatenated, or -1 to stack them on a new axis 0.",
-            least=STACK,
-            wanted="an axis to concatenate along (0 or more), or -1 to stack",
-        ),
-    ] = STACK
-    drop_remainder: Annotated[
-        bool,
-        Switch("Drop a window that a flag closed before its end, or a count that is short."),
-    ] = False
+    batch_dim: _BatchDim = STACK
+    drop_remainder: _DropRemainder = False
     _: KW_ONLY
     pad_value: Annotated[
         Any, Filler("What to pad with.\nA dict gives a value for each tensor.")
@@ -155,9 +158,12 @@ class _Shared(Parameters):
     ] = 600_000
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class CountParameters(_Shared, Counted):
-    pass
+    """Only ``TimeBatch`` takes these two by position, as CANN's does."""
+
+    batch_dim: _BatchDim = _Shared.batch_dim
+    drop_remainder: _DropRemainder = _Shared.drop_remainder
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -15,14 +15,7 @@ from beam_dataflow.pipelines.cli.flags import as_flag
 #: What each takes by position, as the docs show it.
 POSITIONAL = {
     "TimeBatch": ["time_window", "batch_dim", "drop_remainder"],
-    "CountBatch": [
-        "batch_size",
-        "slide_stride",
-        "timeout",
-        "padding",
-        "batch_dim",
-        "drop_remainder",
-    ],
+    "CountBatch": ["batch_size", "slide_stride", "timeout", "padding"],
     "Collect": ["until"],
     "DetectVoice": ["sample_rate"],
     "PlayAudio": ["inputs"],
