@@ -23,15 +23,10 @@ class CutTables(beam.PTransform):
     """As ``CutMedia``, for tables. Every key becomes text."""
 
     def __init__(
-        self,
-        paths: list[str],
-        tables: Tables,
-        transform: CuttingTransform,
-        in_order: bool,
-        journal: Journal,
+        self, tables: Tables, transform: CuttingTransform, in_order: bool, journal: Journal
     ) -> None:
         super().__init__()
-        self._paths, self._tables, self._transform = paths, tables, transform
+        self._tables, self._transform = tables, transform
         self._settings = transform.settings()
         self._in_order, self._journal = in_order, journal
         self._needs_eos = remainders.needs_eos(self._settings, tables.choice)
@@ -45,7 +40,7 @@ class CutTables(beam.PTransform):
             bad = letters | "Letters" >> beam.Flatten() if letters[1:] else letters[0]
             record(endings, bad | "Rows" >> beam.Filter(_is_not_a_file), self._journal)
             return batches
-        paths = begin | "Paths" >> beam.Create(self._paths, reshuffle=False)
+        paths = begin | "Paths" >> beam.Create(self._tables.paths, reshuffle=False)
         blocks, endings, unread = read_tables(paths, self._tables, True)
         # The frame coder takes blocks too.
         frames = blocks | "Name" >> beam.MapTuple(_named).with_output_types(tuple[str, Frame])

@@ -58,12 +58,13 @@ def _way_to_match(first: Layout, other: Layout) -> str:
                     f"lengths, give batch_dim={axis}."
                 )
     free = "" if first.axis == STACK else f" (apart from axis {first.axis})"
-    hint = " ToFrames and ReadTable take dtype=float, and the command --dtype float."
-    hint = "" if first.dtypes == other.dtypes else hint
-    return (
+    remedy = (
         f"Give a stream's frames one dtype, shape{free} and set of tensor names, or put SEG before "
-        f"the change.{hint}"
+        "the change."
     )
+    if first.dtypes != other.dtypes:
+        remedy += " ToFrames and ReadTable take dtype=float, and the command --dtype float."
+    return remedy
 
 
 def _overlap(rule: Rule, previous: Position, frame: CheckedFrame) -> str | None:

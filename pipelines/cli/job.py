@@ -93,7 +93,7 @@ class Job:
         """The same for tables. Raises ``TableError`` if the choice fits none of the first."""
         tables = Tables(self.paths, choice, as_flag)
         self._columns = tables.first.value_names
-        cut = CutTables(self.paths, tables, transform, bool(self._args.in_order), self._journal)
+        cut = CutTables(tables, transform, bool(self._args.in_order), self._journal)
         return self._pipeline | "CutTables" >> cut
 
     def record(self, records: beam.PCollection) -> None:
