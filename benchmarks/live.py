@@ -20,14 +20,16 @@ from typing import Any
 from unittest import mock
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
 
 import beam_dataflow as df
 from beam_dataflow.transforms.steps import packing
 from benchmarks import jobs
-from benchmarks.racing import race
+from benchmarks.racing import compare, race
 from benchmarks.rivals import Build
+from benchmarks.serving import micros_for_a_push
 from tests import engines
 
 OWN_PROCESSES = "--experiments=use_loopback_process_worker=true"
@@ -142,15 +144,27 @@ def prepare() -> None:
     warnings.filterwarnings("ignore", ".* on unbounded")
 
 
+def against_a_push(flink: engines.Flink, rounds: int) -> None:
+    job, together = JOBS["calls"]
+    runs = [
+        (run(flink, together, job, job.ours)[0] / job.total * 1e6, micros_for_a_push(1000))
+        for _ in range(rounds)
+    ]
+    compare("A frame in the pipeline, and in a batcher", "µs", *np.median(runs, axis=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join([*JOBS, "push"]))
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     prepare()
     with tuned_flink() as flink:
         run(flink, 25, jobs.AUDIO, jobs.AUDIO.ours)  # Warms it.
-        for name in args.jobs or JOBS:
+        for name in args.jobs or [*JOBS, "push"]:
+            if name == "push":
+                against_a_push(flink, args.rounds)
+                continue
             job, together = JOBS[name]
             held = 0 if name == "unpacked" else packing.HELD_BYTES
             with mock.patch.object(packing, "HELD_BYTES", held):
