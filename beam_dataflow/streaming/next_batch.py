@@ -45,9 +45,10 @@ class NextBatch:
     def of(decision: Decision, due: int, gapless_from: int | None, rule: Rule) -> "NextBatch":
         """Summarises a decision that cannot be kept yet."""
         batch, frames, closer = NextBatch(due=due), decision.new_frames(), decision.closer
-        if cuts := decision.outcome.cuts:
-            batch.start = cuts[0].frames.starts[0] if cuts[0].frames else cuts[0].window
+        batch.start = start_of_cuts(decision)
         if frames:
+            # A remainder that would be dropped has no cut, and may yet become a batch.
+            batch.start = min(batch.start, frames.starts[0])
             batch.limits = rule.limits(decision.closed[0])
             batch.timeout = rule.timeout_of(decision.closed[0])
             batch.last_start, batch.end = frames.starts[-1], frames.ends[-1]
@@ -159,6 +160,12 @@ class NextBatch:
             is_plain = lies_before or not has_max_gap
         self.last_start, self.end = max(self.last_start, last.start), max(self.end, last.end)
         return is_plain
+
+
+def start_of_cuts(decision: Decision) -> int:
+    if not (cuts := decision.outcome.cuts):
+        return NEVER
+    return cuts[0].frames.starts[0] if cuts[0].frames else cuts[0].window
 
 
 def _coverage(frames: CheckedFrames, rule: Rule) -> int:

@@ -313,10 +313,7 @@ class Stream:
             held_at = header.timer - self.settings.max_delay * MS
         waiting = self._keep_decisions(trial, now, held_at)
         header.progress, header.is_idle = trial.progress, waiting is None
-        header.next_batch = NextBatch()
-        if waiting:
-            due = self._final_at(waiting, trial)
-            header.next_batch = NextBatch.of(waiting, due, header.gapless_from, self._rule)
+        header.next_batch = self._summary(waiting, trial) if waiting else NextBatch()
         if now is not None and self._release.stamps:
             header.last_active = max(header.last_active, now - self.settings.max_delay * MS)
         self._pending.hold(trial.held)
@@ -324,6 +321,10 @@ class Stream:
             return rest
         self._put_first(rest)
         return NO_FRAMES
+
+    def _summary(self, waiting: Decision, trial: Trial) -> NextBatch:
+        due = self._final_at(waiting, trial)
+        return NextBatch.of(waiting, due, self._header.gapless_from, self._rule)
 
     def _start_trial(self, arrivals: CheckedFrames) -> Trial:
         frames = self._store.take_inbox() + arrivals

@@ -77,6 +77,14 @@ def test_a_gapless_batch_leaves_at_once():
     assert spans(pushed(batcher, frame(18, 20))) == [(10, 20, 0)]
 
 
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_a_count_leaves_when_its_last_gap_is_filled(drop_remainder):
+    batcher = df.CountBatcher(4, drop_remainder=drop_remainder, max_delay=100)
+    pushed(batcher, *[frame(t, t + 10) for t in range(0, 200, 10)])
+    assert not pushed(batcher, frame(200, 210), frame(220, 230), frame(230, 240))
+    assert spans(pushed(batcher, frame(210, 220))) == [(200, 240, 0)]
+
+
 @pytest.mark.parametrize("time_window", [-1, 100])
 @pytest.mark.parametrize(
     "last", [frame(7, flags=SEG), marker(7, SEG), df.FrameBlock([[6], [7]], [6, 7], flags=SEG)]

@@ -107,6 +107,7 @@ def test_streaming_gives_what_bounded_input_gives(rng):
 
 @given(randoms)
 @example(random.Random(1308258550))  # A frame revives a window that had only carried frames.
+@example(random.Random(171))  # The last gap is filled in a remainder that is dropped.
 def test_the_summary_of_the_next_batch_never_delays_a_batch(rng):
     settings = random_settings(rng)
     frames = random_frames(rng, settings, most=60)

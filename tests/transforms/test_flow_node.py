@@ -11,6 +11,7 @@ from beam_dataflow.transforms.steps import packing
 from tests.engines import FN_API, counters
 from tests.nodes import node
 from tests.streams import EOS, SEG, frame, marker
+from tests.worker import Worker
 
 WINDOWS = {"time_window": 5, "batch_dim": 0}
 bounded_and_streaming = pytest.mark.parametrize("streaming", [False, True])
@@ -293,3 +294,14 @@ def test_a_wrong_graph_is_refused(mistake, error, cause):
 
 def apply(transform, inputs):
     return sources(FN_API.pipeline(), *[[frame(0)]] * inputs) | transform
+
+
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_on_the_test_worker_a_count_that_is_still_short_is_waited_for(drop_remainder):
+    worker = Worker(*[{"batch_size": size, "drop_remainder": drop_remainder} for size in (2, 4)])
+    for n in range(4):
+        for input in (0, 1) if n < 2 else (1,):
+            worker.send(("s", frame(1000 * n, 1000 * n + 10, [n])), input=input)
+        worker.advance(1000 * n + 999)
+    assert [result.data.tolist() for _, result in worker.finish()] == [[0, 1, 0, 1, 2, 3]]
+    assert not worker.rejected

@@ -20,6 +20,7 @@ from beam_dataflow.cutting.splitting import origin_of
 from beam_dataflow.cutting.windows import StreamWindows
 from beam_dataflow.pairing.live import Node, Pairing, RuleSet
 from beam_dataflow.settings import Settings
+from beam_dataflow.streaming.next_batch import NextBatch, start_of_cuts
 from beam_dataflow.streaming.releasing import Release, Stream
 from beam_dataflow.streaming.tails import Tail
 from beam_dataflow.streaming.trial import Trial
@@ -72,6 +73,12 @@ class _Stream3(Stream):
 
     def _stamp(self, cut: Cut, due: int) -> int:
         return due
+
+    def _summary(self, waiting: Decision, trial: Trial) -> NextBatch:
+        """The frames of a remainder that would be dropped were overlooked."""
+        summary = super()._summary(waiting, trial)
+        summary.start = start_of_cuts(waiting)
+        return summary
 
     def _put_off_a_leap(self, frames: CheckedFrames, arrival: CheckedFrame) -> CheckedFrames:
         return frames

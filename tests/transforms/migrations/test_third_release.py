@@ -30,6 +30,13 @@ def script(pause_before=None, ahead=None, too_long=None, flags=0):
     return frames
 
 
+def with_one_behind(frames):
+    """The second frame of a batch comes last in the first half."""
+    own = [each for each, _ in frames]
+    own.insert(HALF - 1, own.pop(HALF - 4))
+    return [(each, stamp) for each, (_, stamp) in zip(own, frames, strict=True)]
+
+
 WINDOWS = {"time_window": 50, "align": "stream", "idle_time": 1000}
 CUTTERS = {
     "a window outlasts the idle time": (WINDOWS, script(pause_before=HALF - 2)),
@@ -40,6 +47,10 @@ CUTTERS = {
         script(pause_before=HALF - 1, too_long=HALF - 2),
     ),
     "batches wait for max_delay": ({"time_window": 50, "max_delay": 120}, script()),
+    "a gap is filled in a remainder": (
+        {"batch_size": 5, "drop_remainder": True, "max_delay": 120},
+        with_one_behind(script()),
+    ),
 }
 each_cutter = pytest.mark.parametrize("name", CUTTERS)
 each_layout = pytest.mark.parametrize("shards", [None, 1])
