@@ -69,8 +69,8 @@ def speed() -> None:
         run = start()
         baseline = baseline or run.seconds
         print(
-            f"{name}: {seconds / run.seconds:.1f}x real time, {baseline / run.seconds:.2f}x the "
-            f"baseline, word error {word_error(text, run.text):.1%}"
+            f"{name}: {run.seconds:.0f} s for {seconds:.0f} s, {run.seconds / baseline:.2f}× the "
+            f"baseline's time, word error {word_error(text, run.text):.1%}"
         )
 
 
