@@ -362,7 +362,9 @@ def test_a_savepoint_of_a_past_release_resumes(flink, release, kind, tmp_path):
 
 def test_flink_cannot_checkpoint_the_side_inputs_of_beams_own_sink(flink, tmp_path):
     """Once this fails, docs/reference/runners.md need not warn of it."""
-    flags = "--checkpointing_interval=1000", "--number_of_execution_retries=0"
+    flags = ["--checkpointing_interval=1000", "--number_of_execution_retries=0"]
+    # Our transforms set this. Without it, a checkpoint may keep the ticks from the sink.
+    flags.append("--finish_bundle_before_checkpointing")
     p = flink.pipeline(*flags, "--shutdown_sources_after_idle_ms=60000", streaming=True)
     ticks = p | PeriodicImpulse(stop_timestamp=time.time() + 60, fire_interval=1)
     ticks | beam.io.WriteToText(str(tmp_path / "ticks"), triggering_frequency=1)
