@@ -5,6 +5,7 @@ import pickle
 from typing import Any
 
 from beam_dataflow.frames import picklable
+from beam_dataflow.values import is_torch
 
 
 def copied(value: Any) -> Any:
@@ -13,7 +14,7 @@ def copied(value: Any) -> Any:
         return type(value)(map(copied, value))
     if type(value) is dict:
         return {name: copied(each) for name, each in value.items()}
-    if hasattr(value, "__torch_function__"):
+    if is_torch(value):
         return value.clone()  # A deep copy of one row of a PyTorch tensor would have all its rows.
     try:
         return copy.deepcopy(picklable(value))

@@ -61,7 +61,7 @@ def fingerprint(value: Any, depth: int = 0) -> str:
     if isinstance(value, list | tuple):
         return f"{list(map(inner, value))}"
     if hasattr(value, "__array__"):
-        return inner(np.asarray(value))
+        return inner(to_numpy(value))
     # A plain object's repr has its address.
     state = None if callable(value) or isinstance(value, str | bytes) else value.__getstate__()
     return repr(value) if state is None else inner(state)
@@ -75,13 +75,28 @@ def as_tensor(value: Any) -> np.ndarray:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """``np.asarray``, but bytes are uint8. As numpy's text they would lose their last zeros."""
-    array = np.asarray(value)
+    """``to_numpy``, but bytes are uint8. As numpy's text they would lose their last zeros."""
+    array = to_numpy(value)
     if array.dtype.kind != "S" or isinstance(value, np.ndarray | np.generic):
         return array
     if isinstance(value, list | tuple):
         return np.asarray([as_array(each) for each in value])
     return np.frombuffer(value, np.uint8) if isinstance(value, bytes) else array
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """``np.asarray``, also for PyTorch's tensors on a GPU, with gradients or in bfloat16."""
+    if isinstance(value, list | tuple) and value and is_torch(value[0]):
+        return np.asarray([to_numpy(each) for each in value])
+    if not is_torch(value):
+        return np.asarray(value)
+    numpy_lacks_its_type = str(value.dtype).startswith(("torch.bfloat", "torch.float8"))
+    array: np.ndarray = (value.float() if numpy_lacks_its_type else value).numpy(force=True)
+    return array
+
+
+def is_torch(value: Any) -> bool:
+    return hasattr(value, "__torch_function__")
 
 
 def _hides_a_value(value: Any) -> bool:

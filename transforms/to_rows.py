@@ -12,7 +12,7 @@ from beam_dataflow.elements import BARE, key_and_frame, stream_text, times_text
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
-from beam_dataflow.transforms.rows.column_types import ColumnType, Misfit
+from beam_dataflow.transforms.rows.column_types import ColumnType, Misfit, array_of
 from beam_dataflow.transforms.rows.results import ResultRows, mend_the_parquet_sink
 from beam_dataflow.transforms.steps.rejecting import RejectingTransform, set_aside, split_outputs
 
@@ -92,7 +92,7 @@ class _BatchRows:
         if not is_blank and data.keys() != self._columns.keys():
             raise Misfit("has other tensors than ToRows was told. List a dict's in tensors")
         for name, column in self._columns.items():
-            array = np.empty(0, column.kind) if is_blank else np.asarray(data[name])
+            array = np.empty(0, column.kind) if is_blank else array_of(data[name])
             shape = [] if is_blank else list(array.shape)
             row |= zip(_field_names(name), (shape, column.values(array)), strict=True)
         mask = getattr(batch, "mask", None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from beam_dataflow.elements import key_and_frame, stream_text
 from beam_dataflow.frames import Batch, Frame, flags_text, same_time
-from beam_dataflow.values import same_value
+from beam_dataflow.values import same_value, to_numpy
 
 
 def differences(
@@ -74,7 +74,7 @@ def _data_faults(name: str, wanted: Any, got: Any, tolerance: dict[str, Any]) ->
         for tensor in wanted:
             yield from _data_faults(f"{name}[{tensor!r}]", wanted[tensor], got[tensor], tolerance)
     else:
-        wanted, got = np.asarray(wanted), np.asarray(got)
+        wanted, got = to_numpy(wanted), to_numpy(got)
         differs = (wanted != got) & ((wanted == wanted) | (got == got))
         if wanted.dtype.kind in "fc":
             differs &= ~np.isclose(got, wanted, **tolerance)
@@ -93,4 +93,5 @@ def _form(data: Any) -> str:
         return "None (a marker)"
     if isinstance(data, Mapping):
         return f"a dict of {sorted(data, key=repr)}"
-    return f"{np.asarray(data).dtype} {np.shape(data)}"
+    array = to_numpy(data)
+    return f"{array.dtype} {array.shape}"

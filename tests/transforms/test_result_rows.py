@@ -68,6 +68,8 @@ def test_a_result_that_is_no_dict_is_the_one_output(sink):
     ("data", "outputs", "message"),
     [
         ([1, 2], {"n": int}, "has 2 values for 'n'"),
+        ([[1], [1, 2]], {"n": int}, "numpy cannot make an array of"),
+        ([[1], [1, 2]], None, "numpy cannot make an array of"),
         ({"a": 1}, {"n": int}, "has no output 'n'"),
         (1, {"n": int, "m": int}, "has no output 'n'"),
         (1.5, {"n": int}, "has float64, which is no int"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from beam_dataflow.cutting.padding import can_hold, padded
 from beam_dataflow.pairing.masks import axes_of_length
+from beam_dataflow.values import to_numpy
 
 #: A batch's data and its own mask.
 Masked = tuple[Any, np.ndarray | None]
@@ -19,7 +20,7 @@ def collated(batches: Sequence[Masked], pad_value: Any) -> tuple[Any, Any]:
     """
     axis = _item_axis(batches)
     datas = [data if isinstance(data, Mapping) else {None: data} for data, _ in batches]
-    tensors = {name: [np.atleast_1d(data[name]) for data in datas] for name in datas[0]}
+    tensors = {name: [np.atleast_1d(to_numpy(data[name])) for data in datas] for name in datas[0]}
     for arrays in tensors.values():
         _check_shapes(arrays, axis)
     lengths = np.max([[each.shape[axis] for each in arrays] for arrays in tensors.values()], axis=0)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from beam_dataflow.values import to_numpy
+
 #: For each Python type, the kinds of numpy's dtypes that it can hold.
 _KINDS = {float: "biuf", int: "biu", bool: "b", str: "U", bytes: "S"}
 #: Beam's rows have no other numbers. Any other dtype gets the first that holds it.
@@ -16,6 +18,15 @@ _NUMBERS: dict[type, tuple[Any, ...]] = {
 
 class Misfit(Exception):
     """Ends a sentence that begins with the batch."""
+
+
+def array_of(value: Any) -> np.ndarray:
+    try:
+        return to_numpy(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Misfit(
+            f"has data that numpy cannot make an array of ({error}). Give an array"
+        ) from None
 
 
 class ColumnType:

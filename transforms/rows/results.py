@@ -5,14 +5,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from apache_beam.io import parquetio
 from apache_beam.utils.windowed_value import WindowedValue
 
 from beam_dataflow.frames import Frame
 from beam_dataflow.times import to_micros
-from beam_dataflow.transforms.rows.column_types import ColumnType, Misfit
+from beam_dataflow.transforms.rows.column_types import ColumnType, Misfit, array_of
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _TIME = pa.timestamp("us", "UTC")
@@ -82,7 +81,7 @@ def _date(time: Any) -> datetime.datetime:
 def _cell(name: str, value: Any, column: ColumnType) -> Any:
     if value is None or (type(value) is column.kind and column.kind in (str, bytes)):
         return value  # numpy would cut off its last zeros.
-    if (array := np.asarray(value)).size != 1:
+    if (array := array_of(value)).size != 1:
         raise Misfit(
             f"has {array.size} values for {name!r}, whose column takes one. Write arrays with "
             "ToRows(tensors=...)"
