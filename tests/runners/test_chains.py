@@ -56,26 +56,47 @@ def behind_the_watermark(pipeline, frames, by):
     return play(pipeline, [(sent, after and after + 1000 * by) for sent, after in script])
 
 
+SINK = {"triggering_frequency": 5, "num_shards": 1}
+
+
+def written_by(write, engine, tmp_path, attempts=4):
+    """Runs ``write(pipeline, prefix)``, which ends in Beam's file sink, and gives its folder.
+
+    Prism can run the sink's last step before its side input has the window. That race needs none
+    of our steps, only windows that close in quick succession, so such a job is run again.
+    """
+    folder = tmp_path / str(attempts)
+    folder.mkdir()
+    try:
+        with engine.pipeline(*IN_STEP, streaming=True) as p:
+            write(p, f"{folder}/rows")
+    except RuntimeError as error:
+        if engine.name == "Prism" and "EmptySideInput" in str(error) and attempts > 1:
+            return written_by(write, engine, tmp_path, attempts - 1)
+        raise
+    return folder
+
+
 @pytest.mark.parametrize(
     "cut", [{"time_window": 1000}, {"time_window": 1000, "align": "stream"}, {"time_window": -1}]
 )
 def test_beams_streaming_parquet_sink_gets_every_row(portable_engine, num_shards, cut, tmp_path):
-    with portable_engine.pipeline(*IN_STEP, streaming=True) as p:
+    def write(p, prefix):
         readings = behind_the_watermark(p, READINGS, 4000)
         rows = readings | df.TimeBatch(**cut, max_delay=5000, num_shards=num_shards) | df.ToRows()
-        rows | beam.io.WriteToParquet(f"{tmp_path}/rows", triggering_frequency=5, num_shards=1)
-    written = [row for path in tmp_path.glob("rows*") for row in pq.read_table(path).to_pylist()]
+        rows | beam.io.WriteToParquet(prefix, **SINK)
+
+    folder = written_by(write, portable_engine, tmp_path)
+    written = [row for path in folder.glob("rows*") for row in pq.read_table(path).to_pylist()]
     expected = [(b.start_time, b.data.size) for _, b in df.time_batch(READINGS, **cut)]
     assert sorted((row["start_time"], len(row["data"])) for row in written) == expected
 
 
 def test_it_gets_every_prediction_as_a_flat_row_too(portable_engine, tmp_path):
-    with portable_engine.pipeline(*IN_STEP, streaming=True) as p:
-        readings = p | ShuffledTestStream(result_rows.READINGS)
-        result_rows.write_predictions(
-            readings, tmp_path / "rows", triggering_frequency=5, num_shards=1
-        )
-    result_rows.check_predictions(tmp_path)
+    def write(p, prefix):
+        result_rows.write_predictions(p | ShuffledTestStream(result_rows.READINGS), prefix, **SINK)
+
+    result_rows.check_predictions(written_by(write, portable_engine, tmp_path))
 
 
 def test_a_join_has_both_sides_of_every_window_and_no_empty_group(live_engine, num_shards, sink):
@@ -138,7 +159,9 @@ def test_a_model_without_state_makes_no_batch_of_the_global_window_late(live_eng
 
 def test_a_frame_whose_times_are_in_microseconds_does_not_crash_the_sink(portable_engine, tmp_path):
     script = [([(("pump", frame(time)), 1000 * NOW)], None) for time in (NOW, 1000 * NOW)]
-    with portable_engine.pipeline(*IN_STEP, streaming=True) as p:
-        rows = play(p, script) | df.TimeBatch(1000) | df.ToRows()
-        rows | beam.io.WriteToParquet(f"{tmp_path}/rows", triggering_frequency=5, num_shards=1)
-    assert sum(pq.read_table(path).num_rows for path in tmp_path.glob("rows*")) == 2
+
+    def write(p, prefix):
+        play(p, script) | df.TimeBatch(1000) | df.ToRows() | beam.io.WriteToParquet(prefix, **SINK)
+
+    folder = written_by(write, portable_engine, tmp_path)
+    assert sum(pq.read_table(path).num_rows for path in folder.glob("rows*")) == 2
