@@ -10,7 +10,7 @@ import numpy as np
 
 from beam_dataflow.errors import InvalidFrameError
 from beam_dataflow.frames import Frame, data_text, flags_text, picklable
-from beam_dataflow.values import same_value
+from beam_dataflow.values import is_torch, same_value, to_numpy
 
 
 class FrameBlock:
@@ -102,7 +102,7 @@ def _length(column: Any) -> int | None:
 def _entries(column: Any) -> Any:
     if isinstance(column, list | tuple):
         return column
-    array = np.asanyarray(column)
+    array = to_numpy(column) if is_torch(column) else np.asanyarray(column)
     # With the dots, an entry keeps the column's dtype, such as its width or byte order.
     return array if array.dtype == object else [array[i, ...] for i in range(len(array))]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from beam_dataflow.frames import FlowFlag, Frame
 from beam_dataflow.times import MS, plain_duration, to_micros, to_millis
+from beam_dataflow.values import to_numpy
 
 #: A few rows of over a thousand values each, at a rate of sound, are channels and not samples.
 _MOST_CHANNELS, _WIDEST_SAMPLE, _LOWEST_SOUND_RATE = 64, 1024, 1000
@@ -32,7 +33,7 @@ def frames_from_array(
         start_time: The time of the first sample, in milliseconds.
         flags: The flags of the last frame. An empty array gives just a marker with them.
     """
-    samples = array if np.ma.isMaskedArray(array) else np.asarray(array)
+    samples = array if np.ma.isMaskedArray(array) else to_numpy(array)
     frame_duration = plain_duration("frame_duration", frame_duration)
     if samples.ndim == 0:
         raise ValueError("array must have its samples along axis 0, but it is a scalar.")

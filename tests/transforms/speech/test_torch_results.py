@@ -68,3 +68,16 @@ def test_the_matcher_names_the_value_that_differs():
     [got], [wanted] = in_bfloat16([[0.5]]), np.float32([[1.5]])
     with pytest.raises(Exception, match=r"first at \[0\]: 0.5, expected 1.5"):
         equal_to_batches([df.Frame(wanted, 0)])([df.Frame(got, 0)])
+
+
+@pytest.mark.parametrize("make", [with_gradients, in_bfloat16])
+@pytest.mark.parametrize("count", [2, 200])
+def test_they_are_cut_as_a_block_or_a_signal_without_a_runner(make, count):
+    rows = [[float(n)] for n in range(count)]
+    block = df.FrameBlock(make(rows), np.arange(count), np.arange(count) + 1)
+    for frames in ([block], df.frames_from_array(make(rows), 1000)):
+        batches = df.time_batch(frames, 1000, 0)
+        assert [batch.data.ravel().tolist() for batch in batches] == [list(range(count))]
+    straddling = df.FrameBlock(make(rows), np.arange(count) * 3, np.arange(count) * 3 + 3)
+    batches = df.time_batch([straddling], 10, 0, straddle="split")
+    assert np.concatenate([batch.data for batch in batches]).tolist() == list(range(count))
